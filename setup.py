@@ -1,0 +1,48 @@
+"""The distribution vit-seq2seq. Tool settings are in pyproject.toml."""
+
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "vit_jax/__init__.py").read_text())[0]
+
+setup(
+    name="vit-seq2seq",
+    version=VERSION,
+    description="Pretrain, fine-tune and use Vision Transformers in JAX and Flax",
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license_expression="Apache-2.0",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["vit_jax*"]), "vit_jax.configs"],
+    package_dir={"vit_jax.configs": "configs"},
+    package_data={"vit_jax": ["py.typed"]},
+    entry_points={"console_scripts": ["vit-jax = vit_jax.main:main"]},
+    install_requires=[
+        "clu>=0.0.12",
+        "einops>=0.8",
+        "flax>=0.12.8",
+        "grain>=0.2.19",
+        "huggingface_hub>=1.0",
+        "jax>=0.10,<0.13",
+        "ml_collections>=1.1",
+        "numpy>=2",
+        "optax>=0.2.9",
+        "orbax-checkpoint>=0.12",
+        "pillow>=11",
+        "psutil>=5.9",
+        "safetensors>=0.5",
+        "scikit-learn>=1.5",
+        "tensorboardX>=2.6",
+        "tqdm>=4.66",
+    ],
+    extras_require={
+        "tpu": ["jax[tpu]"],
+        "cuda": ["jax[cuda13]"],
+        "test": ["hypothesis", "ipykernel", "matplotlib", "nbclient", "pytest", "pytest-xdist"],
+        "parity": ["torch==2.13.0", "transformers>=5.27,<6"],
+        "lint": ["import-linter", "mypy", "ruff"],
+    },
+)

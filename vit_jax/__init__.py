@@ -1,0 +1,71 @@
+"""Vision Transformers in JAX and Flax.
+
+The names in `__all__` are the public API; every other name may change between releases.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from vit_jax.errors import TrainingDiverged, UserError
+
+if TYPE_CHECKING:
+    from vit_jax.config_files import load_config
+    from vit_jax.data.loader import training_batches
+    from vit_jax.launch import train
+    from vit_jax.models import create_model, list_models, register_model
+    from vit_jax.tasks.scoring import evaluate
+    from vit_jax.training.checkpoints import read_variables
+    from vit_jax.training.config import trainer_config
+    from vit_jax.training.evaluation import Evaluator
+    from vit_jax.training.metrics import Mean
+    from vit_jax.training.task import Loss, Task, register_task
+    from vit_jax.weights import Pretrained, load
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Evaluator",
+    "Loss",
+    "Mean",
+    "Pretrained",
+    "Task",
+    "TrainingDiverged",
+    "UserError",
+    "create_model",
+    "evaluate",
+    "list_models",
+    "load",
+    "load_config",
+    "read_variables",
+    "register_model",
+    "register_task",
+    "train",
+    "trainer_config",
+    "training_batches",
+]
+
+# Imported on first use, so that `vit-jax --help` does not wait for jax.
+_HOMES = {
+    "config_files": ("load_config",),
+    "data.loader": ("training_batches",),
+    "launch": ("train",),
+    "models": ("create_model", "list_models", "register_model"),
+    "tasks.scoring": ("evaluate",),
+    "training.checkpoints": ("read_variables",),
+    "training.config": ("trainer_config",),
+    "training.evaluation": ("Evaluator",),
+    "training.metrics": ("Mean",),
+    "training.task": ("Loss", "Task", "register_task"),
+    "weights": ("Pretrained", "load"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

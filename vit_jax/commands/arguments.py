@@ -1,0 +1,88 @@
+"""Arguments that several commands share."""
+
+import argparse
+import importlib
+from typing import TYPE_CHECKING
+
+import vit_jax
+from vit_jax.errors import UserError
+from vit_jax.files import local_path, run_python_file
+
+if TYPE_CHECKING:
+    from vit_jax.weights import Pretrained
+
+_OVERRIDE = "--config."
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")
+    return int(text)
+
+
+def add_source(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "source",
+        metavar="SOURCE",
+        help="a workdir, a checkpoint, an .npz file, a transformers folder or a Hugging Face name",
+    )
+    parser.add_argument("--resolution", metavar="R", help="384, or 256x384 (height x width)")
+    parser.add_argument("--dtype", default="float32", choices=("float32", "bfloat16", "auto"))
+    parser.add_argument(
+        "--position-resize",
+        choices=("bilinear", "bicubic"),
+        help="how to interpolate the positions (default: as the source's own code does)",
+    )
+    parser.add_argument(
+        "--source-grid", metavar="ROWSxCOLUMNS", help="an .npz file's position grid, if not square"
+    )
+
+
+def load_source(args: argparse.Namespace) -> "Pretrained":
+    options = {"position_resize": args.position_resize} if args.position_resize else {}
+    return vit_jax.load(
+        args.source,
+        resolution=args.resolution,
+        dtype=args.dtype,
+        source_grid=args.source_grid,
+        **options,
+    )
+
+
+def add_imports(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="FILE_OR_MODULE",
+        help="Python code to run first, which registers your own models or tasks",
+    )
+
+
+def run_imports(args: argparse.Namespace) -> None:
+    for name in args.imports:
+        if name.endswith(".py"):
+            run_python_file(local_path(name))
+            continue
+        try:
+            importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            raise UserError(
+                f"Cannot import {name}: {error}. Give a .py file by its path."
+            ) from error
+
+
+def split_overrides(argv: list[str]) -> tuple[list[str], dict[str, str]]:
+    """Takes `--config.FIELD=VALUE` and `--config.FIELD VALUE` out of the arguments."""
+    rest, overrides = [], {}
+    remaining = iter(argv)
+    for argument in remaining:
+        if not argument.startswith(_OVERRIDE):
+            rest.append(argument)
+            continue
+        field, equals, value = argument.removeprefix(_OVERRIDE).partition("=")
+        if not equals and (value := next(remaining, "--")).startswith("--"):
+            raise UserError(f"{argument} needs a value, as in {argument}=VALUE.")
+        overrides[field] = value
+    return rest, overrides

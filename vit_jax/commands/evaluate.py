@@ -1,0 +1,28 @@
+"""Measure a model's accuracy on a data set."""
+
+import argparse
+import json
+import math
+
+import vit_jax
+from vit_jax.commands import arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_source(parser)
+    parser.add_argument("--dataset", required=True, help="a folder, a CSV or TSV, or `digits`")
+    parser.add_argument("--split", help="train, val, test, holdout or all (default: test, or val)")
+    parser.add_argument("--batch", type=arguments.positive, metavar="N")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> None:
+    net = arguments.load_source(args)
+    result = vit_jax.evaluate(net, args.dataset, split=args.split, batch=args.batch)
+    if args.json:
+        print(json.dumps({name: x if math.isfinite(x) else None for name, x in result.items()}))
+    else:
+        accuracy, count = result["accuracy"], result["count"]
+        print(
+            f"accuracy {accuracy:.2%} ({round(accuracy * count)} of {count}), loss {result['loss']:.4f}"
+        )

@@ -1,0 +1,133 @@
+"""Finds a config by name or file, and applies overrides to it."""
+
+import ast
+import contextlib
+import copy
+import importlib
+import inspect
+import os
+import pkgutil
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from flax.traverse_util import flatten_dict
+from ml_collections import ConfigDict
+
+import vit_jax.configs
+from vit_jax.errors import UserError, unknown
+from vit_jax.files import PathLike, local_path, read_json, run_python_file
+from vit_jax.training.workdir import LAUNCH_KEY
+
+_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
+_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+def load_config(config: PathLike | ConfigDict, /, **overrides: Any) -> ConfigDict:
+    """A locked config, with the fields that are derived at launch still unset.
+
+    Args:
+      config: a shipped name ("pretrain:digits"), a Python file with a `get_config` function and
+        an optional ":argument", a workdir's `config.json`, or a config to copy.
+      **overrides: such as `batch=64` or `model={"depth": 2}`. Text is read as the field's type.
+    """
+    loaded = copy.deepcopy(config) if isinstance(config, ConfigDict) else _read(os.fspath(config))
+    with loaded.unlocked():
+        for field, value in flatten_overrides(overrides).items():
+            _override(loaded, field, value)
+    return loaded.lock()
+
+
+def flatten_overrides(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    return flatten_dict(dict(overrides), sep=".")
+
+
+def list_configs() -> dict[str, str]:
+    """The name of each shipped config, and the first line of its description."""
+    described: dict[str, Any] = {}
+    for info in pkgutil.iter_modules(vit_jax.configs.__path__):
+        module = importlib.import_module(f"vit_jax.configs.{info.name}")
+        recipes = getattr(module, "RECIPES", None)
+        if recipes:
+            described |= {f"{info.name}:{name}": recipe for name, recipe in recipes.items()}
+        else:
+            described[info.name] = module
+    return {name: (thing.__doc__ or "").partition("\n")[0] for name, thing in described.items()}
+
+
+def _read(name: str) -> ConfigDict:
+    if name.endswith(".json"):
+        fields = read_json(local_path(name))
+        fields.pop(LAUNCH_KEY, None)
+        return ConfigDict(fields)
+    if match := re.fullmatch(r"(.+?\.py)(?::(.*))?", name):
+        return _call(run_python_file(local_path(match[1])), match[2], match[1])
+    if name not in (shipped := list_configs()):
+        raise unknown("config", name, shipped, f"Give a .py file or one of: {', '.join(shipped)}.")
+    module, _, argument = name.partition(":")
+    return _call(importlib.import_module(f"vit_jax.configs.{module}"), argument, module)
+
+
+def _call(module: ModuleType, argument: str | None, file: str) -> ConfigDict:
+    if not callable(getattr(module, "get_config", None)):
+        raise UserError(f"{file} must define a function get_config().")
+    arguments = (argument,) if argument else ()
+    try:
+        inspect.signature(module.get_config).bind(*arguments)
+    except TypeError:
+        need = "takes no argument" if argument else f"needs an argument, as in {file}:NAME"
+        raise UserError(f"get_config in {file} {need}.") from None
+    config = module.get_config(*arguments)
+    if not isinstance(config, ConfigDict):
+        raise UserError(
+            f"get_config in {file} must return a ConfigDict, not {type(config).__name__}."
+        )
+    return config
+
+
+def _override(config: ConfigDict, field: str, value: Any) -> None:
+    fields = flatten_dict(config.to_dict(), sep=".")
+    group, _, leaf = field.rpartition(".")
+    # A model's options are its own to check, since `model.name` decides which there are.
+    if field not in fields and not (group == "model" and "model" in config):
+        inside = [name for name in fields if name.startswith(f"{field}.")]
+        hint = "`vit-jax configs NAME` prints a config's fields."
+        raise unknown("config field", field, inside[:1] or fields, hint)
+    holder = config[group] if group else config
+    is_option = group == "model" and leaf != "name"
+    kind = object if is_option or field == "resolution" else holder.get_type(leaf)
+    with holder.ignore_type():
+        holder[leaf] = _convert(value, kind, field)
+
+
+def _convert(value: Any, kind: type, field: str) -> Any:
+    given = os.fspath(value) if isinstance(value, Path) else value
+    if isinstance(given, str):
+        value = _parse(given, kind)
+    if value is None:
+        return None
+    if kind in (tuple, list):
+        return tuple(value) if isinstance(value, tuple | list) else (value,)
+    if kind is int and isinstance(value, float) and value.is_integer():
+        return int(value)  # 1e4
+    if kind is float and type(value) is int:
+        return float(value)
+    if kind in _WORDS and (
+        not isinstance(value, kind) or (kind is int and isinstance(value, bool))
+    ):
+        raise UserError(f"The config field {field} takes {_WORDS[kind]}, not {given!r}.")
+    return value
+
+
+def _parse(text: str, kind: type) -> Any:
+    if kind is str:
+        return None if text == "None" else text
+    if text.lower() in _BOOLEANS and (kind is bool or not text.isdigit()):
+        return _BOOLEANS[text.lower()]
+    with contextlib.suppress(ValueError, SyntaxError):
+        return ast.literal_eval(text)
+    if kind in (tuple, list):
+        return tuple(part.strip() for part in text.strip("()[]").split(",") if part.strip())
+    return text

@@ -1,0 +1,43 @@
+"""Matches a data set's classes with a checkpoint's."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from vit_jax.data.dataset import is_numeral
+
+MISSING = -1
+
+
+def match_names(classes: Sequence[str], labels: Sequence[str]) -> np.ndarray:
+    """For each of `classes`, the index of the one label of that name, or `MISSING`.
+
+    Failing an exact match, case and underscores are ignored, and "tench" finds "tench, Tinca tinca".
+    """
+    if tuple(classes) == tuple(labels) or (_is_imagenet(classes) and len(labels) == len(classes)):
+        return np.arange(len(classes))
+    exact: dict[str, set[int]] = {}
+    loose: dict[str, set[int]] = {}
+    for index, label in enumerate(labels):
+        exact.setdefault(label, set()).add(index)
+        for synonym in (label, *label.split(",")):
+            loose.setdefault(_plain(synonym), set()).add(index)
+    found = [exact.get(name) or loose.get(_plain(name), set()) for name in classes]
+    return np.array([min(each) if len(each) == 1 else MISSING for each in found])
+
+
+def match_indices(classes: Sequence[str], count: int) -> np.ndarray:
+    """For each of `classes`, the number that it spells if that is below `count`, or `MISSING`."""
+    return np.array(
+        [int(name) if is_numeral(name) and int(name) < count else MISSING for name in classes]
+    )
+
+
+def _plain(name: str) -> str:
+    return name.replace("_", " ").strip().casefold()
+
+
+def _is_imagenet(classes: Sequence[str]) -> bool:
+    """ImageNet's folders are WordNet ids, whose sorted order is every checkpoint's class order."""
+    return len(classes) == 1000 and all(re.fullmatch(r"n\d{8}", name) for name in classes)

@@ -1,0 +1,74 @@
+"""The one image decoder, for training, evaluation and prediction."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from vit_jax.errors import UserError
+from vit_jax.files import PathLike
+
+ImageLike = PathLike | Image.Image | np.ndarray
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def find_images(folder: Path) -> list[str]:
+    """The image files at any depth below `folder`, in a fixed order."""
+    found: list[str] = []
+    visited = set()
+    for parent, folders, files in os.walk(folder, followlinks=True, onerror=_unreadable):
+        visited.add(os.path.realpath(parent))
+        folders[:] = sorted(
+            name
+            for name in folders
+            if not is_hidden(name) and os.path.realpath(os.path.join(parent, name)) not in visited
+        )
+        found += [
+            os.path.join(parent, name)
+            for name in sorted(files)
+            if name.lower().endswith(SUFFIXES) and not is_hidden(name)
+        ]
+    return found
+
+
+def _unreadable(error: OSError) -> None:
+    raise UserError(f"Cannot list {error.filename}: {error.strerror}.") from error
+
+
+def decode(image: ImageLike, channels: int = 3) -> Image.Image:
+    """A file, a Pillow image or a uint8 array [H, W] or [H, W, C] -> an upright RGB or grey image."""
+    if isinstance(image, Image.Image):
+        return _as_shown(image, channels)
+    if not isinstance(image, str | os.PathLike):
+        return _as_shown(_from_array(np.asarray(image)), channels)
+    try:
+        with Image.open(image) as opened:
+            return _as_shown(opened, channels)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UserError(f"Cannot read the image {image}: {error}") from error
+
+
+def _from_array(array: np.ndarray) -> Image.Image:
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
+        raise UserError(
+            f"An image array must be uint8 [H, W] or [H, W, C], not {array.dtype} {array.shape}."
+        )
+    return Image.fromarray(array)
+
+
+def _as_shown(image: Image.Image, channels: int) -> Image.Image:
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):
+        # Pillow's own conversion would clip 16-bit grey instead of scaling it.
+        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("L" if channels == 1 else "RGB")

@@ -1,0 +1,53 @@
+"""Detects a data set's layout and reads it."""
+
+from pathlib import Path
+
+import numpy as np
+
+from vit_jax.data import folders, idx, tables
+from vit_jax.data.dataset import Dataset
+from vit_jax.errors import UserError, unknown
+from vit_jax.files import PathLike, local_path
+
+_LAYOUTS = (
+    "A data set is a folder of class folders (or train/ and test/ of those), a CSV or TSV of "
+    "file and label, a folder of idx files, or `digits`."
+)
+
+
+def open_dataset(name: PathLike) -> Dataset:
+    if name == "digits":
+        return _digits()
+    path = local_path(name)
+    if not path.exists():
+        beside = [str(each) for each in path.parent.iterdir()] if path.parent.is_dir() else []
+        hint = f"There is no such file or folder. {_LAYOUTS}"
+        raise unknown("data set", str(path), ["digits", *beside], hint)
+    dataset = _read_file(path) if path.is_file() else _read_folder(path)
+    if dataset is None:
+        raise UserError(f"Found no labelled images in {path}. {_LAYOUTS}")
+    return dataset
+
+
+def _read_file(path: Path) -> Dataset | None:
+    return tables.read({"all": path}, str(path)) if path.suffix.lower() in tables.SUFFIXES else None
+
+
+def _read_folder(path: Path) -> Dataset | None:
+    # Tables before folders, since a table's `images/` would pass for a class.
+    return (
+        idx.read_folder(path)
+        or tables.read_folder(path)
+        or folders.read_folder(path)
+        or tables.read_only_table(path)
+    )
+
+
+def _digits() -> Dataset:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    pixels = np.round(digits.images[..., None] * (255 / 16)).astype(np.uint8)
+    whole = Dataset.from_names("digits", {"all": (pixels, [str(n) for n in digits.target])})
+    splits = {name: whole.split(name) for name in ("train", "test")}
+    return Dataset("digits", splits, whole.classes)

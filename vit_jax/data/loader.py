@@ -1,0 +1,93 @@
+"""The one loader. A training batch is a pure function of the seed and the step."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol
+
+import grain
+import jax
+import numpy as np
+
+Batch = dict[str, Any]  # Arrays whose first axis counts examples.
+
+_BATCHES_AHEAD = 3
+_EXAMPLES_PER_THREAD = 32
+
+
+class Source(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+def training_batches(
+    source: Source,
+    transform: Callable[[Any, np.random.Generator], Batch],
+    *,
+    batch: int,
+    seed: int,
+) -> grain.MapDataset[Batch]:
+    """An endless data set whose element `step` is this host's share of that step's batch.
+
+    Every epoch is shuffled anew. Order and augmentation are drawn over the global stream of
+    examples, so they do not depend on the number of hosts or threads.
+
+    Args:
+      source: anything with a length and an index.
+      transform: (an element of `source`, its own generator) -> a dict of arrays.
+      batch: the global batch size.
+      seed: fixes the order and the generators.
+    """
+    examples = (
+        grain.MapDataset.source(source).shuffle(seed).repeat().random_map(transform, seed=seed)
+    )
+    steps = grain.MapDataset.range(sys.maxsize // batch)
+    return steps.map(lambda step: _gather(examples.__getitem__, _host_share(step, batch)))
+
+
+def evaluation_batches(
+    source: Source, transform: Callable[[Any], Batch], *, batch: int
+) -> grain.MapDataset[Batch]:
+    """Every example once, in order. `mask` is False for the rows that fill up the last batch."""
+
+    def read(index: int) -> Batch:
+        return {**transform(source[min(index, len(source) - 1)]), "mask": index < len(source)}
+
+    steps = grain.MapDataset.range(-(-len(source) // batch))
+    return steps.map(lambda step: _gather(read, _host_share(step, batch)))
+
+
+@contextlib.contextmanager
+def prefetch(batches: grain.MapDataset[Batch]) -> Iterator[Iterator[Batch]]:
+    """Iterates over `batches` while threads decode the next few."""
+    options = grain.ReadOptions(num_threads=2, prefetch_buffer_size=_BATCHES_AHEAD)
+    with contextlib.closing(iter(batches.to_iter_dataset(options))) as iterator:
+        yield iterator
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _host_share(step: int, batch: int) -> range:
+    rows = batch // jax.process_count()
+    start = step * batch + jax.process_index() * rows
+    return range(start, start + rows)
+
+
+def _gather(read: Callable[[int], Any], indices: Sequence[int]) -> Batch:
+    # Threads take runs of examples: a future for each would cost more than a small image does.
+    length = min(-(-len(indices) // usable_cores()), _EXAMPLES_PER_THREAD)
+    runs = [indices[start : start + length] for start in range(0, len(indices), length)]
+    results = _decoders().map(lambda run: [read(index) for index in run], runs)
+    examples = [example for run in results for example in run]
+    return {key: np.array([example[key] for example in examples]) for key in examples[0]}
+
+
+@functools.cache
+def _decoders() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(usable_cores(), thread_name_prefix="decode")

@@ -1,0 +1,96 @@
+"""How an image becomes a model's input. It travels with the weights."""
+
+import dataclasses
+import math
+import re
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from vit_jax.data.images import ImageLike, decode
+from vit_jax.errors import UserError, check_choice, check_number
+
+Resolution = int | str | tuple[int, int]
+Box = tuple[float, float, float, float]  # Left, top, right, bottom.
+
+_FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
+
+
+def parse_size(size: Any, field: str = "resolution") -> tuple[int, int]:
+    """384, "384", "256x384" or (256, 384) -> (height, width)."""
+    text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
+    match = re.fullmatch(r"([1-9]\d*)(?:[xX]([1-9]\d*))?", text)
+    if not match:
+        raise UserError(f"{field} must look like 384 or 256x384 (height x width), not {size!r}.")
+    return int(match[1]), int(match[2] or match[1])
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocessing:
+    """Call it on a file, a Pillow image or a uint8 array to get float32 [H, W, C].
+
+    Attributes:
+      mean: subtracted from pixels in [0, 1]; one value, or one for each channel.
+      std: divides them afterwards.
+      crop_fraction: 0 resizes the whole image to `resolution`. Otherwise the aspect ratio is kept,
+        and this share of the largest central crop is taken: 0.875 is "resize to 256, crop 224".
+    """
+
+    resolution: tuple[int, int] = (224, 224)
+    channels: int = 3
+    mean: tuple[float, ...] = (0.5,)
+    std: tuple[float, ...] = (0.5,)
+    interpolation: str = "bilinear"
+    crop_fraction: float = 0.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "resolution", parse_size(self.resolution))
+        if self.channels not in (1, 3):
+            raise UserError(f"Images have 1 or 3 channels, not {self.channels!r}.")
+        for field, least in (("mean", -math.inf), ("std", 1e-12)):
+            values = tuple(np.ravel(getattr(self, field)).tolist())
+            if len(values) not in (1, self.channels):
+                raise UserError(f"{field} {values} does not fit {self.channels} channel(s).")
+            for value in values:
+                check_number(field, value, least)
+            object.__setattr__(self, field, values)
+        check_choice("interpolation", self.interpolation, _FILTERS)
+        if not 0 <= self.crop_fraction <= 1:
+            raise UserError(f"crop_fraction must lie from 0 to 1, not {self.crop_fraction}.")
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return (*self.resolution, self.channels)
+
+    def __call__(self, image: ImageLike) -> np.ndarray:
+        return self.normalize(self.pixels(image))
+
+    def pixels(self, image: ImageLike) -> np.ndarray:
+        """The view that evaluation and prediction see, as uint8 [H, W, C]."""
+        whole = self.crop_fraction in (0, 1)
+        if (
+            whole
+            and isinstance(image, np.ndarray)
+            and (image.shape, image.dtype) == (self.shape, "u1")
+        ):
+            return image
+        picture = decode(image, self.channels)
+        return self.resize(picture, self._central_box(*picture.size))
+
+    def resize(self, picture: Image.Image, box: Box) -> np.ndarray:
+        resized = picture.resize(self.resolution[::-1], _FILTERS[self.interpolation], box)
+        return np.asarray(resized).reshape(self.shape)
+
+    def normalize(self, pixels: Any) -> Any:
+        """uint8 [..., C] -> float32, on the host or on a device."""
+        mean, std = np.array(self.mean, np.float32), np.array(self.std, np.float32)
+        return (pixels.astype(np.float32) / 255 - mean) / std
+
+    def _central_box(self, width: int, height: int) -> Box:
+        if not self.crop_fraction:
+            return (0, 0, width, height)
+        rows, columns = self.resolution
+        scale = self.crop_fraction * min(height / rows, width / columns)
+        left, top = max(width - columns * scale, 0) / 2, max(height - rows * scale, 0) / 2
+        return (left, top, width - left, height - top)

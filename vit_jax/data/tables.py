@@ -1,0 +1,157 @@
+"""Reads CSV and TSV tables of file and label."""
+
+import csv
+import io
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from vit_jax.data.dataset import Dataset, is_numeral, split_name
+from vit_jax.data.images import SUFFIXES as IMAGE_SUFFIXES
+from vit_jax.data.images import is_hidden
+from vit_jax.errors import UserError, some
+from vit_jax.files import read_text
+
+SUFFIXES = (".csv", ".tsv")
+
+# In order of preference.
+_FILE_COLUMNS = (
+    "file",
+    "filename",
+    "file_name",
+    "path",
+    "filepath",
+    "file_path",
+    "image",
+    "image_path",
+)
+_LABEL_COLUMNS = ("label", "class_index", "class", "class_name", "category", "target")
+_MOST_TITLE_ROWS = 10
+
+Row = tuple[int, list[str]]  # A line number and its cells.
+
+
+class _Columns(NamedTuple):
+    count: int
+    file: int
+    label: int
+    split: int | None = None
+
+
+def read_folder(root: Path) -> Dataset | None:
+    """None unless `root` has tables named after splits, or `labels.csv` or `metadata.csv`."""
+    tables = _tables_in(root)
+    named = {split: path for path in tables if (split := split_name(path.stem))}
+    whole = [path for path in tables if path.stem.lower() in ("labels", "metadata")]
+    if named or whole:
+        return read(named or {"all": whole[0]}, str(root))
+    return None
+
+
+def read_only_table(root: Path) -> Dataset | None:
+    tables = _tables_in(root)
+    return read({"all": tables[0]}, str(root)) if len(tables) == 1 else None
+
+
+def read(tables: Mapping[str, Path], name: str) -> Dataset:
+    """From a table for each split. A `split` column overrides the split of its table."""
+    splits: dict[str, tuple[list[str], list[str]]] = {}
+    for table_split, table in tables.items():
+        for file, label, split in _examples(table):
+            files, labels = splits.setdefault(split or table_split, ([], []))
+            files.append(file)
+            labels.append(label)
+    numbers = [[_as_index(label) for label in labels] for _, labels in splits.values()]
+    indexed = all(is_numeral(label) for labels in numbers for label in labels)
+    if indexed:
+        for (_, labels), indices in zip(splits.values(), numbers, strict=True):
+            labels[:] = indices
+    return Dataset.from_names(name, splits, indexed)
+
+
+def _as_index(label: str) -> str:
+    """Spreadsheets and pandas write 5 as "5.0" or "005"."""
+    match = re.fullmatch(r"0*([0-9]+)(?:[.,]0+)?", label)
+    return match[1] if match else label
+
+
+def _tables_in(root: Path) -> list[Path]:
+    paths = sorted(root.iterdir())
+    return [path for path in paths if path.suffix.lower() in SUFFIXES and not is_hidden(path.name)]
+
+
+def _examples(table: Path) -> Iterator[tuple[str, str, str | None]]:
+    columns, rows = _parse(table)
+    if not rows:
+        raise UserError(f"{table} has a header but no rows.")
+    for line, cells in rows:
+        where = f"{table}, line {line}"
+        if any(cells[columns.count :]):
+            raise UserError(
+                f"{where} has {len(cells)} cells where {columns.count} are expected. "
+                "Put a value that holds the separator in double quotes."
+            )
+        cells += [""] * (columns.count - len(cells))
+        file, label = cells[columns.file], cells[columns.label]
+        if not file or not label:
+            raise UserError(f"{where} has no {'label' if file else 'file'}.")
+        split = None
+        if columns.split is not None and not (split := split_name(cells[columns.split])):
+            raise UserError(
+                f"{where}: the split {cells[columns.split]!r} is not train, val or test."
+            )
+        yield _locate(table, file, where), unicodedata.normalize("NFC", label), split
+
+
+def _locate(table: Path, file: str, where: str) -> str:
+    for folder in (table.parent, table.parent / "images", table.parent / table.stem):
+        for name in (file, file.replace("\\", "/")):
+            if os.path.isfile(folder / name):
+                return str(folder / name)
+    raise UserError(f"{where}: there is no file {file!r}. Paths are relative to the table.")
+
+
+def _parse(table: Path) -> tuple[_Columns, list[Row]]:
+    """Finds the separator and the header, which may stand below a title or be missing."""
+    text = read_text(table)
+    separator = max("\t,;", key=lambda each: _lines_with(each, text))
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    rows: list[Row] = []
+    line = 1
+    try:
+        for cells in reader:
+            if any(stripped := [cell.strip() for cell in cells]):
+                rows.append((line, stripped))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(f"{table}, line {line}: {error}. Is a quote left open?") from error
+    if not rows:
+        raise UserError(f"{table} is empty.")
+
+    for number, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS]):
+        header = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]
+        file, label = _column(header, _FILE_COLUMNS), _column(header, _LABEL_COLUMNS)
+        if file is not None and label is not None:
+            return _Columns(len(header), file, label, _column(header, ("split",))), rows[
+                number + 1 :
+            ]
+    first = rows[0][1]
+    if len(first) == 2 and first[0].lower().endswith(IMAGE_SUFFIXES):
+        return _Columns(2, file=0, label=1), rows
+    raise UserError(
+        f"{table} needs a header with a file column ({some(_FILE_COLUMNS, 4)}) and a label column "
+        f"({some(_LABEL_COLUMNS, 3)}). Its first row is: {some(first, 8)}."
+    )
+
+
+def _lines_with(separator: str, text: str) -> int:
+    return sum(separator in line for line in text.splitlines()[:100])
+
+
+def _column(header: list[str], names: tuple[str, ...]) -> int | None:
+    return next((header.index(name) for name in names if name in header), None)

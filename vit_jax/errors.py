@@ -1,0 +1,45 @@
+"""Errors that the commands print as a short message, and checks that raise them."""
+
+import difflib
+import math
+from collections.abc import Collection, Iterable
+from typing import Any
+
+
+class UserError(ValueError):
+    """A mistake in the input. The message names the cause and the cure."""
+
+
+class TrainingDiverged(RuntimeError):
+    """The loss, the gradient or the weights stopped being finite."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str], hint: str = "") -> UserError:
+    """The error for a name that is not among `known`, with the nearest one suggested."""
+    known = list(known)
+    nearest = difflib.get_close_matches(str(name), known, n=1)
+    suggestion = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return UserError(f"Unknown {kind} {name!r}.{suggestion} {hint or f'Known: {some(known, 20)}.'}")
+
+
+def some(names: Iterable[object], most: int = 5) -> str:
+    """The first few of `names`, for a message."""
+    names = [str(name) for name in names]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def check_choice(field: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise unknown(field, value, choices)
+
+
+def check_count(field: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise UserError(f"{field} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_number(field: str, value: Any, least: float = 0, below: float = math.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value < below:
+        bounds = f"at least {least}" + (f" and below {below}" if below < math.inf else "")
+        raise UserError(f"{field} must be a finite number, {bounds}, not {value!r}.")

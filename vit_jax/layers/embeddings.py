@@ -1,0 +1,66 @@
+"""Turns images into tokens, and tells the tokens where they are."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from vit_jax.errors import UserError
+from vit_jax.layers.resize import resize_grid
+
+
+class PatchEmbedding(nn.Module):
+    """Images [N, H, W, C] -> a grid [N, H / patch, W / patch, width]."""
+
+    width: int
+    patch_size: int
+    dtype: Any = jnp.float32
+
+    @nn.compact
+    def __call__(self, images: Array) -> Array:
+        if images.ndim != 4:
+            raise UserError(f"Images must be a batch [N, H, W, C], not of shape {images.shape}.")
+        batch, height, width, channels = images.shape
+        p = self.patch_size
+        if height % p or width % p:
+            nearest = "x".join(str(max(round(side / p), 1) * p) for side in (height, width))
+            raise UserError(
+                f"The patch size {p} does not divide the resolution {height}x{width}. "
+                f"The nearest that fits is {nearest}."
+            )
+        # A convolution whose stride is its size, written as the matrix product that it is.
+        patches = images.reshape(batch, height // p, p, width // p, p, channels).swapaxes(2, 3)
+        projection = nn.DenseGeneral(self.width, axis=(-3, -2, -1), dtype=self.dtype)
+        nn.share_scope(self, projection)
+        return projection(patches)
+
+
+class LearnedPositions(nn.Module):
+    """Gives [prefix + h * w, width] for a grid of `size` (h, w) after `prefix` other tokens.
+
+    The `grid` parameter keeps the shape it was made with and is resized to any other size.
+    """
+
+    width: int
+    prefix: int = 0
+    resize: str = "bilinear"
+
+    @nn.compact
+    def __call__(self, size: tuple[int, int]) -> Array:
+        init = nn.initializers.normal(0.02)
+        stored = self.get_variable("params", "grid")
+        grid = self.param("grid", init, (*size, self.width) if stored is None else stored.shape)
+        table = resize_grid(grid, size, self.resize).reshape(-1, self.width)
+        if not self.prefix:
+            return table
+        return jnp.concatenate([self.param("prefix", init, (self.prefix, self.width)), table])
+
+
+def sincos_2d(size: tuple[int, int], width: int, prefix: int = 0) -> np.ndarray:
+    """Fixed positions [prefix + h * w, width]: sin x, cos x, sin y, cos y; zeros for the prefix."""
+    frequencies = 10_000.0 ** -np.linspace(0, 1, width // 4)
+    y, x = np.indices(size).reshape(2, -1, 1) * frequencies
+    table = np.concatenate([np.sin(x), np.cos(x), np.sin(y), np.cos(y)], axis=1)
+    return np.pad(table, ((prefix, 0), (0, 0))).astype(np.float32)

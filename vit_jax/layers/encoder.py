@@ -1,0 +1,65 @@
+"""A stack of blocks: unrolled or scanned, with or without rematerialisation."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from vit_jax.layers.block import Block
+from vit_jax.layers.drop_path import drop_path_rates
+from vit_jax.layers.intermediates import is_inspected
+
+
+class Encoder(nn.Module):
+    """`depth` blocks on tokens [N, T, D].
+
+    The parameters are `block_0`, `block_1`, ... whatever `remat` and `scan` say, so one checkpoint
+    serves all four combinations.
+
+    Attributes:
+      block: the fields of `Block`.
+      drop_path: the stochastic depth rate of the last block.
+      remat: recompute each block in the backward pass instead of keeping its activations.
+      scan: compile one block and loop over it.
+    """
+
+    depth: int
+    block: Mapping[str, Any]
+    drop_path: float = 0.0
+    remat: bool = False
+    scan: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array, *, leading: int | None = None, train: bool = False) -> Array:
+        """With `leading`, returns only so many leading tokens, which spares most of the last block."""
+        block = Block
+        if self.remat:
+            block = nn.remat(Block, static_argnums=(3,))
+        rates = drop_path_rates(self.drop_path, self.depth)
+        plain = self.is_initializing() or is_inspected(self)
+        if self.scan and not plain:
+            return self._scan(block, x, rates, train)[:, :leading]
+        for index, rate in enumerate(rates):
+            shortcut = leading if index == self.depth - 1 and not plain else None
+            x = block(**self.block, leading=shortcut, name=f"block_{index}")(x, rate or None, train)
+        return x[:, :leading]
+
+    def _scan(
+        self, block: Callable[..., nn.Module], x: Array, rates: list[float], train: bool
+    ) -> Array:
+        blocks = [self.get_variable("params", f"block_{index}") for index in range(self.depth)]
+        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *blocks)
+        rngs = {}
+        if train and self.has_rng("dropout"):
+            rngs["dropout"] = jax.random.split(self.make_rng("dropout"), self.depth)
+
+        def body(x: Array, layer: Any) -> tuple[Array, None]:
+            params, rate, rngs = layer
+            module = block(**self.block, parent=None)
+            y: Any = module.apply({"params": params}, x, rate, train, rngs=rngs)
+            return y, None
+
+        return jax.lax.scan(body, x, (stacked, jnp.array(rates) if any(rates) else None, rngs))[0]

@@ -1,0 +1,116 @@
+"""Finds models by name. A checkpoint stores that name and plain options, never an import path."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import flax.linen as nn
+
+from vit_jax.errors import UserError, unknown
+from vit_jax.models import vit
+from vit_jax.precision import compute_dtype
+
+Factory = Callable[..., nn.Module]
+
+_registered: dict[str, Factory] = {}
+_NOT_OPTIONS = ("num_classes", "dtype", "name", "parent")
+
+
+def create_model(
+    name: str, num_classes: int = 1000, *, dtype: Any = "auto", **options: Any
+) -> nn.Module:
+    """A plain Flax module that takes images [N, H, W, C] to logits [N, num_classes].
+
+    Args:
+      name: one of `list_models()`, a ViT at any patch size ("vit_ti4"), or a paper's spelling.
+      num_classes: 0 gives pooled features instead of logits.
+      dtype: "float32", "bfloat16", or "auto" for the faster on this machine. Weights are float32.
+      **options: fields of the model, such as `pool="average"` or `drop_path=0.1`.
+    """
+    _check_options(name, options)
+    return _find(name)(num_classes=num_classes, dtype=compute_dtype(dtype), **options)
+
+
+def list_models() -> list[str]:
+    """The published sizes, and then the models that `register_model` added."""
+    return [*(f"vit_{size}" for size in vit.PUBLISHED), *_registered]
+
+
+def register_model(name: str, factory: Factory | None = None) -> Any:
+    """Makes a module class, or a function that returns a module, known as `name`.
+
+    Also a decorator: `@register_model("name")`. The factory is called with `num_classes`, `dtype`
+    and the options in `config.model`. Its module is applied as `(images, train=...)`, and calls its
+    last layer `head` if it is to be fine-tuned on other classes.
+    """
+    if factory is None:
+        return functools.partial(register_model, name)
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        raise UserError(f"A model's name takes lower-case letters, digits and _, unlike {name!r}.")
+    if vit.find(canonical_name(name)):
+        raise UserError(f"{name!r} is a built-in model. Choose another name.")
+    try:
+        inspect.signature(factory).bind_partial(num_classes=1, dtype="float32")
+    except TypeError as error:
+        raise UserError(f"Model {name!r} must accept `num_classes` and `dtype`: {error}") from error
+    _registered[name] = factory
+    return factory
+
+
+def canonical_name(name: str) -> str:
+    """ViT-B/16 and ViT-B_16 -> vit_b16. Only a capital G tells ViT-G from ViT-g."""
+    match = re.fullmatch(r"vit[-_]([a-z]+)[/_]?(\d+)", name, flags=re.IGNORECASE)
+    if not match or name in _registered:
+        return name.lower()
+    return f"vit_{'bigg' if match[1] == 'G' else match[1].lower()}{match[2]}"
+
+
+def default_options(name: str) -> dict[str, Any]:
+    """The options of a model whose defaults are plain data, which a checkpoint can record."""
+    return {
+        key: parameter.default
+        for key, parameter in inspect.signature(_find(name)).parameters.items()
+        if key not in _NOT_OPTIONS and _is_plain(parameter.default)
+    }
+
+
+def size_options(name: str) -> dict[str, Any]:
+    """The options that the name itself fixes, such as the width and patch size of "vit_b16"."""
+    factory = _find(name)
+    return dict(factory.keywords) if isinstance(factory, functools.partial) else {}
+
+
+def _find(name: str) -> Factory:
+    key = canonical_name(name)
+    if factory := _registered.get(key) or vit.find(key):
+        return factory
+    hint = (
+        "`vit-jax models` lists them. For a model of your own, --import the file that registers it."
+    )
+    raise unknown("model", key, list_models(), hint)
+
+
+def _check_options(name: str, options: Mapping[str, Any]) -> None:
+    parameters = inspect.signature(_find(name)).parameters
+    takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+    known = [key for key in parameters if key not in _NOT_OPTIONS]
+    for key, value in options.items():
+        if key not in known:
+            if not takes_any:
+                raise unknown(f"option of {name}", key, known)
+            continue
+        default = parameters[key].default
+        is_number = isinstance(default, int | float)
+        if is_number and (
+            isinstance(value, str) or (isinstance(default, bool) and value not in (0, 1))
+        ):
+            kind = type(default).__name__
+            raise UserError(f"Option {key} of {name} must be of type {kind}, not {value!r}.")
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, str | int | float)

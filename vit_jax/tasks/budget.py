@@ -1,0 +1,58 @@
+"""Derives the batch, the length and the rate of a run whose recipe leaves them open."""
+
+import math
+from collections.abc import Callable
+
+import jax
+from ml_collections import ConfigDict
+
+from vit_jax.data.loader import usable_cores
+from vit_jax.log import log
+from vit_jax.training.config import set_unset
+
+# Google's fine-tuning recipe.
+_FULL_BATCH, _FULL_RATE = 512, 0.03
+
+_CPU_BATCH = 8
+_CPU_MOST_EPOCHS = 10
+_CPU_LEAST_PER_CLASS = 48
+# Forward multiply-adds to spend for each core: about 20 minutes of training at 45 GFLOP/s a core.
+# A constant and not a timing, so that the same command gives the same run.
+_CPU_MACS_PER_CORE = 8e12
+
+
+def derive(config: ConfigDict, count_macs: Callable[[], int]) -> None:
+    """Fills in `batch`, `base_lr` and, without `epochs`, `total_steps`."""
+    on_cpu = jax.default_backend() == "cpu"
+    set_unset(config, batch=choose_batch(config.train_size, jax.device_count(), on_cpu))
+    set_unset(config, base_lr=_FULL_RATE * math.sqrt(config.batch / _FULL_BATCH))
+    if config.total_steps is not None or config.epochs is not None:
+        return
+    if not on_cpu:
+        config.total_steps = accelerator_steps(config.train_size)
+        return
+    examples = cpu_examples(config.train_size, config.num_classes, count_macs(), usable_cores())
+    config.total_steps = math.ceil(examples / config.batch)
+    if examples < _CPU_MOST_EPOCHS * config.train_size:
+        log.info(
+            f"To suit a CPU, the run is kept to {examples / config.train_size:.2g} passes over the "
+            "data. Set --config.epochs for more."
+        )
+
+
+def choose_batch(train_size: int, devices: int, on_cpu: bool) -> int:
+    """A power of two that leaves an epoch 16 steps, rounded up to a multiple of the devices."""
+    suited = min(max(2 ** int(math.log2(max(train_size / 16, 1))), _CPU_BATCH), _FULL_BATCH)
+    return math.ceil((_CPU_BATCH if on_cpu else suited) / devices) * devices
+
+
+def accelerator_steps(train_size: int) -> int:
+    """The BiT paper's rule, which gives Google's ViT schedules for CIFAR and ImageNet."""
+    return 500 if train_size < 20_000 else 10_000 if train_size < 500_000 else 20_000
+
+
+def cpu_examples(train_size: int, classes: int, macs: int, cores: int) -> int:
+    """As many as the budget pays for, but enough to show each class, and at most ten epochs."""
+    affordable = int(_CPU_MACS_PER_CORE * cores / max(macs, 1))
+    least = min(_CPU_LEAST_PER_CLASS * classes, train_size)
+    return min(max(affordable, least), _CPU_MOST_EPOCHS * train_size)

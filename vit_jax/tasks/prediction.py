@@ -1,0 +1,45 @@
+"""Names what image files show."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from vit_jax.data.images import find_images
+from vit_jax.data.loader import evaluation_batches, prefetch
+from vit_jax.errors import UserError
+from vit_jax.files import local_path
+from vit_jax.weights import Pretrained
+
+_BATCH = 8
+
+
+def expand(paths: Sequence[str]) -> list[str]:
+    """Files stay as they are; a folder gives the images at any depth below it."""
+    files = []
+    for given in paths:
+        path = local_path(given)
+        if not path.exists():
+            raise UserError(f"There is no file or folder {path}.")
+        found = find_images(path) if path.is_dir() else [str(path)]
+        if not found:
+            raise UserError(f"The folder {path} holds no images.")
+        files += found
+    return files
+
+
+def predict(net: Pretrained, files: Sequence[str], top_k: int) -> Iterator[dict[str, Any]]:
+    """For each file in turn: `file`, and `top`, a list of `index`, `label` and `probability`."""
+    labels = net.labels
+    if not labels:
+        raise UserError("This model has no head, so it cannot classify. Fine-tune it first.")
+    batches = evaluation_batches(
+        files, lambda file: {"image": net.preprocess(file)}, batch=min(_BATCH, len(files))
+    )
+    with prefetch(batches) as stream:
+        rows = (row for batch in stream for row in np.asarray(jax.nn.softmax(net(batch["image"]))))
+        for file, row in zip(files, rows, strict=False):  # The last batch may be filled up.
+            best = np.argsort(-row, kind="stable")[:top_k].tolist()
+            top = [dict(index=i, label=labels[i], probability=float(row[i])) for i in best]
+            yield {"file": file, "top": top}

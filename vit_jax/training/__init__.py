@@ -1,0 +1,1 @@
+"""The one trainer. It imports no model and no task: a config names its task in a registry."""

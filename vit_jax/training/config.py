@@ -1,0 +1,118 @@
+"""The fields that the trainer reads: their defaults, their derivation and their checks."""
+
+import math
+
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+from vit_jax.errors import UserError, check_choice, check_count, check_number
+from vit_jax.precision import compute_dtype
+from vit_jax.training.optimizers import DECAYS, OPTIMIZERS
+
+# These may differ between launches of one run, since they do not change what is learned.
+MAY_CHANGE = (
+    "mesh.fsdp",
+    "mesh.model",
+    "accum_steps",
+    "batch_eval",
+    "model.remat",
+    "model.scan",
+    "log_every",
+    "eval_every",
+    "checkpoint_every",
+    "keep_checkpoints",
+)
+
+
+def trainer_config(task: str) -> ConfigDict:
+    """The trainer's fields, to which a recipe adds its task's. Unset ones are derived at launch."""
+    config = ConfigDict()
+    config.task = task
+    config.seed = 0
+    config.dtype = "auto"
+
+    config.batch = 128
+    config.batch_eval = placeholder(int)
+    config.accum_steps = 1
+    config.train_size = placeholder(int)
+    config.total_steps = placeholder(int)
+    config.epochs = placeholder(float)
+
+    config.optimizer = "adamw"
+    config.base_lr = 1e-3
+    config.head_lr_scale = 1.0
+    config.warmup_steps = placeholder(int)
+    config.warmup_share = 0.1
+    config.decay_type = "cosine"
+    config.momentum = 0.9
+    config.beta2 = 0.999
+    config.weight_decay = 0.0
+    config.grad_norm_clip = 1.0
+    config.frozen = ()
+
+    config.log_every = placeholder(int)
+    config.eval_every = placeholder(int)
+    config.checkpoint_every = placeholder(int)
+    config.keep_checkpoints = 3
+
+    config.mesh = ConfigDict(dict(fsdp=1, model=1))
+    return config
+
+
+def check_given(config: ConfigDict) -> None:
+    """Checks the fields as launched, before the task spends time on data and weights."""
+    missing = [field for field in trainer_config("") if field not in config]
+    if missing:
+        raise UserError(
+            f"The config has no field {missing[0]!r}. Start it from vit_jax.load_config(NAME) or "
+            "vit_jax.trainer_config(TASK)."
+        )
+    derived = ("batch", "batch_eval", "accum_steps", "train_size", "total_steps")
+    for field in (*derived, "log_every", "eval_every", "checkpoint_every"):
+        if config[field] is not None:
+            check_count(field, config[field])
+    if config.warmup_steps is not None:
+        check_count("warmup_steps", config.warmup_steps, least=0)
+    for field in ("epochs", "base_lr"):
+        if config[field] is not None:
+            check_number(field, config[field])
+    for field in ("keep_checkpoints", "mesh.fsdp", "mesh.model"):
+        check_count(field, config[field])
+    for field in ("head_lr_scale", "weight_decay", "grad_norm_clip"):
+        check_number(field, config[field])
+    for field in ("momentum", "beta2", "warmup_share"):
+        check_number(field, config[field], below=1)
+    check_number("seed", config.seed, below=2**32)
+    check_choice("optimizer", config.optimizer, OPTIMIZERS)
+    check_choice("decay_type", config.decay_type, DECAYS)
+    config.dtype = compute_dtype(config.dtype)
+
+
+def derive_schedule(config: ConfigDict) -> None:
+    """Fills in the steps and the intervals, once the task has told the size of its data."""
+    check_count("batch", config.batch)
+    check_number("base_lr", config.base_lr)
+    if config.total_steps is None:
+        if not config.epochs or config.train_size is None:
+            raise UserError("Set total_steps, or else epochs (above 0) and train_size.")
+        config.total_steps = math.ceil(config.epochs * config.train_size / config.batch)
+    steps = config.total_steps
+    set_unset(
+        config,
+        warmup_steps=round(config.warmup_share * steps),
+        log_every=min(max(steps // 100, 1), 100),
+        # Short runs evaluate at the end alone, since evaluating can cost as much as they do.
+        eval_every=max(-(-steps // 10), min(steps, 200)),
+        checkpoint_every=min(max(-(-steps // 10), 10), 1000),
+    )
+    if config.warmup_steps > steps:
+        raise UserError(
+            f"warmup_steps ({config.warmup_steps}) exceeds total_steps ({steps}), so the rate would "
+            "never reach base_lr."
+        )
+
+
+def set_unset(config: ConfigDict, **values: object) -> None:
+    for field, value in values.items():
+        if config[field] is None:
+            config[field] = value

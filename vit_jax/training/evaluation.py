@@ -1,0 +1,66 @@
+"""Evaluation that counts every example once."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+from tqdm import tqdm
+
+from vit_jax.data.loader import Batch, Source, evaluation_batches, prefetch
+from vit_jax.errors import check_count
+from vit_jax.training import sharding
+from vit_jax.training.metrics import Mean, average
+from vit_jax.trees import Variables
+
+
+class Evaluator:
+    """Averages per-example measures over `source`. Call it with the variables and the mesh.
+
+    Args:
+      source: anything with a length and an index.
+      transform: an element of `source` -> a dict of arrays.
+      measure: (variables, batch) -> for each name, values [N], or a `Mean` of totals [N] and
+        weights [N]. It runs under jit.
+      batch: rounded up to a multiple of the devices.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        transform: Callable[[Any], Batch],
+        measure: Callable[[Variables, Batch], Mapping[str, jax.Array | Mean]],
+        *,
+        batch: int,
+    ) -> None:
+        check_count("batch", batch)
+        self._source, self._transform, self._measure = source, transform, measure
+        self._batch = min(batch, len(source))
+        self._sum = jax.jit(self._sum_real_rows)
+
+    def __call__(self, variables: Variables, mesh: Mesh) -> dict[str, float]:
+        """The mean of each measure, and the `count` of examples."""
+        shards = sharding.batch_shards(mesh)
+        size = -(-self._batch // shards) * shards
+        batches = evaluation_batches(self._source, self._transform, batch=size)
+        sums: list[tuple[dict[str, Mean], jax.Array]] = []
+        with prefetch(batches) as stream:
+            for batch in tqdm(stream, "Evaluating", len(batches), leave=False, delay=3):
+                sums.append(self._sum(variables, sharding.shard_batch(batch, mesh)))
+                # One batch ahead keeps the device busy, and bounds the batches held in its memory.
+                jax.block_until_ready(sums[-2:-1])
+        count = sum(int(rows) for _, rows in sums)
+        return {**average(means for means, _ in sums), "count": count}
+
+    def _sum_real_rows(
+        self, variables: Variables, batch: Batch
+    ) -> tuple[dict[str, Mean], jax.Array]:
+        mask = batch["mask"]
+        means = {
+            name: value if isinstance(value, Mean) else Mean(value, 1)
+            for name, value in self._measure(variables, batch).items()
+        }
+        return jax.tree.map(
+            lambda x: jnp.where(mask, x, 0).sum(dtype=jnp.float32), means
+        ), mask.sum()

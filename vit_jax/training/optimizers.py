@@ -1,0 +1,103 @@
+"""Optimizers and schedules, over parameters that are named like "head/kernel"."""
+
+import fnmatch
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+from ml_collections import ConfigDict
+
+from vit_jax.errors import UserError, unknown
+
+# From the share of the steps after warm-up that is done, to the share of the rate that is left.
+DECAYS: dict[str, Callable[[Any], Any]] = {
+    "cosine": lambda done: (1 + jnp.cos(np.pi * done)) / 2,
+    "linear": lambda done: 1 - done,
+    "constant": jnp.ones_like,
+}
+
+
+def learning_rate(config: ConfigDict) -> optax.Schedule:
+    """The rate of the update that follows `step` finished steps. No step has a rate of zero."""
+    base, warmup, decay = config.base_lr, config.warmup_steps, DECAYS[config.decay_type]
+    decay_steps = max(config.total_steps - warmup, 1)
+
+    def schedule(step: Any) -> Any:
+        rising = (step + 1) / max(warmup, 1)
+        return base * jnp.where(step < warmup, rising, decay((step - warmup) / decay_steps))
+
+    return schedule
+
+
+def _adam(config: ConfigDict) -> optax.GradientTransformation:
+    return optax.scale_by_adam(config.momentum, config.beta2)
+
+
+def _sgd(config: ConfigDict) -> optax.GradientTransformation:
+    return optax.trace(config.momentum)
+
+
+def _muon(config: ConfigDict) -> optax.GradientTransformation:
+    """Orthogonalised momentum for the matrices inside blocks, and Adam for the rest."""
+
+    def as_matrix(name: str, rank: int) -> optax.contrib.MuonDimensionNumbers | None:
+        if "/block_" not in f"/{name}" or not name.endswith("/kernel"):
+            return None
+        # A query, key or value kernel is [D, heads, d]; every other has its outputs last.
+        inputs = 1 if name.split("/")[-2] in ("query", "key", "value") else rank - 1
+        return optax.contrib.MuonDimensionNumbers(tuple(range(inputs)), tuple(range(inputs, rank)))
+
+    # A rate of -1 leaves the bare direction. At an RMS of 0.2 it takes the same rates as Adam's.
+    return optax.contrib.muon(
+        -1.0,
+        adam_b1=config.momentum,
+        adam_b2=config.beta2,
+        consistent_rms=0.2,
+        muon_weight_dimension_numbers=lambda params: {
+            name: as_matrix(name, jnp.ndim(value)) if hasattr(value, "ndim") else None
+            for name, value in params.items()
+        },
+    )
+
+
+OPTIMIZERS = {"adamw": _adam, "sgd": _sgd, "muon": _muon}
+
+
+def create_optimizer(config: ConfigDict, names: Collection[str]) -> optax.GradientTransformation:
+    """For the flat dict of the trainable parameters, whose keys are `names`."""
+    clip = config.grad_norm_clip
+    in_head = {name: name.startswith("head/") for name in names}
+    if config.head_lr_scale != 1 and not any(in_head.values()):
+        raise UserError("head_lr_scale is set, but no trainable parameter is under `head`.")
+    # Checkpoints know the states by these names, so a new stage does not move the others.
+    return optax.named_chain(
+        ("clip", optax.clip_by_global_norm(clip) if clip else optax.identity()),
+        ("direction", OPTIMIZERS[config.optimizer](config)),
+        ("decay", optax.add_decayed_weights(config.weight_decay, {n: decays(n) for n in names})),
+        ("head", optax.masked(optax.scale(config.head_lr_scale), in_head)),
+        ("rate", optax.scale_by_learning_rate(learning_rate(config))),
+    )
+
+
+def decays(name: str) -> bool:
+    """Kernels and embedding tables decay; norms, biases, positions and class tokens do not."""
+    return name.rpartition("/")[2] in ("kernel", "embedding") and "position" not in name
+
+
+def trainable_names(names: Collection[str], frozen: Sequence[str]) -> list[str]:
+    """The names left once every glob in `frozen` has taken a parameter or a whole module."""
+    left = set(names)
+    for pattern in frozen:
+        glob = str(pattern).rstrip("/")
+        matched = {*fnmatch.filter(names, glob), *fnmatch.filter(names, f"{glob}/*")}
+        if not matched:
+            modules = {"/".join(name.split("/")[:depth]) for name in names for depth in (1, 2)}
+            tops = ", ".join(sorted(module for module in modules if "/" not in module))
+            hint = f"It matches no parameter. The model's parts are: {tops}."
+            raise unknown("frozen pattern", pattern, sorted(modules), hint)
+        left -= matched
+    if not left:
+        raise UserError(f"frozen={tuple(frozen)} leaves no parameter to train.")
+    return sorted(left)

@@ -1,0 +1,137 @@
+"""The training state, and the one compiled step that advances it."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import Mesh
+
+from vit_jax.data.loader import Batch
+from vit_jax.training import optimizers, sharding
+from vit_jax.training.metrics import Mean
+from vit_jax.training.task import Task
+from vit_jax.trees import Variables, named_leaves, replace_leaves
+
+Params = dict[str, jax.Array]  # The trainable parameters, flat.
+
+_INIT_STREAM, _STEP_STREAM = 0, 1
+
+
+@flax.struct.dataclass
+class TrainState:
+    step: jax.Array  # Steps finished.
+    variables: Variables
+    optimizer: optax.OptState
+
+
+class Stepper:
+    """Creates and advances a task's state on a mesh. Constructing it traces but compiles nothing.
+
+    Attributes:
+      abstract_state: shapes, types and shardings.
+      step: (state, global batch) -> (state, means); jitted, and it donates the state.
+    """
+
+    def __init__(self, task: Task, mesh: Mesh) -> None:
+        self.task, self.config, self.mesh = task, task.config, mesh
+        variables = jax.eval_shape(lambda: task.init(self._key(_INIT_STREAM)))
+        names = named_leaves(variables["params"])
+        self.trainable = optimizers.trainable_names(names, self.config.frozen)
+        self.optimizer = optimizers.create_optimizer(self.config, self.trainable)
+
+        shapes = jax.eval_shape(self._start, variables)
+        self.shardings = sharding.state_shardings(shapes, mesh)
+        self.abstract_state: TrainState = jax.tree.map(
+            lambda leaf, where: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=where),
+            shapes,
+            self.shardings,
+        )
+        self.step = jax.jit(
+            self._step,
+            in_shardings=(self.shardings, sharding.batch_sharding(mesh)),
+            out_shardings=(self.shardings, sharding.replicated(mesh)),
+            donate_argnums=0,
+        )
+
+    def create_state(self, pretrained: Mapping[str, np.ndarray]) -> TrainState:
+        """Already sharded. The compiler drops the initialisers of the pretrained arrays."""
+        where = named_leaves(self.shardings.variables)
+
+        @functools.partial(jax.jit, out_shardings=self.shardings, donate_argnums=0)
+        def create(arrays: Mapping[str, jax.Array]) -> TrainState:
+            return self._start(replace_leaves(self.task.init(self._key(_INIT_STREAM)), arrays))
+
+        return create({name: jax.device_put(x, where[name]) for name, x in pretrained.items()})
+
+    def activation_bytes(self, batch: Batch) -> int:
+        """What the backward pass would keep for `batch` if the compiler fused nothing."""
+
+        def residuals(variables: Variables, batch: Batch) -> Any:
+            loss = functools.partial(self._loss, variables=variables, batch=batch, key=self._key(0))
+            return jax.vjp(loss, self._params(variables), has_aux=True)[1]
+
+        kept = jax.eval_shape(residuals, self.abstract_state.variables, batch)
+        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(kept))
+
+    def _key(self, stream: int) -> jax.Array:
+        return jax.random.fold_in(jax.random.key(self.config.seed), stream)
+
+    def _params(self, variables: Variables) -> Params:
+        leaves = named_leaves(variables["params"])
+        return {name: leaves[name] for name in self.trainable}
+
+    def _start(self, variables: Variables) -> TrainState:
+        return TrainState(jnp.int32(0), variables, self.optimizer.init(self._params(variables)))
+
+    def _step(self, state: TrainState, batch: Batch) -> tuple[TrainState, dict[str, Mean]]:
+        key = jax.random.fold_in(self._key(_STEP_STREAM), state.step)
+        params = self._params(state.variables)
+        grads, means, variables = self._gradient(params, state.variables, batch, key)
+        updates, optimizer = self.optimizer.update(grads, state.optimizer, params)
+        variables = _with_params(variables, optax.apply_updates(params, updates))
+        means["grad_norm"] = Mean(optax.tree.norm(grads), 1.0)
+        return TrainState(state.step + 1, variables, optimizer), means
+
+    def _loss(
+        self, params: Params, variables: Variables, batch: Batch, key: jax.Array
+    ) -> tuple[jax.Array, tuple[dict[str, Mean], Variables]]:
+        loss = self.task.loss(_with_params(variables, params), batch, key)
+        means = {"loss": Mean(loss.total, loss.weight), **loss.metrics}
+        return loss.total, (jax.tree.map(jnp.float32, means), dict(loss.collections))
+
+    def _gradient(
+        self, params: Params, variables: Variables, batch: Batch, key: jax.Array
+    ) -> tuple[Params, dict[str, Mean], Variables]:
+        """The gradient of the batch's mean loss, its means, and the updated variables."""
+        gradient = jax.grad(self._loss, has_aux=True)
+        parts = self.config.accum_steps
+        if parts == 1:
+            grads, (means, collections) = gradient(params, variables, batch, key)
+        else:
+
+            def add_part(carry: Any, part: Any) -> tuple[Any, dict[str, Mean]]:
+                total, collections = carry
+                grads, (means, updated) = gradient(params, variables | collections, *part)
+                return (optax.tree.add(total, grads), collections | updated), means
+
+            # Part i takes every `parts`-th row, so that no example leaves its device.
+            split = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), batch)
+            others = {name: value for name, value in variables.items() if name != "params"}
+            (grads, collections), means = jax.lax.scan(
+                add_part,
+                (optax.tree.zeros_like(params), others),
+                (split, jax.random.split(key, parts)),
+            )
+            means = jax.tree.map(lambda x: x.sum(0), means)
+        weight = means["loss"].weight
+        grads = optax.tree.scale(1 / jnp.where(weight > 0, weight, 1), grads)
+        return grads, means, variables | collections
+
+
+def _with_params(variables: Variables, params: Any) -> Variables:
+    return {**variables, "params": replace_leaves(variables["params"], params)}

@@ -1,0 +1,118 @@
+"""`config.json`: which run a workdir holds, and whether a launch continues it."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from flax.traverse_util import flatten_dict, unflatten_dict
+from ml_collections import ConfigDict
+
+from vit_jax.errors import UserError, some
+from vit_jax.files import read_json, replace_text
+from vit_jax.training import checkpoints
+from vit_jax.training.config import MAY_CHANGE
+
+CONFIG_FILE = "config.json"
+METRICS_FILE = "metrics.jsonl"
+LAUNCH_KEY = "launch"  # The one key of config.json that is no config field.
+
+
+@dataclasses.dataclass(frozen=True)
+class Launch:
+    """What the user asked for, before anything was derived.
+
+    Attributes:
+      fields: the config, flat, as JSON data.
+      recipe: the name of a shipped config; None for the user's own.
+      overridden: the fields that were set on top of it.
+    """
+
+    fields: Mapping[str, Any]
+    recipe: str | None = None
+    overridden: tuple[str, ...] = ()
+
+
+def flat_fields(config: ConfigDict) -> dict[str, Any]:
+    try:
+        return json.loads(json.dumps(flatten_dict(config.to_dict(), sep=".")))
+    except TypeError as error:
+        raise UserError(
+            f"A config holds only numbers, text and tuples of those: {error}."
+        ) from error
+
+
+def config_for(workdir: Path, launch: Launch) -> ConfigDict:
+    """The config to run: the launch's own in a new workdir, or else the stored one."""
+    fields = dict(launch.fields)
+    stored = _read_stored(workdir)
+    if stored is not None:
+        first = stored.pop(LAUNCH_KEY)
+        resolved = flatten_dict(stored, sep=".")
+        _check_same_run(workdir, launch, first, resolved)
+        fields |= {
+            name: value
+            for name, value in resolved.items()
+            if name not in fields or not (name in MAY_CHANGE or _same_file(fields[name], value))
+        }
+    tuples = {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
+    return ConfigDict(unflatten_dict(tuples, sep="."), type_safe=False).lock()
+
+
+def create(workdir: Path, launch: Launch, resolved: ConfigDict) -> None:
+    """Writes `config.json`, unless an earlier launch has."""
+    if (workdir / CONFIG_FILE).exists():
+        return
+    record = {"format_version": checkpoints.FORMAT_VERSION, **dataclasses.asdict(launch)}
+    content = {**unflatten_dict(flat_fields(resolved), sep="."), LAUNCH_KEY: record}
+    try:
+        workdir.mkdir(parents=True, exist_ok=True)
+        replace_text(workdir / CONFIG_FILE, json.dumps(content, indent=2) + "\n")
+    except OSError as error:
+        raise UserError(f"Cannot write to the workdir {workdir}: {error.strerror}.") from error
+
+
+def _read_stored(workdir: Path) -> dict[str, Any] | None:
+    if workdir.exists() and not workdir.is_dir():
+        raise UserError(f"The workdir {workdir} is a file. Name a folder.")
+    if (workdir / CONFIG_FILE).exists():
+        stored = read_json(workdir / CONFIG_FILE)
+        if isinstance(stored.get(LAUNCH_KEY), dict):
+            checkpoints.check_version(stored[LAUNCH_KEY].get("format_version"), workdir)
+            return stored
+    for name in (CONFIG_FILE, METRICS_FILE, checkpoints.FOLDER):
+        if (workdir / name).exists():
+            raise UserError(
+                f"{workdir} holds {name} from another run or program. Choose another workdir."
+            )
+    return None
+
+
+def _check_same_run(
+    workdir: Path, launch: Launch, first: Mapping[str, Any], resolved: Mapping[str, Any]
+) -> None:
+    if launch.recipe is not None and launch.recipe == first["recipe"]:
+        # Only overrides count, so a run outlives a release that changes its recipe's defaults.
+        names = {*launch.overridden, *first["overridden"]}
+    else:
+        # A field that a later release added is not a difference.
+        names = {name for name in (*launch.fields, *first["fields"]) if name in resolved}
+    differences = []
+    for name in sorted(names - set(MAY_CHANGE)):
+        now, then = launch.fields.get(name), first["fields"].get(name)
+        derived = resolved.get(name)
+        if now not in (then, derived) and not _same_file(now, then):
+            differences.append(f"{name} is {derived!r} there and {now!r} here")
+    if differences:
+        raise UserError(
+            f"{workdir} holds another run: {some(differences, 3)}. Choose another workdir, or "
+            f"continue that run with --config={workdir / CONFIG_FILE}."
+        )
+
+
+def _same_file(a: object, b: object) -> bool:
+    if not (isinstance(a, str) and isinstance(b, str)):
+        return False
+    return os.path.realpath(os.path.expanduser(a)) == os.path.realpath(os.path.expanduser(b))

@@ -1,0 +1,133 @@
+"""`load`, and the model with weights that it returns."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from vit_jax.data.preprocessing import Preprocessing, Resolution, parse_size
+from vit_jax.errors import UserError
+from vit_jax.files import PathLike
+from vit_jax.models import create_model
+from vit_jax.models.shapes import abstract_variables, initializer
+from vit_jax.trees import Variables, named_leaves, replace_leaves
+from vit_jax.weights.adapt import adapt, inherit_options, log_report
+from vit_jax.weights.sources import read_source
+from vit_jax.weights.stored import HEAD, Description
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Pretrained:
+    """A model and its weights. Call it on preprocessed images [N, H, W, C] for the logits.
+
+    Attributes:
+      model: a plain Flax module.
+      variables: for `model.apply`.
+      report: what loading resized, reset, dropped or assumed.
+    """
+
+    model: nn.Module
+    variables: Variables
+    report: tuple[str, ...]
+    _description: Description
+
+    @property
+    def labels(self) -> list[str]:
+        """The name of each class; its index as text where the source names none."""
+        return list(self._description.labels or map(str, range(self._description.num_classes)))
+
+    @property
+    def preprocess(self) -> Preprocessing:
+        """A file, a Pillow image or a uint8 array -> float32 [H, W, C]."""
+        return self._description.preprocessing
+
+    def __call__(self, images: Any) -> jax.Array:
+        """Logits [N, classes], or features [N, D] if there is no head."""
+        channels = self.preprocess.channels
+        if images.ndim != 4 or images.shape[-1] != channels or images.dtype.kind in "iub":
+            raise UserError(
+                f"Expected floats [N, H, W, {channels}], as from net.preprocess(image)[None], not "
+                f"{images.dtype} {images.shape}."
+            )
+        self._warn_if_untrained()
+        return self._forward(self.variables, images)
+
+    def __repr__(self) -> str:
+        params = sum(leaf.size for leaf in jax.tree.leaves(self.variables["params"]))
+        height, width = self.preprocess.resolution
+        return (
+            f"Pretrained({self._description.model}, {params:,} parameters, {height}x{width} px, "
+            f"{len(self.labels)} classes)"
+        )
+
+    def _warn_if_untrained(self) -> None:
+        if self._head_is_zero:
+            message = "The head is all zeros, so every class gets the same score for every image. "
+            warnings.warn(message + "The model needs fine-tuning.", stacklevel=3)
+
+    @functools.cached_property
+    def _head_is_zero(self) -> bool:
+        kernel = named_leaves(self.variables).get(HEAD + "kernel")
+        return kernel is not None and not np.asarray(kernel).any()
+
+    @functools.cached_property
+    def _forward(self) -> Callable[[Variables, Any], jax.Array]:
+        return jax.jit(functools.partial(self.model.apply, train=False))
+
+
+def load(
+    source: PathLike,
+    *,
+    resolution: Resolution | None = None,
+    num_classes: int | None = None,
+    dtype: Any = "float32",
+    source_grid: Resolution | None = None,
+    **options: Any,
+) -> Pretrained:
+    """Loads a model with its labels and preprocessing, and reports what it changed.
+
+    Args:
+      source: a workdir, one of its checkpoints, a Google or big_vision `.npz`, a transformers
+        folder, or a Hugging Face name.
+      resolution: 384 or (height, width). The positions are interpolated to it.
+      num_classes: another count than the source's gives a zeroed head; 0 gives none.
+      dtype: the type to compute in.
+      source_grid: (rows, columns) of an `.npz` file's positions, if they are not square.
+      **options: fields of the model, such as `pool="average"` or `position_resize="bicubic"`.
+    """
+    size = None if resolution is None else parse_size(resolution)
+    stored = read_source(source, source_grid)
+    old = stored.description
+    num_classes = old.num_classes if num_classes is None else num_classes
+    keep_head = num_classes == old.num_classes
+    options = inherit_options(old, old.model, options, new_head=bool(num_classes) and not keep_head)
+    preprocessing = dataclasses.replace(
+        old.preprocessing, resolution=size or old.preprocessing.resolution
+    )
+
+    model = create_model(old.model, num_classes, dtype=dtype, **options)
+    abstract = abstract_variables(model, preprocessing.shape)
+    arrays, report = adapt(stored, abstract, options, keep_head=keep_head)
+    if fresh := named_leaves(abstract).keys() - arrays.keys():
+        init = initializer(model, preprocessing.shape)
+        arrays |= jax.jit(lambda key: _pick(named_leaves(init(key)), fresh))(jax.random.key(0))
+    log_report(stored.source, old.model, report)
+
+    description = dataclasses.replace(
+        old,
+        options=options,
+        num_classes=num_classes,
+        labels=old.labels if keep_head else None,
+        preprocessing=preprocessing,
+    )
+    variables = jax.device_put(replace_leaves(abstract, arrays))
+    return Pretrained(model, variables, tuple(report), description)
+
+
+def _pick(leaves: dict[str, Any], names: set[str]) -> dict[str, Any]:
+    return {name: leaves[name] for name in names}

@@ -1,0 +1,71 @@
+"""Detects what kind of source a name stands for, and reads it."""
+
+import re
+from pathlib import Path
+
+from vit_jax.data.preprocessing import Resolution, parse_size
+from vit_jax.errors import UserError, unknown
+from vit_jax.files import PathLike, local_path, read_json
+from vit_jax.log import log
+from vit_jax.training import checkpoints
+from vit_jax.training.workdir import CONFIG_FILE, LAUNCH_KEY
+from vit_jax.weights import npz, transformers
+from vit_jax.weights.stored import Description, Stored
+
+_KINDS = (
+    "A source is a workdir, one of its checkpoints, a Google or big_vision .npz, a transformers "
+    "folder, or a Hugging Face name such as google/vit-base-patch16-224."
+)
+_OTHER_FORMATS = (".safetensors", ".bin", ".pt", ".pth", ".pkl", ".ckpt", ".msgpack", ".json")
+
+
+def read_source(source: PathLike, grid: Resolution | None = None) -> Stored:
+    """`grid` is the rows and columns of an `.npz` file's positions, if they are not square."""
+    path = local_path(source)
+    if path.is_file() and path.suffix not in _OTHER_FORMATS:
+        return npz.read(path, None if grid is None else parse_size(grid, "source_grid"))
+    if grid is not None:
+        raise UserError(f"Only an .npz file takes a source grid; {source} records its own.")
+    if path.is_dir():
+        return _read_folder(path)
+    if path.exists():
+        raise UserError(f"{path} is not a checkpoint by itself. {_KINDS}")
+    # A slip in the name of a local folder should not be sent to the hub.
+    beside = [str(each) for each in path.parent.iterdir()] if path.parent.is_dir() else []
+    is_hub_name = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)
+    if is_hub_name and path.suffix != ".npz" and not beside:
+        return transformers.read_hub(str(source))
+    raise unknown("source", str(path), beside, f"There is no such file or folder. {_KINDS}")
+
+
+def _read_folder(path: Path) -> Stored:
+    if checkpoints.is_checkpoint(path):
+        return _read_checkpoint(path)
+    if found := checkpoints.list_checkpoints(path):
+        return _read_newest_sound(found)
+    if not (path / CONFIG_FILE).exists():
+        raise UserError(f"{path} holds no checkpoint. {_KINDS}")
+    if LAUNCH_KEY in read_json(path / CONFIG_FILE):
+        raise UserError(f"The run in {path} has not saved a checkpoint yet.")
+    return transformers.read(path, str(path))
+
+
+def _read_newest_sound(found: list[Path]) -> Stored:
+    for checkpoint in found[:-1]:
+        try:
+            return _read_checkpoint(checkpoint)
+        except checkpoints.DamagedCheckpoint:
+            log.warning(f"Cannot read the checkpoint {checkpoint}; trying the one before.")
+    return _read_checkpoint(found[-1])
+
+
+def _read_checkpoint(checkpoint: Path) -> Stored:
+    metadata = checkpoints.read_metadata(checkpoint)
+    try:
+        description = Description.from_json(metadata["meaning"])
+    except KeyError:
+        raise UserError(
+            f"{checkpoint} is of the task {metadata['task']!r}, which does not describe an image "
+            "model. vit_jax.read_variables gives its arrays."
+        ) from None
+    return Stored(str(checkpoint), description, checkpoints.read_arrays(checkpoint))

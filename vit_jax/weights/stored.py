@@ -1,0 +1,57 @@
+"""A model as a source holds it, already under this package's names."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from vit_jax.data.preprocessing import Preprocessing
+
+Arrays = dict[str, np.ndarray]  # By names such as "params/head/kernel".
+
+HEAD = "params/head/"
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """What gives an image model's weights their meaning.
+
+    Attributes:
+      model: a name in the registry.
+      options: for `create_model`.
+      labels: None where the source does not name its classes.
+      data_fingerprint: of the data that this package trained it on, if it did.
+    """
+
+    model: str
+    options: Mapping[str, Any]
+    num_classes: int
+    labels: tuple[str, ...] | None
+    preprocessing: Preprocessing
+    data_fingerprint: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Description":
+        options = {k: tuple(v) if isinstance(v, list) else v for k, v in data["options"].items()}
+        return cls(
+            data["model"],
+            options,
+            data["num_classes"],
+            None if data["labels"] is None else tuple(data["labels"]),
+            Preprocessing(**data["preprocessing"]),
+            data["data_fingerprint"],
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Stored:
+    """`notes` tell the user what the reader ignored or had to assume."""
+
+    source: str
+    description: Description
+    arrays: Arrays = dataclasses.field(repr=False)
+    notes: tuple[str, ...] = ()
