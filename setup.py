@@ -41,7 +41,15 @@ setup(
     extras_require={
         "tpu": ["jax[tpu]"],
         "cuda": ["jax[cuda13]"],
-        "test": ["hypothesis", "ipykernel", "matplotlib", "nbclient", "pytest", "pytest-xdist"],
+        "test": [
+            "hypothesis",
+            "setuptools>=77",
+            "ipykernel",
+            "matplotlib",
+            "nbclient",
+            "pytest",
+            "pytest-xdist",
+        ],
         "parity": ["torch==2.13.0", "transformers>=5.27,<6"],
         "lint": ["import-linter", "mypy", "ruff"],
     },

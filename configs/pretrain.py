@@ -11,6 +11,7 @@ def digits() -> ConfigDict:
     config = _laptop()
     config.dataset = "digits"
     config.model.update(patch_size=4, width=64, depth=3, heads=4, mlp_dim=128)
+    config.augment.shift = 1
     config.batch = 64
     config.epochs = 60
     config.base_lr = 3e-3
@@ -24,10 +25,12 @@ def fashion_mnist() -> ConfigDict:
     """
     config = _laptop()
     config.dataset = "/usr/share/datasets/fashion-mnist"
-    config.model.update(patch_size=7, width=64, depth=4, heads=4, mlp_dim=128)
+    config.model.update(patch_size=7, width=64, depth=3, heads=4, mlp_dim=256)
+    config.model.positions = "sincos2d"
     config.batch = 128
-    config.epochs = 12
-    config.base_lr = 3e-3
+    config.epochs = 14
+    config.base_lr = 8e-3
+    config.weight_decay = 0.1
     return config
 
 

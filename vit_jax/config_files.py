@@ -17,7 +17,7 @@ from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
 
 import vit_jax.configs
-from vit_jax.errors import UserError, unknown
+from vit_jax.errors import UserError, some, unknown
 from vit_jax.files import PathLike, local_path, read_json, run_python_file
 from vit_jax.training.workdir import LAUNCH_KEY
 
@@ -92,9 +92,10 @@ def _override(config: ConfigDict, field: str, value: Any) -> None:
     group, _, leaf = field.rpartition(".")
     # A model's options are its own to check, since `model.name` decides which there are.
     if field not in fields and not (group == "model" and "model" in config):
-        inside = [name for name in fields if name.startswith(f"{field}.")]
+        if inside := sorted(name for name in fields if name.startswith(f"{field}.")):
+            raise UserError(f"{field} is a group of config fields. Set one of: {some(inside, 10)}.")
         hint = "`vit-jax configs NAME` prints a config's fields."
-        raise unknown("config field", field, inside[:1] or fields, hint)
+        raise unknown("config field", field, fields, hint)
     holder = config[group] if group else config
     is_option = group == "model" and leaf != "name"
     kind = object if is_option or field == "resolution" else holder.get_type(leaf)
@@ -129,5 +130,6 @@ def _parse(text: str, kind: type) -> Any:
     with contextlib.suppress(ValueError, SyntaxError):
         return ast.literal_eval(text)
     if kind in (tuple, list):
-        return tuple(part.strip() for part in text.strip("()[]").split(",") if part.strip())
+        inner = text[1:-1] if text[:1] + text[-1:] in ("()", "[]") else text
+        return tuple(part.strip() for part in inner.split(",") if part.strip())
     return text

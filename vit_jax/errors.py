@@ -29,6 +29,11 @@ def some(names: Iterable[object], most: int = 5) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote."""
+    return (str(error).splitlines() or [type(error).__name__])[0][:200]
+
+
 def check_choice(field: str, value: Any, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise unknown(field, value, choices)

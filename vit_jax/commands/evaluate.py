@@ -23,6 +23,5 @@ def run(args: argparse.Namespace) -> None:
         print(json.dumps({name: x if math.isfinite(x) else None for name, x in result.items()}))
     else:
         accuracy, count = result["accuracy"], result["count"]
-        print(
-            f"accuracy {accuracy:.2%} ({round(accuracy * count)} of {count}), loss {result['loss']:.4f}"
-        )
+        right = round(accuracy * count)
+        print(f"accuracy {accuracy:.2%} ({right} of {count}), loss {result['loss']:.4f}")

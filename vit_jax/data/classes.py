@@ -13,7 +13,7 @@ MISSING = -1
 def match_names(classes: Sequence[str], labels: Sequence[str]) -> np.ndarray:
     """For each of `classes`, the index of the one label of that name, or `MISSING`.
 
-    Failing an exact match, case and underscores are ignored, and "tench" finds "tench, Tinca tinca".
+    Failing an exact match, case and underscores do not count; "tench" finds "tench, Tinca tinca".
     """
     if tuple(classes) == tuple(labels) or (_is_imagenet(classes) and len(labels) == len(classes)):
         return np.arange(len(classes))

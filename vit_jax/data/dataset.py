@@ -22,7 +22,7 @@ _SPLIT_NAMES = {
 
 
 def split_name(name: str) -> str | None:
-    """ "train", "val" or "test" for the usual spellings of those."""
+    """Gives "train", "val" or "test" for their usual spellings."""
     return _SPLIT_NAMES.get(name.strip().lower())
 
 
@@ -97,7 +97,7 @@ class Dataset:
         return cls(name, examples, tuple(classes), indexed)
 
     def split(self, name: str) -> Examples:
-        """ "holdout" is a slice of "train". Unsplit data has it as "test", and the rest as "train"."""
+        """The "holdout" is a slice of "train". In unsplit data it is "test", the rest "train"."""
         name = split_name(name) or name
         if name in self.splits:
             return self.splits[name]

@@ -42,7 +42,7 @@ def _unreadable(error: OSError) -> None:
 
 
 def decode(image: ImageLike, channels: int = 3) -> Image.Image:
-    """A file, a Pillow image or a uint8 array [H, W] or [H, W, C] -> an upright RGB or grey image."""
+    """A file, a Pillow image or a uint8 array [H, W] or [H, W, C] -> upright RGB or grey."""
     if isinstance(image, Image.Image):
         return _as_shown(image, channels)
     if not isinstance(image, str | os.PathLike):

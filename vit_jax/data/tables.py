@@ -35,7 +35,7 @@ Row = tuple[int, list[str]]  # A line number and its cells.
 
 
 class _Columns(NamedTuple):
-    count: int
+    width: int
     file: int
     label: int
     split: int | None = None
@@ -89,12 +89,12 @@ def _examples(table: Path) -> Iterator[tuple[str, str, str | None]]:
         raise UserError(f"{table} has a header but no rows.")
     for line, cells in rows:
         where = f"{table}, line {line}"
-        if any(cells[columns.count :]):
+        if any(cells[columns.width :]):
             raise UserError(
-                f"{where} has {len(cells)} cells where {columns.count} are expected. "
+                f"{where} has {len(cells)} cells where {columns.width} are expected. "
                 "Put a value that holds the separator in double quotes."
             )
-        cells += [""] * (columns.count - len(cells))
+        cells += [""] * (columns.width - len(cells))
         file, label = cells[columns.file], cells[columns.label]
         if not file or not label:
             raise UserError(f"{where} has no {'label' if file else 'file'}.")

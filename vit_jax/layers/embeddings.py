@@ -50,7 +50,7 @@ class LearnedPositions(nn.Module):
     @nn.compact
     def __call__(self, size: tuple[int, int]) -> Array:
         init = nn.initializers.normal(0.02)
-        stored = self.get_variable("params", "grid")
+        stored: Array | None = self.get_variable("params", "grid")
         grid = self.param("grid", init, (*size, self.width) if stored is None else stored.shape)
         table = resize_grid(grid, size, self.resize).reshape(-1, self.width)
         if not self.prefix:

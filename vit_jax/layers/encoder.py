@@ -34,7 +34,7 @@ class Encoder(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, *, leading: int | None = None, train: bool = False) -> Array:
-        """With `leading`, returns only so many leading tokens, which spares most of the last block."""
+        """With `leading`, gives only so many leading tokens, and spares most of the last block."""
         block = Block
         if self.remat:
             block = nn.remat(Block, static_argnums=(3,))
@@ -50,7 +50,7 @@ class Encoder(nn.Module):
     def _scan(
         self, block: Callable[..., nn.Module], x: Array, rates: list[float], train: bool
     ) -> Array:
-        blocks = [self.get_variable("params", f"block_{index}") for index in range(self.depth)]
+        blocks = [self.variables["params"][f"block_{index}"] for index in range(self.depth)]
         stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *blocks)
         rngs = {}
         if train and self.has_rng("dropout"):

@@ -16,7 +16,7 @@ from vit_jax.layers.mlp import ACTIVATIONS
 from vit_jax.layers.pooling import AttentionPool
 from vit_jax.layers.resize import RESIZE_METHODS
 
-SIZES = {
+SIZES: dict[str, dict[str, Any]] = {
     "ti": dict(width=192, depth=12, heads=3, mlp_dim=768),
     "s": dict(width=384, depth=12, heads=6, mlp_dim=1536),
     "b": dict(width=768, depth=12, heads=12, mlp_dim=3072),

@@ -1,6 +1,6 @@
 """Decides which classes a run's head has, and whether the checkpoint's head is kept."""
 
-from typing import NamedTuple
+import dataclasses
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from vit_jax.log import log
 from vit_jax.weights.stored import Description
 
 
-class Head(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Head:
     """`index` gives, for each class of the data, its place among the head's `size` classes."""
 
     size: int
@@ -43,14 +44,15 @@ def for_resume(data: Dataset, saved: Description) -> Head:
 
 
 def place_classes(data: Dataset, model: Description, used: np.ndarray | None = None) -> np.ndarray:
-    """The model's index for each class of `data`. Those in `used`, by default all, must have one."""
+    """The model's index for each class of `data`. Those in `used` (default: all) must have one."""
     index = _match(data, model, used, numerals_are_indices=True)
     needed = range(len(index)) if used is None else used
     if missing := [data.classes[each] for each in needed if index[each] == MISSING]:
         known = f": {some(model.labels)}" if model.labels else ", which are unnamed"
         raise UserError(
-            f"These classes of {data.name} are not among the checkpoint's {model.num_classes}, or "
-            f"fit more than one: {some(missing)}. Label the data with its indices or its names{known}."
+            f"These classes of {data.name} are not among the checkpoint's {model.num_classes}, "
+            f"or fit more than one: {some(missing)}. Label the data with its indices or its "
+            f"names{known}."
         )
     return index
 
@@ -65,8 +67,8 @@ def _keep(data: Dataset, init: Description) -> Head | None:
     own_classes = "If they are classes of your own, add --config.reset_head=true."
     if MISSING in index:
         raise UserError(
-            f"The labels of {data.name} are read as indices into the checkpoint's {init.num_classes} "
-            f"classes, and {data.classes[-1]} is beyond them. {own_classes}"
+            f"The labels of {data.name} are read as indices into the checkpoint's "
+            f"{init.num_classes} classes, and {data.classes[-1]} is beyond them. {own_classes}"
         )
     log.warning(
         f"The labels of {data.name} are read as indices of {covered} of the checkpoint's "

@@ -20,8 +20,9 @@ def fit_batch(stepper: Stepper) -> None:
     parts = shards * (config.accum_steps or 1)
     if config.batch % parts:
         raise UserError(
-            f"batch ({config.batch}) must be a multiple of {parts}: {shards} device(s) x accum_steps "
-            f"({config.accum_steps or 1}). Try --config.batch={-(-config.batch // parts) * parts}."
+            f"batch ({config.batch}) must be a multiple of {parts}: {shards} device(s) x "
+            f"accum_steps ({config.accum_steps or 1}). "
+            f"Try --config.batch={-(-config.batch // parts) * parts}."
         )
     # Also shows a fault in the data before the workdir is written.
     first = stepper.task.batches()[0]

@@ -14,7 +14,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 from flax.traverse_util import unflatten_dict
 
-from vit_jax.errors import UserError
+from vit_jax.errors import UserError, first_line
 from vit_jax.files import PathLike, local_path, read_json
 from vit_jax.training.step import TrainState
 from vit_jax.trees import Variables, named_leaves, replace_leaves
@@ -41,8 +41,8 @@ def is_checkpoint(path: Path) -> bool:
 def check_version(version: object, path: Path) -> None:
     if version != FORMAT_VERSION:
         raise UserError(
-            f"{path} has format version {version}, and this release reads version {FORMAT_VERSION}. "
-            "Upgrade vit-seq2seq."
+            f"{path} has format version {version}, and this release reads version "
+            f"{FORMAT_VERSION}. Upgrade vit-seq2seq."
         )
 
 
@@ -90,10 +90,9 @@ def _naming_damage(checkpoint: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # orbax raises a bare Exception for a truncated file.
-        cause = (str(error).splitlines() or [type(error).__name__])[0][:200]
         raise DamagedCheckpoint(
-            f"Cannot read the checkpoint {checkpoint} ({cause}). If it is damaged, move it out of "
-            f"{FOLDER}/ to go on from the one before."
+            f"Cannot read the checkpoint {checkpoint} ({first_line(error)}). If it is damaged, "
+            f"move it out of {FOLDER}/ to go on from the one before."
         ) from error
 
 

@@ -107,8 +107,8 @@ def derive_schedule(config: ConfigDict) -> None:
     )
     if config.warmup_steps > steps:
         raise UserError(
-            f"warmup_steps ({config.warmup_steps}) exceeds total_steps ({steps}), so the rate would "
-            "never reach base_lr."
+            f"warmup_steps ({config.warmup_steps}) exceeds total_steps ({steps}), so the rate "
+            "would never reach base_lr."
         )
 
 

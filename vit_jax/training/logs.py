@@ -13,6 +13,8 @@ from vit_jax.files import replace_text
 from vit_jax.log import log
 from vit_jax.training.workdir import METRICS_FILE
 
+_BAR = "{desc} {percentage:3.0f}%|{bar}| {n}/{total} [{elapsed}, {remaining} left{postfix}]"
+
 
 def read_metrics(workdir: Path) -> list[dict[str, Any]]:
     """The lines of `metrics.jsonl`, without one that a kill cut short."""
@@ -41,7 +43,7 @@ class RunLog:
             desc="Training",
             initial=start,
             total=total,
-            bar_format="{desc} {percentage:3.0f}%|{bar}| {n}/{total} [{elapsed}, {remaining} left{postfix}]",
+            bar_format=_BAR,
             dynamic_ncols=True,
         )
 

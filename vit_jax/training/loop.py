@@ -36,10 +36,10 @@ def run(launch: workdirs.Launch, workdir: Path) -> dict[str, Any]:
     check_given(config)
     mesh = sharding.create_mesh(config.mesh.fsdp, config.mesh.model)
     latest = next(iter(checkpoints.list_checkpoints(workdir)), None)
-    saved = checkpoints.read_metadata(latest) if latest else {"step": 0, "meaning": None}
-    start = saved["step"]
+    saved = checkpoints.read_metadata(latest) if latest else {}
+    start = saved.get("step", 0)
 
-    task = find_task(config.task)(config, saved["meaning"])
+    task = find_task(config.task)(config, saved.get("meaning"))
     derive_schedule(config)
     stepper = Stepper(task, mesh)
     fit_batch(stepper)
@@ -151,7 +151,8 @@ def _describe(stepper: Stepper, workdir: Path, start: int) -> None:
     trained = sum(sizes[name] for name in stepper.trainable)
     parts = f" in {config.accum_steps} parts" if config.accum_steps > 1 else ""
     log.info(
-        f"Training {trained:,} of {sum(sizes.values()):,} parameters for {config.total_steps:,} steps "
-        f"of batch {config.batch}{parts}, in {config.dtype} on {jax.device_count()} x "
-        f"{jax.devices()[0].device_kind}." + (f" Resuming after step {start}." if start else "")
+        f"Training {trained:,} of {sum(sizes.values()):,} parameters for "
+        f"{config.total_steps:,} steps of batch {config.batch}{parts}, in {config.dtype} on "
+        f"{jax.device_count()} x {jax.devices()[0].device_kind}."
+        + (f" Resuming after step {start}." if start else "")
     )

@@ -73,8 +73,9 @@ def adapt(
     for name in sorted(arrays.keys() & wanted.keys()):
         if arrays[name].shape != wanted[name].shape:
             raise UserError(
-                f"{name} has the shape {stored.arrays[name].shape} in {stored.source}, but the model "
-                f"needs {wanted[name].shape}. Leave the model's name and size to the checkpoint."
+                f"{name} has the shape {stored.arrays[name].shape} in {stored.source}, but the "
+                f"model needs {wanted[name].shape}. Leave the model's name and size unset, so that "
+                "the checkpoint decides them."
             )
     dropped, fresh = stored.arrays.keys() - wanted.keys(), wanted.keys() - arrays.keys()
     if extra := sorted(name for name in dropped if not name.startswith(loose + replaced)):
@@ -98,7 +99,7 @@ def adapt(
 
 
 def _parts(names: Iterable[str]) -> str:
-    """ "params/pool/mlp/up/kernel" -> "pool", but "params/positions/prefix" in full."""
+    """The top-level modules of `names`; the grid and the prefix of the positions stay apart."""
     paths = [name.split("/")[1:] for name in names]
     return ", ".join(sorted({"/".join(p) if p[0] == "positions" else p[0] for p in paths}))
 

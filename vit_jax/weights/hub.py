@@ -1,46 +1,66 @@
 """Files in the Hugging Face layout, from a folder or from the hub."""
 
+import dataclasses
 from pathlib import Path
 
-from vit_jax.errors import UserError
+from vit_jax.errors import UserError, first_line
 from vit_jax.files import read_json
 from vit_jax.weights.stored import Arrays
 
 
-def download(name: str, *patterns: str) -> Path:
-    """The local folder of a hub model, holding at least its files that match `patterns`."""
-    import huggingface_hub
+@dataclasses.dataclass(frozen=True)
+class Repository:
+    """A local folder, or else a model on the hub, whose files are downloaded as they are needed."""
 
-    try:
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(patterns)))
-    except Exception as error:  # The HTTP client's errors, which differ between releases.
-        cause = (str(error).splitlines() or [type(error).__name__])[0]
-        raise UserError(
-            f"{name} is no file or folder here, and the Hugging Face hub did not give a model of "
-            f"that name ({cause}). Check the name and the connection."
-        ) from error
+    name: str
+    on_hub: bool = False
 
+    def find(self, file: str) -> Path | None:
+        if not self.on_hub:
+            path = Path(self.name, file)
+            return path if path.is_file() else None
+        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
-def read_safetensors(folder: Path) -> Arrays:
-    """`model.safetensors`, or the shards that its index lists."""
-    import safetensors.numpy
-
-    index = folder / "model.safetensors.index.json"
-    if (folder / "model.safetensors").exists():
-        names = ["model.safetensors"]
-    elif index.exists():
-        names = sorted(set(read_json(index).get("weight_map", {}).values()))
-    else:
-        raise UserError(
-            f"{folder} has no model.safetensors. Pickled weights such as pytorch_model.bin are never "
-            "opened; save the model again with transformers' save_pretrained."
-        )
-    arrays: Arrays = {}
-    for name in names:
-        if Path(name).name != name:
-            raise UserError(f"{index} names {name!r}, which is outside its folder.")
         try:
-            arrays |= safetensors.numpy.load_file(folder / name)
-        except (safetensors.SafetensorError, OSError, TypeError) as error:
-            raise UserError(f"Cannot read {folder / name} ({error}). Download it again.") from error
-    return arrays
+            return Path(hf_hub_download(self.name, file))
+        except errors.RemoteEntryNotFoundError:
+            return None
+        except Exception as error:  # The HTTP client's errors, which differ between releases.
+            # Offline, the cache still remembers which files the model does not have.
+            if not isinstance(try_to_load_from_cache(self.name, file), str | None):
+                return None
+            raise UserError(
+                f"{self.name} is no file or folder here, and the Hugging Face hub did not give its "
+                f"{file} ({first_line(error)}). Check the name and the connection."
+            ) from error
+
+    def require(self, file: str) -> Path:
+        if (path := self.find(file)) is None:
+            raise UserError(f"{self.name} has no {file}.")
+        return path
+
+    def read_safetensors(self) -> Arrays:
+        """`model.safetensors`, or the shards that its index lists."""
+        import safetensors.numpy
+
+        arrays: Arrays = {}
+        for path in self._weight_files():
+            try:
+                arrays |= safetensors.numpy.load_file(path)
+            except (safetensors.SafetensorError, OSError, TypeError) as error:
+                raise UserError(f"Cannot read {path} ({error}). Download it again.") from error
+        return arrays
+
+    def _weight_files(self) -> list[Path]:
+        if whole := self.find("model.safetensors"):
+            return [whole]
+        index = self.find("model.safetensors.index.json")
+        if index is None:
+            raise UserError(
+                f"{self.name} has no model.safetensors. Pickled weights such as pytorch_model.bin "
+                "are never opened; save the model again with transformers' save_pretrained."
+            )
+        shards = sorted(set(read_json(index).get("weight_map", {}).values()))
+        if outside := [shard for shard in shards if Path(shard).name != shard]:
+            raise UserError(f"{index} names {outside[0]!r}, which is outside its folder.")
+        return [self.require(shard) for shard in shards]

@@ -102,13 +102,13 @@ def _read_arrays(path: Path) -> tuple[Arrays, list[str]]:
             }
     except (zipfile.BadZipFile, zlib.error, OSError, EOFError) as error:
         raise UserError(
-            f"{path} is not a checkpoint: it is no whole .npz file ({error}). If it was downloaded, "
-            "it may be an error page or cut short; download it again."
+            f"{path} is not a checkpoint: it is no whole .npz file ({error}). If it was "
+            "downloaded, it may be an error page or cut short; download it again."
         ) from error
     if prefix is None:
         raise UserError(
-            f"{path} is not a ViT checkpoint of Google's or big_vision's: it has no embedding/kernel. "
-            f"It holds: {some(members) or 'nothing'}."
+            f"{path} is not a ViT checkpoint of Google's or big_vision's: it has no "
+            f"embedding/kernel. It holds: {some(members) or 'nothing'}."
         )
     others = [name for name in members if not name.startswith(prefix)]
     return arrays, [f"Ignored what is not under {prefix}: {some(others, 3)}."] if others else []

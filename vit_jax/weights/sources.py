@@ -10,6 +10,7 @@ from vit_jax.log import log
 from vit_jax.training import checkpoints
 from vit_jax.training.workdir import CONFIG_FILE, LAUNCH_KEY
 from vit_jax.weights import npz, transformers
+from vit_jax.weights.hub import Repository
 from vit_jax.weights.stored import Description, Stored
 
 _KINDS = (
@@ -34,7 +35,7 @@ def read_source(source: PathLike, grid: Resolution | None = None) -> Stored:
     beside = [str(each) for each in path.parent.iterdir()] if path.parent.is_dir() else []
     is_hub_name = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)
     if is_hub_name and path.suffix != ".npz" and not beside:
-        return transformers.read_hub(str(source))
+        return transformers.read(Repository(str(source), on_hub=True))
     raise unknown("source", str(path), beside, f"There is no such file or folder. {_KINDS}")
 
 
@@ -47,7 +48,7 @@ def _read_folder(path: Path) -> Stored:
         raise UserError(f"{path} holds no checkpoint. {_KINDS}")
     if LAUNCH_KEY in read_json(path / CONFIG_FILE):
         raise UserError(f"The run in {path} has not saved a checkpoint yet.")
-    return transformers.read(path, str(path))
+    return transformers.read(Repository(str(path)))
 
 
 def _read_newest_sound(found: list[Path]) -> Stored:

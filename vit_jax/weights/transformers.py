@@ -1,13 +1,12 @@
 """Reads a ViT that transformers' `save_pretrained` wrote. Neither it nor torch is imported."""
 
-from pathlib import Path
 from typing import Any
 
 from vit_jax.data.preprocessing import Preprocessing, parse_size
 from vit_jax.errors import UserError, check_choice
 from vit_jax.files import read_json
 from vit_jax.models import vit
-from vit_jax.weights import hub
+from vit_jax.weights.hub import Repository
 from vit_jax.weights.rules import Rule, rename, required, split_positions, under
 from vit_jax.weights.stored import HEAD, Description, Stored
 
@@ -35,7 +34,7 @@ _DEFAULTS = dict(
 
 
 def _linear(
-    source: str, target: str, kernel: str = "out in_ -> in_ out", bias: str = ""
+    source: str, target: str, kernel: str = "out inputs -> inputs out", bias: str = ""
 ) -> list[Rule]:
     return [
         Rule(f"{source}.weight", f"{target}/kernel", kernel),
@@ -59,7 +58,7 @@ RULES = [
             *_linear(
                 "attention.attention.{part}",
                 "attention/{part}",
-                kernel="(heads d) in_ -> in_ heads d",
+                kernel="(heads d) inputs -> inputs heads d",
                 bias="(heads d) -> heads d",
             ),
             *_linear("attention.output.dense", "attention/out", "out (heads d) -> heads d out"),
@@ -74,14 +73,9 @@ RULES = [
 ]
 
 
-def read_hub(name: str) -> Stored:
-    _read_config(hub.download(name, "*.json"), name)  # Before the large download.
-    return read(hub.download(name, "*.json", "model*.safetensors"), name)
-
-
-def read(folder: Path, source: str) -> Stored:
-    config = _read_config(folder, source)
-    found = {name.removeprefix("vit."): x for name, x in hub.read_safetensors(folder).items()}
+def read(repository: Repository) -> Stored:
+    source, config = repository.name, _read_config(repository)
+    found = {name.removeprefix("vit."): x for name, x in repository.read_safetensors().items()}
     notes = [] if found.pop(_IGNORED, None) is None else [f"Ignored {_IGNORED}."]
     arrays = rename(found, RULES, {"heads": config["num_attention_heads"]}, source)
 
@@ -106,14 +100,14 @@ def read(folder: Path, source: str) -> Stored:
         qkv_bias=config["qkv_bias"],
     )
     classes = outputs(HEAD)
-    preprocessing = _read_preprocessing(folder, resolution, config["num_channels"], notes)
+    preprocessing = _read_preprocessing(repository, resolution, config["num_channels"], notes)
     labels = _labels(config, classes)
     description = Description(vit.name_of(options), options, classes, labels, preprocessing)
     return Stored(source, description, arrays, tuple(notes))
 
 
-def _read_config(folder: Path, source: str) -> dict[str, Any]:
-    config = _DEFAULTS | read_json(folder / "config.json")
+def _read_config(repository: Repository) -> dict[str, Any]:
+    source, config = repository.name, _DEFAULTS | read_json(repository.require("config.json"))
     if config.get("model_type") != "vit":
         raise UserError(
             f"{source} has model_type {config.get('model_type')!r} in its config.json, and only "
@@ -134,11 +128,11 @@ def _labels(config: dict[str, Any], classes: int) -> tuple[str, ...] | None:
 
 
 def _read_preprocessing(
-    folder: Path, resolution: tuple[int, int], channels: int, notes: list[str]
+    repository: Repository, resolution: tuple[int, int], channels: int, notes: list[str]
 ) -> Preprocessing:
-    file = folder / "preprocessor_config.json"
-    if not file.exists():
-        notes.append(f"It has no {file.name}, so pixels in [-1, 1] are assumed.")
+    file = repository.find("preprocessor_config.json")
+    if file is None:
+        notes.append("It has no preprocessor_config.json, so pixels in [-1, 1] are assumed.")
         return Preprocessing(resolution, channels)
     settings = read_json(file)
     mean, std = settings.get("image_mean", 0.5), settings.get("image_std", 0.5)

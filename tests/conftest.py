@@ -1,0 +1,80 @@
+import os
+import socket
+import tempfile
+
+import pytest
+from hypothesis import settings
+
+# Before jax is imported: two CPU devices, so that every run is data-parallel, and no cloud probing.
+os.environ["JAX_PLATFORMS"] = os.environ.get("VIT_JAX_TEST_PLATFORM", "cpu")
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["MPLBACKEND"] = "agg"
+# Many tests compile the same step. Workers and subprocesses inherit this one fresh cache.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="vit-jax-tests-")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.3"
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+REAL_VIT = "google/vit-base-patch16-224"
+
+
+@pytest.fixture(autouse=True)
+def no_network(request, monkeypatch):
+    """Fails any test that tries to leave this machine, even if the error is swallowed."""
+    attempts = []
+
+    def guarded(original, host_of):
+        def call(*args, **kwargs):
+            host = host_of(*args)
+            if host not in (None, "127.0.0.1", "::1", "localhost"):
+                attempts.append(host)
+                raise OSError(f"A test tried to reach {host}.")
+            return original(*args, **kwargs)
+
+        return call
+
+    if not request.node.get_closest_marker("hub"):
+        connect = guarded(socket.socket.connect, lambda _, a: a[0] if type(a) is tuple else None)
+        monkeypatch.setattr(socket.socket, "connect", connect)
+        monkeypatch.setattr(socket, "getaddrinfo", guarded(socket.getaddrinfo, lambda h, *_: h))
+    yield
+    assert not attempts
+
+
+@pytest.fixture
+def real_vit():
+    import vit_jax
+    from vit_jax.weights.hub import Repository
+
+    try:
+        Repository(REAL_VIT, on_hub=True).require("model.safetensors")
+    except vit_jax.UserError as error:
+        pytest.skip(f"The hub is out of reach: {error}")
+    return REAL_VIT
+
+
+@pytest.fixture(scope="session")
+def colours(tmp_path_factory):
+    """Class folders of reddish, greenish and bluish photos. `test/` lacks the first class."""
+    from helpers import write_class_folders
+
+    root = tmp_path_factory.mktemp("colours")
+    write_class_folders(root / "train", {"blue": 8, "green": 8, "red": 8})
+    write_class_folders(root / "test", {"green": 3, "red": 4}, seed=1)
+    return root
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, colours):
+    """A finished workdir. Tests must not change it."""
+    from helpers import train_tiny
+
+    workdir = tmp_path_factory.mktemp("trained")
+    train_tiny(workdir, colours)
+    return workdir

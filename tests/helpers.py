@@ -1,0 +1,101 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+from PIL import Image
+
+import vit_jax
+from vit_jax.trees import named_leaves
+
+ROOT = Path(__file__).resolve().parent.parent
+SMALL = dict(patch_size=4, width=16, depth=2, heads=2, mlp_dim=24)
+TINY_RUN = {
+    **{f"model.{option}": value for option, value in SMALL.items()},
+    "model.depth": 1,
+    "resolution": "8x12",
+    "optimizer": "adamw",
+    "base_lr": 0.02,
+    "batch": 8,
+    "total_steps": 12,
+    "augment.shift": 0,
+    "augment.min_crop_area": 0.5,
+    "augment.flip": True,
+    "model.drop_path": 0.0,
+    "checkpoint_every": 6,
+}
+TINTS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
+
+
+def train_tiny(workdir, dataset, **overrides):
+    return vit_jax.train("pretrain:digits", workdir, dataset=dataset, **TINY_RUN | overrides)
+
+
+def tiny_command(workdir, dataset, **overrides):
+    fields = TINY_RUN | {"dataset": dataset} | overrides
+    flags = [f"--config.{field}={value}" for field, value in fields.items()]
+    return ["train", "--config=pretrain:digits", f"--workdir={workdir}", *flags]
+
+
+def run_python(*args, devices=1, cwd=None):
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, *map(str, args)]
+    done = subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True, timeout=500)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout
+
+
+def write_image(path, tint="red", size=(20, 14), seed=0):
+    noise = np.random.default_rng(seed).integers(-40, 40, (*size[::-1], 3))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray((TINTS.get(tint, (128,) * 3) + noise).astype(np.uint8)).save(path)
+    return path
+
+
+def write_class_folders(root, counts, seed=0):
+    for name, count in counts.items():
+        for n in range(count):
+            write_image(root / name / f"{n}.png", name, seed=100 * seed + n)
+    return root
+
+
+def metrics(workdir, name):
+    lines = map(json.loads, (Path(workdir) / "metrics.jsonl").read_text().splitlines())
+    return [(line["step"], line[name]) for line in lines if name in line]
+
+
+def saved_steps(workdir):
+    return sorted(int(path.name) for path in (Path(workdir) / "checkpoints").iterdir())
+
+
+def snapshot(folder):
+    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+
+
+def random_images(*shape, seed=0):
+    return np.random.default_rng(seed).uniform(-1, 1, shape).astype(np.float32)
+
+
+def random_variables(model, images):
+    """Every parameter random: at initialisation the zero head would hide any fault."""
+    rng = np.random.default_rng(0)
+    shapes = jax.eval_shape(model.init, jax.random.key(0), images)
+    return jax.tree.map(lambda x: rng.normal(0, 0.3, x.shape).astype(np.float32), shapes)
+
+
+def assert_close(actual, expected, tolerance=2e-5):
+    """Relative to the largest expected value, where that is above 1."""
+    expected = np.asarray(expected)
+    assert np.shape(actual) == expected.shape
+    scale = max(np.abs(expected).max(), 1)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale, equal_nan=False)
+
+
+def assert_trees_close(actual, expected, tolerance=2e-5):
+    actual, expected = named_leaves(actual), named_leaves(expected)
+    assert actual.keys() == expected.keys()
+    for name in expected:
+        assert_close(actual[name], expected[name], tolerance)

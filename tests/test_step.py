@@ -1,0 +1,129 @@
+"""The step and the optimizers, on a task that is small enough to work out by hand."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import vit_jax
+from vit_jax.training import optimizers, sharding
+from vit_jax.training.config import derive_schedule
+from vit_jax.training.metrics import average
+from vit_jax.training.step import Stepper
+
+NAMES = [
+    "head/kernel",
+    "head/bias",
+    "norm/scale",
+    "positions/grid",
+    "class_token",
+    "attention/query/bias",
+    "block_0/up/kernel",
+]
+
+
+def configure(**fields):
+    fields = dict(total_steps=10, warmup_steps=0, decay_type="constant", grad_norm_clip=0) | fields
+    config = vit_jax.load_config(vit_jax.trainer_config("sum"), **fields)
+    derive_schedule(config)
+    return config
+
+
+class WeightedSum(vit_jax.Task):
+    """Each row has `tokens` tokens, whose loss is `x` times the sum of the head's kernel."""
+
+    def init(self, key):
+        return {"params": {name: jnp.ones((1, 1)) for name in NAMES}, "calls": {"count": 0}}
+
+    def batches(self):
+        raise AssertionError
+
+    def loss(self, variables, batch, key):
+        total = (batch["x"] * batch["tokens"]).sum() * variables["params"]["head/kernel"].sum()
+        calls = {"count": variables["calls"]["count"] + 1}
+        noise = vit_jax.Mean(jax.random.uniform(key), 1)
+        return vit_jax.Loss(total, batch["tokens"].sum(), {"noise": noise}, {"calls": calls})
+
+
+def take_steps(x, tokens, steps=1, **fields):
+    stepper = Stepper(WeightedSum(configure(**fields)), sharding.create_mesh())
+    state, logged = stepper.create_state({}), []
+    for _ in range(steps):
+        before = state
+        state, means = stepper.step(state, {"x": np.float32(x), "tokens": np.float32(tokens)})
+        logged.append(average([means]))
+        assert before.variables["params"]["head/kernel"].is_deleted(), "The state is donated."
+    return {k: v.item() for k, v in state.variables["params"].items()}, logged, state
+
+
+@pytest.mark.parametrize("optimizer", optimizers.OPTIMIZERS)
+def test_decay_is_scaled_by_the_rate_and_spares_norms_biases_and_positions(optimizer):
+    params, _, _ = take_steps([0, 0], [1, 1], optimizer=optimizer, base_lr=1e-3, weight_decay=0.3)
+    expected = {name: 0.9997 if name.endswith("kernel") else 1 for name in NAMES}
+    assert params == pytest.approx(expected, abs=1e-7)
+
+
+@pytest.mark.parametrize("accum_steps", [1, 2])
+def test_accumulation_weighs_tokens_and_not_parts(accum_steps):
+    fields = dict(optimizer="sgd", base_lr=0.1, accum_steps=accum_steps)
+    params, (logged,), state = take_steps([4, 0, 0, 0], [1, 3, 0, 0], **fields)
+    assert logged["loss"] == 1.0
+    assert params["head/kernel"] == pytest.approx(0.9)
+    assert state.variables["calls"]["count"] == accum_steps
+
+
+def test_a_batch_of_no_weight_changes_nothing():
+    params, (logged,), _ = take_steps([4, 4], [0, 0])
+    assert (logged["loss"], params["head/kernel"]) == (0, 1)
+
+
+def test_sgd_with_clipping_momentum_and_a_higher_rate_for_the_head():
+    fields = dict(optimizer="sgd", base_lr=0.01, grad_norm_clip=2, head_lr_scale=10)
+    params, logged, _ = take_steps([5, 5], [1, 1], steps=2, **fields)
+    assert params["head/kernel"] == pytest.approx(1 - 0.1 * 2 - 0.1 * (2 + 0.9 * 2))
+    assert logged[0]["grad_norm"] == 5
+    assert logged[0]["noise"] != logged[1]["noise"], "Every step has its own key."
+
+
+def test_adams_first_step_is_the_rate():
+    params, _, _ = take_steps([5, 5], [1, 1], base_lr=0.01)
+    assert params["head/kernel"] == pytest.approx(0.99)
+
+
+def test_muon_orthogonalises_the_matrices_of_blocks():
+    rng = np.random.default_rng(0)
+    skewed = np.float32(rng.normal(size=(8, 8)) * np.logspace(0, -1.3, 8))
+    grads = {"block_0/query/kernel": skewed.reshape(8, 2, 4), "head/kernel": skewed}
+    tx = optimizers.create_optimizer(configure(optimizer="muon"), grads)
+    updates, _ = tx.update(grads, tx.init(grads), grads)
+    update = np.reshape(updates["block_0/query/kernel"], (8, 8))
+    assert np.linalg.cond(update) < np.linalg.cond(skewed) / 10
+    assert (update * skewed).sum() < 0
+    np.testing.assert_array_equal(np.sign(updates["head/kernel"]), -np.sign(skewed))
+
+
+def test_frozen_parameters_neither_move_nor_decay_nor_have_state():
+    params, _, state = take_steps([5, 5], [1, 1], frozen="head,*/bias", weight_decay=0.5)
+    assert [name for name, value in params.items() if value != 1] == ["block_0/up/kernel"]
+    assert "head/kernel" not in state.optimizer["direction"].mu
+
+
+@pytest.mark.parametrize(
+    ("decay", "rates"),
+    [
+        ("cosine", [0.5, 1, 1, 0.853553, 0.5, 0.146447]),
+        ("linear", [0.5, 1, 1, 0.75, 0.5, 0.25]),
+    ],
+)
+def test_schedules(decay, rates):
+    config = configure(total_steps=6, warmup_steps=2, decay_type=decay, base_lr=2.0)
+    np.testing.assert_allclose(optimizers.learning_rate(config)(np.arange(6)) / 2, rates, atol=1e-6)
+
+
+def test_steps_and_warm_up_follow_an_override():
+    config = vit_jax.load_config("pretrain:imagenet", train_size=1_281_167)
+    derive_schedule(config)
+    assert (config.total_steps, round(config.warmup_steps, -2)) == (93_836, 10_000)
+    short = vit_jax.load_config("pretrain:imagenet", total_steps=100)
+    derive_schedule(short)
+    assert short.warmup_steps == 11
