@@ -23,6 +23,7 @@ setup(
     install_requires=[
         "clu>=0.0.12",
         "einops>=0.8",
+        "etils[epath]>=1.13",
         "flax>=0.12.8",
         "grain>=0.2.19",
         "huggingface_hub>=1.0",

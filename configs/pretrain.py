@@ -27,6 +27,7 @@ def fashion_mnist() -> ConfigDict:
     config.dataset = "/usr/share/datasets/fashion-mnist"
     config.model.update(patch_size=7, width=64, depth=3, heads=4, mlp_dim=256)
     config.model.positions = "sincos2d"
+    config.augment.flip = True
     config.batch = 128
     config.epochs = 14
     config.base_lr = 8e-3

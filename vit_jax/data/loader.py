@@ -42,9 +42,11 @@ def training_batches(
       batch: the global batch size.
       seed: fixes the order and the generators.
     """
-    examples = (
-        grain.MapDataset.source(source).shuffle(seed).repeat().random_map(transform, seed=seed)
-    )
+    # grain adds the epoch to its seed, so seeds 0 and 1 would give the same epochs, one apart.
+    order_seed, noise_seed = np.random.SeedSequence(seed).generate_state(2).tolist()
+    # A range and not `MapDataset.source`, whose bookkeeping costs more than a small image does.
+    order = grain.MapDataset.range(len(source)).shuffle(order_seed).repeat()
+    examples = order.random_map(lambda index, rng: transform(source[index], rng), seed=noise_seed)
     steps = grain.MapDataset.range(sys.maxsize // batch)
     return steps.map(lambda step: _gather(examples.__getitem__, _host_share(step, batch)))
 

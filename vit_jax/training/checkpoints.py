@@ -12,6 +12,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
 from flax.traverse_util import unflatten_dict
 
 from vit_jax.errors import UserError, first_line
@@ -66,9 +67,9 @@ def read_variables(source: PathLike) -> Variables:
 
 def read_arrays(checkpoint: Path) -> dict[str, np.ndarray]:
     """The variables by name, on the host, whatever devices they were saved from."""
-    folder = checkpoint.resolve() / "variables"
-    with _naming_damage(checkpoint), ocp.PyTreeCheckpointer() as reader:
-        names = reader.metadata(folder).item_metadata.tree
+    folder = epath.Path(checkpoint.resolve() / "variables")
+    with _naming_damage(checkpoint), contextlib.closing(ocp.PyTreeCheckpointHandler()) as reader:
+        names = reader.metadata(folder).tree
         as_numpy = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in names}
         return reader.restore(folder, args=ocp.args.PyTreeRestore(restore_args=as_numpy))
 

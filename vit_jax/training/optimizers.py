@@ -69,8 +69,6 @@ def create_optimizer(config: ConfigDict, names: Collection[str]) -> optax.Gradie
     """For the flat dict of the trainable parameters, whose keys are `names`."""
     clip = config.grad_norm_clip
     in_head = {name: name.startswith("head/") for name in names}
-    if config.head_lr_scale != 1 and not any(in_head.values()):
-        raise UserError("head_lr_scale is set, but no trainable parameter is under `head`.")
     # Checkpoints know the states by these names, so a new stage does not move the others.
     return optax.named_chain(
         ("clip", optax.clip_by_global_norm(clip) if clip else optax.identity()),
