@@ -38,8 +38,8 @@ def fashion_mnist() -> ConfigDict:
 def imagenet() -> ConfigDict:
     """ViT-B/16 on ImageNet-1k for 300 epochs; needs `dataset`.
 
-    The ViT paper's settings for ImageNet alone, with Inception crops and flips. Chen et al. (2022)
-    report 74.6% for this kind of recipe. That is the paper's figure, and it was not rerun.
+    The ViT paper's optimisation for ImageNet alone, with Inception crops and flips. The published
+    figure for ViT-B/16 on ImageNet alone is 74.6%; this recipe has not been run at that scale.
     """
     config = classification_config()
     config.model.update(name="vit_b16", dropout=0.1, head_bias=-10.0)

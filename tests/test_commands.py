@@ -56,6 +56,11 @@ def test_predicting_with_a_zero_head_warns(tmp_path, colours, capsys):
     assert re.search("Warning: .*needs fine-tuning", capsys.readouterr().err)
 
 
+def test_a_files_name_cannot_steer_the_terminal(trained, tmp_path, capsys):
+    printed = output(capsys, "predict", trained, write_image(tmp_path / "\x1b[2J.png"))
+    assert "/\\x1b[2J.png\n" in printed
+
+
 def test_models_and_configs(capsys):
     (tiny,) = json.loads(output(capsys, "models", "ViT-Ti/16", "--json"))
     assert tiny == {"name": "vit_ti16", "params": 5_717_416, "macs": 1_253_683_200}
@@ -90,6 +95,14 @@ def test_overrides_are_read_as_their_fields_types():
         config.no_such_field = 1
 
 
+SLIP = """
+import vit_jax
+
+def get_config(lock):
+    config = vit_jax.load_config("pretrain:digits")
+    (config if lock == "locked" else config.unlock()).base_rl = 0.1
+    return config
+"""
 DIGITS = "train --config=pretrain:digits --workdir=run"
 FINETUNE = "train --config=finetune --workdir=run --config.dataset=data"
 
@@ -114,6 +127,10 @@ FINETUNE = "train --config=finetune --workdir=run --config.dataset=data"
         (f"{DIGITS} --config.mesh.fsdp=3", "does not divide the"),
         (f"{DIGITS} --config.model.name=vit_b6l", "Did you mean 'vit_b"),
         (f"{DIGITS} --config.model.widht=8", "Did you mean 'width'"),
+        (f"{DIGITS} --config.model.num_classes=3", "Unknown option of vit 'num_classes'"),
+        ("train --config=slip.py:locked --workdir=run", "slip.py sets an unknown config field"),
+        ("train --config=slip.py:open --workdir=run", "Did you mean 'base_lr'"),
+        ("train --config=slip.py --workdir=run", "needs an argument"),
         (f"{DIGITS} --config.task=clasification", "Did you mean 'classification'"),
         (f"{DIGITS} --config.optimizer=adam", "Did you mean 'adamw'"),
         (f"{DIGITS} --config.resolution=11", "does not divide the resolution 11x11"),
@@ -155,6 +172,7 @@ def test_a_mistake_is_named_before_anything_is_compiled_or_written(
     (tmp_path / "empty").mkdir()
     (tmp_path / "foreign" / "checkpoints").mkdir(parents=True)
     (tmp_path / "blank.py").touch()
+    (tmp_path / "slip.py").write_text(SLIP)
     (tmp_path / "page.npz").write_text("<html>")
     np.savez("vit.npz", **checkpoint())
     monkeypatch.setattr("sys.dont_write_bytecode", True)

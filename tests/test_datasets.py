@@ -121,7 +121,13 @@ def test_any_label_that_csv_writes_is_read_back(labels, separator):
         with open(Path(folder) / "labels.csv", "w", newline="", encoding="utf-8") as file:
             rows = [("file", "label"), *(("a.png", label) for label in labels)]
             csv.writer(file, delimiter=separator).writerows(rows)
-        assert listing(open_dataset(folder), "all") == sorted(("a.png", each) for each in labels)
+        expected = sorted(("a.png", " ".join(each.split())) for each in labels)
+        assert listing(open_dataset(folder), "all") == expected
+
+
+def test_labels_that_look_alike_are_one_class(table):
+    rows = [f"a.png,{label}" for label in ("é b", "e\u0301 b", "é\xa0b", "é b\0")]
+    assert open_dataset(table("\n".join(rows))).classes == ("é b",)
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,13 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 from helpers import (
+    TINY_RUN,
     assert_close,
     assert_trees_close,
     metrics,
@@ -237,6 +239,25 @@ def test_a_run_survives_a_lost_file_but_not_other_classes(tmp_path, capsys):
     (data / "red" / "0.png").unlink()
     assert train_tiny(tmp_path / "run", data)["step"] == 12
     assert "have changed since the checkpoint" in capsys.readouterr().err
+
+
+def test_a_run_that_failed_on_a_file_before_any_checkpoint_starts_again_without_it(tmp_path):
+    data = write_class_folders(tmp_path / "data", {"blue": 10, "green": 10, "red": 10})
+    fields = dict(dataset=data, **TINY_RUN)
+    task = Classification(vit_jax.load_config("pretrain:digits", **fields))
+    order = vit_jax.training_batches(task.train.images, lambda f, _: {"f": f}, batch=8, seed=0)
+    second_batch = Path(order[1]["f"][0])
+    second_batch.write_text("")
+    with pytest.raises(vit_jax.UserError, match=re.escape(str(second_batch))):
+        train_tiny(tmp_path / "run", data)
+    second_batch.unlink()
+    assert train_tiny(tmp_path / "run", data)["step"] == 12
+
+
+def test_bfloat16_training_keeps_float32_weights(tmp_path, colours):
+    assert train_tiny(tmp_path, colours, dtype="bfloat16")["eval/accuracy"] == 1
+    leaves = jax.tree.leaves(vit_jax.read_variables(tmp_path))
+    assert {leaf.dtype.name for leaf in leaves} == {"float32"}
 
 
 def test_accumulation_is_derived_from_the_devices_memory(tmp_path, colours, monkeypatch):

@@ -79,7 +79,12 @@ def _call(module: ModuleType, argument: str | None, file: str) -> ConfigDict:
     except TypeError:
         need = "takes no argument" if argument else f"needs an argument, as in {file}:NAME"
         raise UserError(f"get_config in {file} {need}.") from None
-    config = module.get_config(*arguments)
+    try:
+        config = module.get_config(*arguments)
+    except (AttributeError, KeyError) as error:
+        if "config is locked" not in str(error):
+            raise
+        raise UserError(f"{file} sets an unknown config field: {error}") from error
     if not isinstance(config, ConfigDict):
         raise UserError(
             f"get_config in {file} must return a ConfigDict, not {type(config).__name__}."

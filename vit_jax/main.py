@@ -1,6 +1,7 @@
 """The `vit-jax` command. `python -m vit_jax.main --config=... --workdir=...` trains too."""
 
 import argparse
+import io
 import os
 import sys
 import warnings
@@ -16,6 +17,8 @@ COMMANDS = dict(train=train, evaluate=evaluate, predict=predict, models=models, 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """The exit status: 2 for a mistake in the input, 1 for a run that diverged."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale cannot spell.
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: log.warning(message)

@@ -22,4 +22,9 @@ def run(args: argparse.Namespace) -> None:
             print(json.dumps(result), flush=True)
         else:
             lines = [f"  {each['probability']:6.1%}  {each['label']}" for each in result["top"]]
-            print(result["file"], *lines, sep="\n", flush=True)
+            print(*map(_printable, [result["file"], *lines]), sep="\n", flush=True)
+
+
+def _printable(text: str) -> str:
+    """A file's or a label's control characters must not steer the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import os
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -24,6 +25,11 @@ _SPLIT_NAMES = {
 def split_name(name: str) -> str | None:
     """Gives "train", "val" or "test" for their usual spellings."""
     return _SPLIT_NAMES.get(name.strip().lower())
+
+
+def class_name(text: str) -> str:
+    """Spellings that look alike become one: macOS's decomposed accents, no-break spaces, NULs."""
+    return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
 
 
 def is_numeral(name: str) -> bool:

@@ -1,9 +1,8 @@
 """Reads `CLASS/image` and `SPLIT/CLASS/image` folders."""
 
-import unicodedata
 from pathlib import Path
 
-from vit_jax.data.dataset import Dataset, split_name
+from vit_jax.data.dataset import Dataset, class_name, split_name
 from vit_jax.data.images import SUFFIXES, find_images, is_hidden
 from vit_jax.errors import UserError, some
 from vit_jax.log import log
@@ -44,8 +43,7 @@ def _read_classes(root: Path) -> tuple[list[str], list[str]]:
     for folder in _subfolders(root):
         found = find_images(folder)
         files += found
-        # macOS stores accents decomposed, and a class must keep its name on another machine.
-        labels += [unicodedata.normalize("NFC", folder.name)] * len(found)
+        labels += [class_name(folder.name)] * len(found)
         if not found:
             empty.append(folder.name)
     loose = [

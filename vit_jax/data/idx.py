@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vit_jax.data.dataset import Dataset
+from vit_jax.data.dataset import Dataset, class_name
 from vit_jax.errors import UserError
 from vit_jax.files import read_text
 
@@ -30,7 +30,7 @@ def read_folder(root: Path) -> Dataset | None:
     names_file = root / "classes.txt"
     if not names_file.exists():
         return dataset
-    names = [line.strip() for line in read_text(names_file).strip().splitlines()]
+    names = [class_name(line) for line in read_text(names_file).strip().splitlines()]
     if int(dataset.classes[-1]) >= len(names) or not all(names) or len(set(names)) < len(names):
         raise UserError(
             f"{names_file} must give a different name on each line, for the labels 0 to "

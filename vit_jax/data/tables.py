@@ -4,12 +4,11 @@ import csv
 import io
 import os
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from vit_jax.data.dataset import Dataset, is_numeral, split_name
+from vit_jax.data.dataset import Dataset, class_name, is_numeral, split_name
 from vit_jax.data.images import SUFFIXES as IMAGE_SUFFIXES
 from vit_jax.data.images import is_hidden
 from vit_jax.errors import UserError, some
@@ -95,7 +94,7 @@ def _examples(table: Path) -> Iterator[tuple[str, str, str | None]]:
                 "Put a value that holds the separator in double quotes."
             )
         cells += [""] * (columns.width - len(cells))
-        file, label = cells[columns.file], cells[columns.label]
+        file, label = cells[columns.file], class_name(cells[columns.label])
         if not file or not label:
             raise UserError(f"{where} has no {'label' if file else 'file'}.")
         split = None
@@ -103,7 +102,7 @@ def _examples(table: Path) -> Iterator[tuple[str, str, str | None]]:
             raise UserError(
                 f"{where}: the split {cells[columns.split]!r} is not train, val or test."
             )
-        yield _locate(table, file, where), unicodedata.normalize("NFC", label), split
+        yield _locate(table, file, where), label, split
 
 
 def _locate(table: Path, file: str, where: str) -> str:

@@ -76,6 +76,12 @@ def default_options(name: str) -> dict[str, Any]:
     }
 
 
+def resolve_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """`options`, checked, on top of the defaults."""
+    _check_options(name, options)
+    return {**default_options(name), **options}
+
+
 def size_options(name: str) -> dict[str, Any]:
     """The options that the name itself fixes, such as the width and patch size of "vit_b16"."""
     factory = _find(name)
@@ -98,7 +104,7 @@ def _check_options(name: str, options: Mapping[str, Any]) -> None:
     known = [key for key in parameters if key not in _NOT_OPTIONS]
     for key, value in options.items():
         if key not in known:
-            if not takes_any:
+            if not takes_any or key in _NOT_OPTIONS:
                 raise unknown(f"option of {name}", key, known)
             continue
         default = parameters[key].default

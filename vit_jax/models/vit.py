@@ -1,6 +1,7 @@
 """The Vision Transformer (Dosovitskiy et al., 2021, "An Image is Worth 16x16 Words")."""
 
 import functools
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -112,6 +113,7 @@ class ViT(nn.Module):
             check_count(field, getattr(self, field), least=0)
         for field in ("dropout", "attention_dropout", "drop_path", "norm_eps"):
             check_number(field, getattr(self, field), below=1)
+        check_number("head_bias", self.head_bias, least=-math.inf)
         check_choice("pool", self.pool, ("token", "average", "attention"))
         check_choice("positions", self.positions, ("learned", "sincos2d"))
         check_choice("position_resize", self.position_resize, RESIZE_METHODS)

@@ -16,11 +16,11 @@ from vit_jax.data.augment import Augmentation
 from vit_jax.data.layouts import open_dataset
 from vit_jax.data.loader import Batch, training_batches
 from vit_jax.data.preprocessing import Preprocessing
-from vit_jax.errors import UserError, check_choice, check_number
+from vit_jax.errors import UserError, check_choice, check_number, unknown
 from vit_jax.log import log
 from vit_jax.models import registry, shapes
 from vit_jax.tasks import budget, heads, scoring
-from vit_jax.training.config import set_unset, trainer_config
+from vit_jax.training.config import require_fields, set_unset, trainer_config
 from vit_jax.training.evaluation import Evaluator
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Loss, Task, register_task
@@ -146,6 +146,11 @@ class Classification(Task):
 
 
 def _check_given(config: ConfigDict) -> None:
+    template = classification_config()
+    require_fields(config, template)
+    for field in config:
+        if field not in template:
+            raise unknown("config field", field, template)
     if not config.dataset:
         raise UserError("The config names no data set. Add --config.dataset=FOLDER.")
     if not config.init and not config.model.name:
@@ -154,7 +159,7 @@ def _check_given(config: ConfigDict) -> None:
             "google/vit-base-patch16-224, or --config.model.name=NAME to train from scratch."
         )
     if config.model.name:
-        registry.default_options(config.model.name)
+        registry.default_options(config.model.name)  # Refuses an unknown name before any reading.
     check_choice("loss", config.loss, scoring.LOSSES)
     check_number("label_smoothing", config.label_smoothing, below=1)
 
@@ -176,7 +181,7 @@ def _resolve_model(config: ConfigDict, init: Description | None, *, new_head: bo
         name = name or init.model
         options = inherit_options(init, name, given, new_head=new_head)
     else:
-        options = registry.default_options(name) | given
+        options = registry.resolve_options(name, given)
     config.model = ConfigDict({"name": registry.canonical_name(name), **options})
 
 

@@ -59,14 +59,17 @@ def trainer_config(task: str) -> ConfigDict:
     return config
 
 
+def require_fields(config: ConfigDict, template: ConfigDict) -> None:
+    if missing := [field for field in template if field not in config]:
+        raise UserError(
+            f"The config has no field {missing[0]!r}. Start it from a shipped one, with "
+            "vit_jax.load_config(NAME), or for a task of your own from vit_jax.trainer_config."
+        )
+
+
 def check_given(config: ConfigDict) -> None:
     """Checks the fields as launched, before the task spends time on data and weights."""
-    missing = [field for field in trainer_config("") if field not in config]
-    if missing:
-        raise UserError(
-            f"The config has no field {missing[0]!r}. Start it from vit_jax.load_config(NAME) or "
-            "vit_jax.trainer_config(TASK)."
-        )
+    require_fields(config, trainer_config(""))
     derived = ("batch", "batch_eval", "accum_steps", "train_size", "total_steps")
     for field in (*derived, "log_every", "eval_every", "checkpoint_every"):
         if config[field] is not None:

@@ -51,7 +51,8 @@ def run(launch: workdirs.Launch, workdir: Path) -> dict[str, Any]:
         return _metrics_at(workdir, start)
 
     # Every check has passed: from here on the workdir is written to.
-    workdirs.create(workdir, launch, config)
+    if not latest:
+        workdirs.create(workdir, launch, config)
     _describe(stepper, workdir, start)
     if latest:
         state = checkpoints.read_state(latest, stepper.abstract_state)

@@ -41,7 +41,7 @@ class Stepper:
         self.task, self.config, self.mesh = task, task.config, mesh
         variables = jax.eval_shape(lambda: task.init(self._key(_INIT_STREAM)))
         names = named_leaves(variables["params"])
-        self.trainable = optimizers.trainable_names(names, self.config.frozen)
+        self.trainable = optimizers.trainable_names(names, self.config.frozen or ())
         self.optimizer = optimizers.create_optimizer(self.config, self.trainable)
 
         shapes = jax.eval_shape(self._start, variables)

@@ -45,26 +45,26 @@ def flat_fields(config: ConfigDict) -> dict[str, Any]:
 
 
 def config_for(workdir: Path, launch: Launch) -> ConfigDict:
-    """The config to run: the launch's own in a new workdir, or else the stored one."""
+    """The config to run: the stored one if there is a checkpoint, or else the launch's own."""
     fields = dict(launch.fields)
     stored = _read_stored(workdir)
     if stored is not None:
         first = stored.pop(LAUNCH_KEY)
         resolved = flatten_dict(stored, sep=".")
         _check_same_run(workdir, launch, first, resolved)
-        fields |= {
-            name: value
-            for name, value in resolved.items()
-            if name not in fields or not (name in MAY_CHANGE or _same_file(fields[name], value))
-        }
+        # Until its first checkpoint a run starts afresh, and so sees data that has been mended.
+        if checkpoints.list_checkpoints(workdir):
+            fields |= {
+                name: value
+                for name, value in resolved.items()
+                if name not in fields or not (name in MAY_CHANGE or _same_file(fields[name], value))
+            }
     tuples = {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
     return ConfigDict(unflatten_dict(tuples, sep="."), type_safe=False).lock()
 
 
 def create(workdir: Path, launch: Launch, resolved: ConfigDict) -> None:
-    """Writes `config.json`, unless an earlier launch has."""
-    if (workdir / CONFIG_FILE).exists():
-        return
+    """Writes `config.json`."""
     record = {"format_version": checkpoints.FORMAT_VERSION, **dataclasses.asdict(launch)}
     content = {**unflatten_dict(flat_fields(resolved), sep="."), LAUNCH_KEY: record}
     try:

@@ -38,7 +38,7 @@ def inherit_options(
     if new_head and inherited.get("pre_logits"):
         inherited["pre_logits"] = 0  # It belongs to the old classes, as in Google's fine-tuning.
     size = {} if same_model else registry.size_options(model)
-    return {**defaults, **inherited, **size, **overrides}
+    return registry.resolve_options(model, {**inherited, **size, **overrides})
 
 
 def adapt(
