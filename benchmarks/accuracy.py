@@ -25,7 +25,7 @@ import numpy as np
 
 import vit_jax
 from vit_jax.data.images import find_images
-from vit_jax.data.loader import usable_cores
+from vit_jax.machine import usable_cores
 
 VIT = "google/vit-base-patch16-224"
 

@@ -95,11 +95,20 @@ def test_overrides_are_read_as_their_fields_types():
         config.no_such_field = 1
 
 
+def test_an_override_is_never_silently_outranked(trained):
+    config = vit_jax.load_config("pretrain:digits", model=dict(name="vit_s8", depth=2))
+    assert config.model.to_dict() == dict(name="vit_s8", depth=2)
+    assert vit_jax.load_config(trained / "config.json", epochs=3).total_steps is None
+    config.model.remat = True
+    assert vit_jax.load_config(config).model.remat
+
+
 SLIP = """
 import vit_jax
 
 def get_config(lock):
     config = vit_jax.load_config("pretrain:digits")
+    config.batch = "many" if lock == "type" else 8
     (config if lock == "locked" else config.unlock()).base_rl = 0.1
     return config
 """
@@ -130,6 +139,9 @@ FINETUNE = "train --config=finetune --workdir=run --config.dataset=data"
         (f"{DIGITS} --config.model.num_classes=3", "Unknown option of vit 'num_classes'"),
         ("train --config=slip.py:locked --workdir=run", "slip.py sets an unknown config field"),
         ("train --config=slip.py:open --workdir=run", "Did you mean 'base_lr'"),
+        ("train --config=slip.py:type --workdir=run", "gives a config field the wrong type"),
+        ("predict runs/lr--3 data", "no valid Hugging Face name"),
+        ("predict vit.npz data --import=./mine", "--import takes a .py file"),
         ("train --config=slip.py --workdir=run", "needs an argument"),
         (f"{DIGITS} --config.task=clasification", "Did you mean 'classification'"),
         (f"{DIGITS} --config.optimizer=adam", "Did you mean 'adamw'"),

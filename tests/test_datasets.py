@@ -51,8 +51,33 @@ def test_a_single_folder_gets_the_same_stratified_split_every_time(tmp_path):
     train, held = open_dataset(tmp_path).for_training("holdout")
     assert np.bincount(train.labels).tolist() == [16, 4, 1]
     # Stored runs rely on this very slice.
-    assert [Path(file).stem for file in held.images] == ["10", "13", "4", "7", "0"]
+    assert [Path(file).stem for file in held.images] == ["0", "18", "6", "8", "0"]
     assert list(open_dataset(tmp_path).split("test").images) == list(held.images)
+
+
+def test_a_new_file_moves_at_most_one_other_across_the_split(tmp_path):
+    write_class_folders(tmp_path, {"blue": 30, "red": 30})
+    before = set(open_dataset(tmp_path).split("holdout").images)
+    added = write_image(tmp_path / "blue" / "00.png")
+    assert len((set(open_dataset(tmp_path).split("holdout").images) ^ before) - {str(added)}) <= 1
+
+
+@pytest.mark.parametrize(
+    "text", ["file,label\ntrain/a/0.png,a\ntrain/b/0.png,b\ntest/b/0.png,b", "camera,lens\nx,y"]
+)
+def test_a_table_beside_split_folders_does_not_mix_them(tmp_path, text):
+    write_class_folders(tmp_path, {"train/a": 1, "train/b": 1, "test/b": 1})
+    (tmp_path / "metadata.csv").write_text(text)
+    assert {k: len(v) for k, v in open_dataset(tmp_path).splits.items()} == {"train": 2, "test": 1}
+
+
+def test_images_that_are_passed_over_are_reported(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_class_folders(tmp_path / "digits", {"train/steam": 1, "train/diesel": 1, "bus": 1})
+    assert open_dataset("./digits").classes == ("diesel", "steam")
+    assert "the images in bus are left out" in capsys.readouterr().err
+    assert len(open_dataset("digits").classes) == 10
+    assert "write ./digits" in capsys.readouterr().err
 
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=200))

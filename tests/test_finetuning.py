@@ -14,7 +14,8 @@ from vit_jax.tasks.classification import Classification
 from vit_jax.weights.stored import Description
 
 ANIMALS = ("tench, Tinca tinca", "crane", "sea_lion", "crane")
-WORDNET = [f"n{number:08}" for number in range(1000)]
+WORDNET = [*(f"n{1440764 + number:08}" for number in range(999)), "n15075141"]
+OTHER_WORDNET = [f"n{number:08}" for number in range(1000)]
 
 
 def choose(classes, labels, count=None, indexed=False, reset=False):
@@ -39,6 +40,8 @@ def choose(classes, labels, count=None, indexed=False, reset=False):
         (dict(classes=["1", "3"], labels=None, count=4, indexed=True), (True, 4, [1, 3])),
         (dict(classes=["1", "2"], labels=("1", "2"), indexed=True), (True, 2, [0, 1])),
         (dict(classes=WORDNET, labels=ANIMALS * 250), (True, 1000, list(range(1000)))),
+        (dict(classes=OTHER_WORDNET, labels=ANIMALS * 250), (False, 1000, list(range(1000)))),
+        (dict(classes=WORDNET, labels=WORDNET[::-1]), (True, 1000, list(range(1000))[::-1])),
     ],
 )
 def test_the_head_is_kept_only_for_the_same_classes(case, expected):

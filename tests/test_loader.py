@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from vit_jax import machine
 from vit_jax.data.loader import evaluation_batches, prefetch, training_batches
 
 
@@ -47,6 +48,15 @@ def test_evaluation_masks_the_filling():
     assert len(data) == 3
     assert column(data, "item", range(3))[:10] == list(range(10))
     assert column(data, "mask", range(3)) == [True] * 10 + [False] * 2
+
+
+def test_a_containers_limits_count(tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
+    unlimited = machine.usable_cores(), machine.usable_memory()
+    for cpu, memory, expected in [("max", "max", unlimited), ("50000", "4096", (1, 4096))]:
+        (tmp_path / "cpu.max").write_text(f"{cpu} 100000\n")
+        (tmp_path / "memory.max").write_text(f"{memory}\n")
+        assert (machine.usable_cores(), machine.usable_memory()) == expected
 
 
 def test_later_batches_are_read_while_the_consumer_is_busy():

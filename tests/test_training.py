@@ -239,6 +239,29 @@ def test_a_run_survives_a_lost_file_but_not_other_classes(tmp_path, capsys):
     (data / "red" / "0.png").unlink()
     assert train_tiny(tmp_path / "run", data)["step"] == 12
     assert "have changed since the checkpoint" in capsys.readouterr().err
+    assert vit_jax.evaluate(net, data)["count"] == 29
+    assert "add --split=holdout" in capsys.readouterr().err
+
+
+def test_a_run_resumes_from_another_folder_and_after_its_data_moved(tmp_path, colours, monkeypatch):
+    shutil.copytree(colours, tmp_path / "data")
+    monkeypatch.chdir(tmp_path)
+    first = train_tiny("run", "data")
+    monkeypatch.chdir(tmp_path / "run")
+    assert train_tiny(".", "../data") == vit_jax.train("config.json", ".") == first
+    with pytest.raises(vit_jax.UserError, match="holds another run: dataset"):
+        train_tiny(".", colours)
+    (tmp_path / "data").rename(tmp_path / "moved")
+    assert train_tiny(".", tmp_path / "moved") == first
+
+
+def test_the_first_command_still_works_after_an_early_relaunch(tmp_path, colours, monkeypatch):
+    monkeypatch.setattr(loop, "_train", lambda *_: None)
+    train_tiny(tmp_path, colours)
+    before = (tmp_path / "config.json").read_text()
+    vit_jax.train(tmp_path / "config.json", tmp_path)
+    assert json.loads((tmp_path / "config.json").read_text()) == json.loads(before)
+    train_tiny(tmp_path, colours)
 
 
 def test_a_run_that_failed_on_a_file_before_any_checkpoint_starts_again_without_it(tmp_path):

@@ -19,6 +19,7 @@ from ml_collections import ConfigDict
 import vit_jax.configs
 from vit_jax.errors import UserError, some, unknown
 from vit_jax.files import PathLike, local_path, read_json, run_python_file
+from vit_jax.models.registry import size_options
 from vit_jax.training.workdir import LAUNCH_KEY
 
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
@@ -34,10 +35,15 @@ def load_config(config: PathLike | ConfigDict, /, **overrides: Any) -> ConfigDic
       **overrides: such as `batch=64` or `model={"depth": 2}`. Text is read as the field's type.
     """
     loaded = copy.deepcopy(config) if isinstance(config, ConfigDict) else _read(os.fspath(config))
+    changes = flatten_overrides(overrides)
     with loaded.unlocked():
-        for field, value in flatten_overrides(overrides).items():
+        _drop_superseded(loaded, changes)
+        for field, value in changes.items():
             _override(loaded, field, value)
-    return loaded.lock()
+    loaded.lock()
+    if isinstance(loaded.get("model"), ConfigDict):
+        loaded.model.unlock()  # Its options are the model's to check.
+    return loaded
 
 
 def flatten_overrides(overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -81,15 +87,28 @@ def _call(module: ModuleType, argument: str | None, file: str) -> ConfigDict:
         raise UserError(f"get_config in {file} {need}.") from None
     try:
         config = module.get_config(*arguments)
-    except (AttributeError, KeyError) as error:
-        if "config is locked" not in str(error):
-            raise
-        raise UserError(f"{file} sets an unknown config field: {error}") from error
+    except (AttributeError, KeyError, TypeError) as error:
+        if "config is locked" in str(error):
+            raise UserError(f"{file} sets an unknown config field: {error}") from error
+        if "Could not override field" in str(error):
+            raise UserError(f"{file} gives a config field the wrong type: {error}") from error
+        raise
     if not isinstance(config, ConfigDict):
         raise UserError(
             f"get_config in {file} must return a ConfigDict, not {type(config).__name__}."
         )
     return config
+
+
+def _drop_superseded(config: ConfigDict, changes: Mapping[str, Any]) -> None:
+    """Unsets the fields that would otherwise win over an override, and leave it without effect."""
+    if changes.get("epochs") not in (None, "None") and "total_steps" in config:
+        config.total_steps = None
+    name = changes.get("model.name")
+    if isinstance(name, str) and "model" in config and name != config.model.get("name"):
+        with contextlib.suppress(UserError):  # The task reports an unknown name.
+            for option in size_options(name).keys() & config.model.keys():
+                del config.model[option]
 
 
 def _override(config: ConfigDict, field: str, value: Any) -> None:

@@ -65,6 +65,8 @@ def run_imports(args: argparse.Namespace) -> None:
         if name.endswith(".py"):
             run_python_file(local_path(name))
             continue
+        if not all(part.isidentifier() for part in name.split(".")):
+            raise UserError(f"--import takes a .py file or a module's name, not {name!r}.")
         try:
             importlib.import_module(name)
         except ModuleNotFoundError as error:

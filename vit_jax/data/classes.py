@@ -1,6 +1,5 @@
 """Matches a data set's classes with a checkpoint's."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +14,7 @@ def match_names(classes: Sequence[str], labels: Sequence[str]) -> np.ndarray:
 
     Failing an exact match, case and underscores do not count; "tench" finds "tench, Tinca tinca".
     """
-    if tuple(classes) == tuple(labels) or (_is_imagenet(classes) and len(labels) == len(classes)):
+    if tuple(classes) == tuple(labels) or _is_imagenet(classes, labels):
         return np.arange(len(classes))
     exact: dict[str, set[int]] = {}
     loose: dict[str, set[int]] = {}
@@ -38,6 +37,8 @@ def _plain(name: str) -> str:
     return name.replace("_", " ").strip().casefold()
 
 
-def _is_imagenet(classes: Sequence[str]) -> bool:
+def _is_imagenet(classes: Sequence[str], labels: Sequence[str]) -> bool:
     """ImageNet's folders are WordNet ids, whose sorted order is every checkpoint's class order."""
-    return len(classes) == 1000 and all(re.fullmatch(r"n\d{8}", name) for name in classes)
+    if not len(classes) == len(labels) == 1000:
+        return False
+    return (classes[0], classes[-1]) == ("n01440764", "n15075141") and "tench" in labels[0].lower()

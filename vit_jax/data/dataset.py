@@ -17,7 +17,7 @@ _SPLIT_SEED = 0  # Not the run's seed, so that all runs and `evaluate` agree on 
 
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
@@ -61,8 +61,13 @@ class Examples:
     def hold_out(self) -> tuple["Examples", "Examples"]:
         """(the rest, a seeded slice of every class). A class of one example stays in the rest."""
         share = min(HOLDOUT_SHARE, HOLDOUT_MOST / len(self))
-        # RandomState's stream, unlike Generator's, is the same in every NumPy release.
-        order = np.random.RandomState(_SPLIT_SEED).permutation(len(self))
+        if self.images.dtype == object:
+            # By name, so that adding or removing a file moves at most one other across the split.
+            names = (os.fsencode(os.path.basename(file)) for file in self.images)
+            order = np.argsort([hashlib.sha256(name).hexdigest() for name in names], kind="stable")
+        else:
+            # RandomState's stream, unlike Generator's, is the same in every NumPy release.
+            order = np.random.RandomState(_SPLIT_SEED).permutation(len(self))
         order = order[np.argsort(self.labels[order], kind="stable")]
         held = np.zeros(len(self), bool)
         for members in np.split(order, np.cumsum(np.bincount(self.labels))):

@@ -18,6 +18,12 @@ def read_folder(root: Path) -> Dataset | None:
             raise UserError(f"{by_split[split]} and {folder} are both the {split} split. Keep one.")
     # A class may be called "train" too, but then it holds images and no class folders.
     if any(_subfolders(folder) for folder in by_split.values()):
+        others = [each for each in folders if each not in by_split.values() and find_images(each)]
+        if others:
+            log.warning(
+                f"{root} is read as split folders ({some(by_split)}) that hold class folders, so "
+                f"the images in {some(each.name for each in others)} are left out."
+            )
         splits = {split: _read_split(folder) for split, folder in by_split.items()}
         return Dataset.from_names(str(root), {k: v for k, v in splits.items() if v is not None})
     if by_split and len(by_split) == len(folders):

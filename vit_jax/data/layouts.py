@@ -8,6 +8,7 @@ from vit_jax.data import folders, idx, tables
 from vit_jax.data.dataset import Dataset
 from vit_jax.errors import UserError, unknown
 from vit_jax.files import PathLike, local_path
+from vit_jax.log import log
 
 _LAYOUTS = (
     "A data set is a folder of class folders (or train/ and test/ of those), a CSV or TSV of "
@@ -17,6 +18,8 @@ _LAYOUTS = (
 
 def open_dataset(name: PathLike) -> Dataset:
     if name == "digits":
+        if Path("digits").exists():
+            log.warning("Using scikit-learn's digits. For the folder of that name, write ./digits.")
         return _digits()
     path = local_path(name)
     if not path.exists():
@@ -35,12 +38,14 @@ def _read_file(path: Path) -> Dataset | None:
 
 def _read_folder(path: Path) -> Dataset | None:
     # Tables before folders, since a table's `images/` would pass for a class.
-    return (
-        idx.read_folder(path)
-        or tables.read_folder(path)
-        or folders.read_folder(path)
-        or tables.read_only_table(path)
-    )
+    try:
+        listed = idx.read_folder(path) or tables.read_folder(path)
+    except tables.NoColumns as error:
+        if (dataset := folders.read_folder(path)) is None:
+            raise
+        log.warning(f"{error} The class folders are used instead.")
+        return dataset
+    return listed or folders.read_folder(path) or tables.read_only_table(path)
 
 
 def _digits() -> Dataset:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,8 @@ from typing import Any, Protocol
 import grain
 import jax
 import numpy as np
+
+from vit_jax.machine import usable_cores
 
 Batch = dict[str, Any]  # Arrays whose first axis counts examples.
 
@@ -69,10 +70,6 @@ def prefetch(batches: grain.MapDataset[Batch]) -> Iterator[Iterator[Batch]]:
     options = grain.ReadOptions(num_threads=2, prefetch_buffer_size=_BATCHES_AHEAD)
     with contextlib.closing(iter(batches.to_iter_dataset(options))) as iterator:
         yield iterator
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _host_share(step: int, batch: int) -> range:

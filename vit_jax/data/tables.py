@@ -33,6 +33,10 @@ _MOST_TITLE_ROWS = 10
 Row = tuple[int, list[str]]  # A line number and its cells.
 
 
+class NoColumns(UserError):
+    """The table is about something else than files and labels."""
+
+
 class _Columns(NamedTuple):
     width: int
     file: int
@@ -59,7 +63,7 @@ def read(tables: Mapping[str, Path], name: str) -> Dataset:
     """From a table for each split. A `split` column overrides the split of its table."""
     splits: dict[str, tuple[list[str], list[str]]] = {}
     for table_split, table in tables.items():
-        for file, label, split in _examples(table):
+        for file, label, split in _examples(table, may_split=table_split == "all"):
             files, labels = splits.setdefault(split or table_split, ([], []))
             files.append(file)
             labels.append(label)
@@ -82,11 +86,15 @@ def _tables_in(root: Path) -> list[Path]:
     return [path for path in paths if path.suffix.lower() in SUFFIXES and not is_hidden(path.name)]
 
 
-def _examples(table: Path) -> Iterator[tuple[str, str, str | None]]:
+def _examples(table: Path, *, may_split: bool) -> Iterator[tuple[str, str, str | None]]:
     columns, rows = _parse(table)
     if not rows:
         raise UserError(f"{table} has a header but no rows.")
-    for line, cells in rows:
+    # Without a split column, files that all lie in train/, test/ and the like keep those splits.
+    tops = [re.split(r"[/\\]", "".join(cells[columns.file :][:1]))[0] for _, cells in rows]
+    folders = [split_name(top) for top in tops]
+    by_folder = may_split and all(folders) and len(set(folders)) > 1
+    for (line, cells), folder in zip(rows, folders, strict=True):
         where = f"{table}, line {line}"
         if any(cells[columns.width :]):
             raise UserError(
@@ -97,7 +105,7 @@ def _examples(table: Path) -> Iterator[tuple[str, str, str | None]]:
         file, label = cells[columns.file], class_name(cells[columns.label])
         if not file or not label:
             raise UserError(f"{where} has no {'label' if file else 'file'}.")
-        split = None
+        split = folder if by_folder else None
         if columns.split is not None and not (split := split_name(cells[columns.split])):
             raise UserError(
                 f"{where}: the split {cells[columns.split]!r} is not train, val or test."
@@ -136,13 +144,12 @@ def _parse(table: Path) -> tuple[_Columns, list[Row]]:
         header = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]
         file, label = _column(header, _FILE_COLUMNS), _column(header, _LABEL_COLUMNS)
         if file is not None and label is not None:
-            return _Columns(len(header), file, label, _column(header, ("split",))), rows[
-                number + 1 :
-            ]
+            columns = _Columns(len(header), file, label, _column(header, ("split",)))
+            return columns, rows[number + 1 :]
     first = rows[0][1]
     if len(first) == 2 and first[0].lower().endswith(IMAGE_SUFFIXES):
         return _Columns(2, file=0, label=1), rows
-    raise UserError(
+    raise NoColumns(
         f"{table} needs a header with a file column ({some(_FILE_COLUMNS, 4)}) and a label column "
         f"({some(_LABEL_COLUMNS, 3)}). Its first row is: {some(first, 8)}."
     )

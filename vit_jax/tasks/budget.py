@@ -6,8 +6,8 @@ from collections.abc import Callable
 import jax
 from ml_collections import ConfigDict
 
-from vit_jax.data.loader import usable_cores
 from vit_jax.log import log
+from vit_jax.machine import usable_cores
 from vit_jax.training.config import set_unset
 
 # Google's fine-tuning recipe.

@@ -17,6 +17,7 @@ from vit_jax.data.layouts import open_dataset
 from vit_jax.data.loader import Batch, training_batches
 from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.errors import UserError, check_choice, check_number, unknown
+from vit_jax.files import local_path
 from vit_jax.log import log
 from vit_jax.models import registry, shapes
 from vit_jax.tasks import budget, heads, scoring
@@ -83,6 +84,8 @@ class Classification(Task):
             _check_stated(config, train_size=len(train), num_classes=head.size)
             _resolve_model(config, known, new_head=not head.kept)
             _resolve_preprocessing(config, known, train.images)
+        if config.dataset != "digits":
+            config.dataset = str(local_path(config.dataset).absolute())  # For a resume elsewhere.
         self.train, self.held_out = train.relabel(head.index), held_out.relabel(head.index)
 
         options = {key: value for key, value in config.model.items() if key != "name"}

@@ -37,8 +37,8 @@ def for_resume(data: Dataset, saved: Description) -> Head:
     index = place_classes(data, saved)
     if data.fingerprint() != saved.data_fingerprint:
         log.warning(
-            f"The files of {data.name} have changed since the checkpoint. The run goes on, but its "
-            "order of examples, and any slice held out of them, change too."
+            f"The files of {data.name} have changed since the checkpoint. The run goes on, in "
+            "another order."
         )
     return Head(saved.num_classes, saved.labels, index, kept=True)
 

@@ -21,6 +21,7 @@ from vit_jax.training import sharding
 from vit_jax.training.evaluation import Evaluator
 from vit_jax.trees import Variables
 from vit_jax.weights import Pretrained
+from vit_jax.weights.stored import Description
 
 # (logits [N, classes], targets [N, classes]) -> losses [N].
 LOSSES: dict[str, Callable[[jax.Array, jax.Array], Any]] = {
@@ -62,7 +63,7 @@ def evaluate(
     if not description.num_classes:
         raise UserError("This model has no head, so it cannot classify. Fine-tune it first.")
     data = open_dataset(dataset)
-    split = split or _default_split(data, description.data_fingerprint)
+    split = split or _default_split(data, description)
     examples = data.split(split)
     if not len(examples):
         raise UserError(f"The split {split!r} of {data.name} is empty.")
@@ -76,6 +77,15 @@ def evaluate(
     return score(jax.device_put(net.variables, sharding.replicated(mesh)), mesh)
 
 
-def _default_split(data: Dataset, trained_on: str | None) -> str:
+def _default_split(data: Dataset, model: Description) -> str:
     split = data.first_split("test", "val", "all", "train")
-    return "holdout" if split in ("all", "train") and data.fingerprint() == trained_on else split
+    if split in ("test", "val"):
+        return split
+    if data.fingerprint() == model.data_fingerprint:
+        return "holdout"
+    if model.data_fingerprint and data.classes == model.labels:
+        log.warning(
+            f"{data.name} has the model's classes but not exactly its training files, so all of it "
+            "is evaluated. If the model was trained on most of it, add --split=holdout."
+        )
+    return split

@@ -3,9 +3,9 @@
 import math
 
 import jax
-import psutil
 
 from vit_jax.errors import UserError
+from vit_jax.machine import usable_memory
 from vit_jax.training.config import set_unset
 from vit_jax.training.sharding import batch_shards
 from vit_jax.training.step import Stepper
@@ -43,4 +43,4 @@ def fit_batch(stepper: Stepper) -> None:
 def device_memory() -> int:
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         return limit
-    return psutil.virtual_memory().total // jax.local_device_count()
+    return usable_memory() // jax.local_device_count()

@@ -57,15 +57,17 @@ def config_for(workdir: Path, launch: Launch) -> ConfigDict:
             fields |= {
                 name: value
                 for name, value in resolved.items()
-                if name not in fields or not (name in MAY_CHANGE or _same_file(fields[name], value))
+                if name not in fields
+                or not (name in MAY_CHANGE or _moved(name, value, fields[name]))
             }
     tuples = {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
     return ConfigDict(unflatten_dict(tuples, sep="."), type_safe=False).lock()
 
 
 def create(workdir: Path, launch: Launch, resolved: ConfigDict) -> None:
-    """Writes `config.json`."""
+    """Writes `config.json`. The record of the first launch stays, so its command keeps working."""
     record = {"format_version": checkpoints.FORMAT_VERSION, **dataclasses.asdict(launch)}
+    record = (_read_stored(workdir) or {}).get(LAUNCH_KEY, record)
     content = {**unflatten_dict(flat_fields(resolved), sep="."), LAUNCH_KEY: record}
     try:
         workdir.mkdir(parents=True, exist_ok=True)
@@ -103,13 +105,22 @@ def _check_same_run(
     for name in sorted(names - set(MAY_CHANGE)):
         now, then = launch.fields.get(name), first["fields"].get(name)
         derived = resolved.get(name)
-        if now not in (then, derived) and not _same_file(now, then):
+        same = now in (then, derived) or _same_file(now, then) or _same_file(now, derived)
+        if not same and not _moved(name, derived, now):
             differences.append(f"{name} is {derived!r} there and {now!r} here")
     if differences:
         raise UserError(
             f"{workdir} holds another run: {some(differences, 3)}. Choose another workdir, or "
             f"continue that run with --config={workdir / CONFIG_FILE}."
         )
+
+
+def _moved(field: str, old: object, new: object) -> bool:
+    """Whether the data is gone from its old place and found at a new one. The task compares it."""
+    if not (field == "dataset" and isinstance(old, str) and isinstance(new, str)):
+        return False
+    gone = os.path.isabs(old) and not os.path.exists(old)
+    return gone and os.path.exists(os.path.expanduser(new))
 
 
 def _same_file(a: object, b: object) -> bool:

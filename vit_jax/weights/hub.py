@@ -25,6 +25,10 @@ class Repository:
             return Path(hf_hub_download(self.name, file))
         except errors.RemoteEntryNotFoundError:
             return None
+        except errors.HFValidationError as error:
+            raise UserError(
+                f"{self.name} is no file or folder here, and no valid Hugging Face name."
+            ) from error
         except Exception as error:  # The HTTP client's errors, which differ between releases.
             # Offline, the cache still remembers which files the model does not have.
             if not isinstance(try_to_load_from_cache(self.name, file), str | None):
