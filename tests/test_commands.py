@@ -65,12 +65,19 @@ def test_models_and_configs(capsys):
     (tiny,) = json.loads(output(capsys, "models", "ViT-Ti/16", "--json"))
     assert tiny == {"name": "vit_ti16", "params": 5_717_416, "macs": 1_253_683_200}
     names = [line.split()[0] for line in output(capsys, "configs").splitlines()]
-    assert names == ["finetune", "pretrain:digits", "pretrain:fashion_mnist", "pretrain:imagenet"]
+    assert names[:4] == [
+        "finetune",
+        "pretrain:digits",
+        "pretrain:fashion_mnist",
+        "pretrain:imagenet",
+    ]
+    assert "translate:rnn" in names
     assert "model.name = 'vit_b16'" in output(capsys, "configs", "pretrain:imagenet")
 
 
-def test_help_does_not_import_jax():
-    script = "import sys, vit_jax.main\ntry: vit_jax.main.main(['train', '--help'])\n"
+@pytest.mark.parametrize("package", ["vit_jax", "seq2seq"])
+def test_help_does_not_import_jax(package):
+    script = f"import sys, {package}.main\ntry: {package}.main.main(['train', '--help'])\n"
     printed = run_python("-c", script + "finally: print('jax' in sys.modules)")
     assert "--config.FIELD=VALUE" in printed
     assert printed.endswith("False\n")

@@ -25,7 +25,12 @@ def test_an_installed_copy_trains(tmp_path, source):
         (package,) = tmp_path.glob("*.whl")
     site = tmp_path / "site"
     run_python(*PIP, "install", *OFFLINE, "--target", site, package)
-    assert {path.name.split("-")[0] for path in site.iterdir()} == {"bin", "vit_jax", "vit_seq2seq"}
+    assert {path.name.split("-")[0] for path in site.iterdir()} == {
+        "bin",
+        "seq2seq",
+        "vit_jax",
+        "vit_seq2seq",
+    }
 
     def run(*command):
         env = os.environ | {"PYTHONPATH": str(site)}
@@ -33,5 +38,6 @@ def test_an_installed_copy_trains(tmp_path, source):
 
     where = run(sys.executable, "-c", "import vit_jax.configs.pretrain as m; print(m.__file__)")
     assert where.startswith(str(site))
+    assert "translate:rnn" in run(site / "bin" / "seq2seq", "configs")
     flags = ("--config=pretrain:digits", "--workdir=runs/digits", "--config.epochs=5")
     assert json.loads(run(site / "bin" / "vit-jax", "train", *flags))["eval/accuracy"] > 0.7

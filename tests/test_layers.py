@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from vit_jax.layers.attention import attend
 from vit_jax.layers.drop_path import drop_path, drop_path_rates
+from vit_jax.layers.dropout import drop
 from vit_jax.layers.resize import RESIZE_METHODS, resize_grid
 
 sides = st.tuples(st.integers(1, 30), st.integers(1, 30))
@@ -57,6 +58,14 @@ def test_attention_dropout_is_drawn_for_each_example_and_keeps_the_mean():
     output, _ = attend(x, x, x, dropout=0.25, dropout_key=jax.random.key(0))
     assert not np.array_equal(output[0], output[1])
     assert output.mean() == pytest.approx(1, abs=0.02)
+
+
+def test_dropout_masks_are_independent_between_keys_and_neighbours():
+    masks = np.array([drop(jnp.ones((64, 32, 128)), 0.3, jax.random.key(n)) for n in range(4)])
+    assert_close(np.unique(masks), [0, 1 / 0.7])
+    assert masks.mean() == pytest.approx(1, abs=0.003)
+    for axis in range(4):
+        assert abs(np.corrcoef(masks.ravel(), np.roll(masks, 1, axis).ravel())[0, 1]) < 0.004
 
 
 def test_drop_path_drops_whole_examples_at_linearly_rising_rates():

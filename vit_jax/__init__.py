@@ -3,9 +3,9 @@
 The names in `__all__` are the public API; every other name may change between releases.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from vit_jax import lazy
 from vit_jax.errors import TrainingDiverged, UserError
 
 if TYPE_CHECKING:
@@ -44,28 +44,17 @@ __all__ = [
     "training_batches",
 ]
 
-# Imported on first use, so that `vit-jax --help` does not wait for jax.
 _HOMES = {
-    "config_files": ("load_config",),
-    "data.loader": ("training_batches",),
-    "launch": ("train",),
-    "models": ("create_model", "list_models", "register_model"),
-    "tasks.scoring": ("evaluate",),
-    "training.checkpoints": ("read_variables",),
-    "training.config": ("trainer_config",),
-    "training.evaluation": ("Evaluator",),
-    "training.metrics": ("Mean",),
-    "training.task": ("Loss", "Task", "register_task"),
-    "weights": ("Pretrained", "load"),
+    ".config_files": ("load_config",),
+    ".data.loader": ("training_batches",),
+    ".launch": ("train",),
+    ".models": ("create_model", "list_models", "register_model"),
+    ".tasks.scoring": ("evaluate",),
+    ".training.checkpoints": ("read_variables",),
+    ".training.config": ("trainer_config",),
+    ".training.evaluation": ("Evaluator",),
+    ".training.metrics": ("Mean",),
+    ".training.task": ("Loss", "Task", "register_task"),
+    ".weights": ("Pretrained", "load"),
 }
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+__getattr__, __dir__ = lazy.exports(__name__, _HOMES)

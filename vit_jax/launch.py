@@ -17,6 +17,7 @@ def train(config: PathLike | ConfigDict, workdir: PathLike, /, **overrides: Any)
     `config` and `overrides` are as for `load_config`.
     """
     fields = flat_fields(load_config(config, **overrides))
-    recipe = config if isinstance(config, str) and config in list_configs() else None
+    shipped = list_configs()  # Importing them also registers the tasks of other packages.
+    recipe = config if isinstance(config, str) and config in shipped else None
     launch = Launch(fields, recipe, tuple(flatten_overrides(overrides)))
     return loop.run(launch, local_path(workdir))

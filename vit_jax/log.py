@@ -17,3 +17,8 @@ log = logging.getLogger("vit_jax")
 log.addHandler(_AboveProgressBar())
 log.setLevel(logging.INFO)
 log.propagate = False
+
+
+def printable(text: str) -> str:
+    """A user's control characters must not steer the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

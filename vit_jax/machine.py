@@ -1,12 +1,15 @@
 """The cores and the memory that this process may use, in a container too."""
 
+import ctypes
 import math
 import os
+import platform
 from pathlib import Path
 
 import psutil
 
 _CGROUP = Path("/sys/fs/cgroup")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From malloc.h.
 
 
 def usable_cores() -> int:
@@ -18,6 +21,21 @@ def usable_cores() -> int:
 def usable_memory() -> int:
     limit = _numbers("memory.max") or _numbers("memory/memory.limit_in_bytes")
     return min([psutil.virtual_memory().total, *limit])
+
+
+def reuse_freed_memory() -> None:
+    """Makes glibc keep freed blocks of up to 1 GiB. Call it before any thread starts.
+
+    XLA allocates a step's scratch memory anew each time, and faulting those pages in costs a small
+    model on a CPU up to a third of its time. Only the main arena can hold such blocks, and on a
+    large host the threads would queue for it, so there nothing is changed.
+    """
+    if platform.libc_ver()[0] != "glibc" or usable_cores() > 16:
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    if mallopt(_M_MMAP_THRESHOLD, 2**30):  # Refused before glibc 2.35.
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def _numbers(*files: str) -> list[int]:

@@ -1,63 +1,17 @@
 """The `vit-jax` command. `python -m vit_jax.main --config=... --workdir=...` trains too."""
 
-import argparse
-import io
-import os
 import sys
-import warnings
 from collections.abc import Sequence
 
-import vit_jax
-from vit_jax.commands import arguments, configs, evaluate, models, predict, train
-from vit_jax.errors import TrainingDiverged, UserError, unknown
-from vit_jax.log import log
+from vit_jax.commands import configs, evaluate, models, predict, program, train
 
 COMMANDS = dict(train=train, evaluate=evaluate, predict=predict, models=models, configs=configs)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """The exit status: 2 for a mistake in the input, 1 for a run that diverged."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale cannot spell.
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: log.warning(message)
-            _run(list(sys.argv[1:] if argv is None else argv))
-    except (UserError, TrainingDiverged, PermissionError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return 1 if isinstance(error, TrainingDiverged) else 2
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 130
-    except BrokenPipeError:  # As in `vit-jax predict ... | head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    return 0
-
-
-def _run(argv: list[str]) -> None:
-    if argv and argv[0].startswith(("--config", "--workdir", "--import")):
-        argv.insert(0, "train")
-    if argv and not argv[0].startswith("-") and argv[0] not in COMMANDS:
-        raise unknown("command", argv[0], COMMANDS)
-    parser = argparse.ArgumentParser(
-        "vit-jax", description="Pretrain, fine-tune and use Vision Transformers."
+    return program.run(
+        "vit-jax", "Pretrain, fine-tune and use Vision Transformers.", COMMANDS, argv
     )
-    parser.add_argument("--version", action="version", version=vit_jax.__version__)
-    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, command in COMMANDS.items():
-        subparser = subparsers.add_parser(
-            name, help=command.__doc__, description=command.__doc__, allow_abbrev=False
-        )
-        command.add_arguments(subparser)
-        arguments.add_imports(subparser)
-
-    overrides: dict[str, str] = {}
-    if argv[:1] == ["train"]:
-        argv, overrides = arguments.split_overrides(argv)
-    args = parser.parse_args(argv, argparse.Namespace(overrides=overrides))
-    arguments.run_imports(args)
-    COMMANDS[args.command].run(args)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import argparse
 import json
 
 from vit_jax.commands import arguments
+from vit_jax.log import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,9 +23,4 @@ def run(args: argparse.Namespace) -> None:
             print(json.dumps(result), flush=True)
         else:
             lines = [f"  {each['probability']:6.1%}  {each['label']}" for each in result["top"]]
-            print(*map(_printable, [result["file"], *lines]), sep="\n", flush=True)
-
-
-def _printable(text: str) -> str:
-    """A file's or a label's control characters must not steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+            print(*map(printable, [result["file"], *lines]), sep="\n", flush=True)

@@ -1,17 +1,15 @@
 """Reads MNIST-style idx files, plain or gzipped."""
 
 import dataclasses
-import gzip
 import math
 import re
-import zlib
 from pathlib import Path
 
 import numpy as np
 
 from vit_jax.data.dataset import Dataset, class_name
 from vit_jax.errors import UserError
-from vit_jax.files import read_text
+from vit_jax.files import read_bytes, read_text
 
 _IMAGES = re.compile(r"(?:[^.].*-)?(train|t10k|test)-images[-.]idx3-ubyte(?:\.gz)?")
 
@@ -54,12 +52,7 @@ def _read_pair(images_file: Path) -> tuple[np.ndarray, list[str]]:
 
 
 def _read_array(path: Path, rank: int) -> np.ndarray:
-    try:
-        data = path.read_bytes()
-        if data[:2] == b"\x1f\x8b":
-            data = gzip.decompress(data)
-    except (OSError, EOFError, zlib.error) as error:
-        raise UserError(f"Cannot read {path}: {error}. Download it again.") from error
+    data = read_bytes(path)
     header = 4 + 4 * rank
     if data[:4] != bytes([0, 0, 8, rank]) or len(data) < header:
         raise UserError(f"{path} is not an idx file of bytes in {rank} dimension(s).")

@@ -6,8 +6,8 @@ import numpy as np
 
 from vit_jax.data import folders, idx, tables
 from vit_jax.data.dataset import Dataset
-from vit_jax.errors import UserError, unknown
-from vit_jax.files import PathLike, local_path
+from vit_jax.errors import UserError
+from vit_jax.files import PathLike, local_path, no_such_path
 from vit_jax.log import log
 
 _LAYOUTS = (
@@ -23,9 +23,7 @@ def open_dataset(name: PathLike) -> Dataset:
         return _digits()
     path = local_path(name)
     if not path.exists():
-        beside = [str(each) for each in path.parent.iterdir()] if path.parent.is_dir() else []
-        hint = f"There is no such file or folder. {_LAYOUTS}"
-        raise unknown("data set", str(path), ["digits", *beside], hint)
+        raise no_such_path("data set", path, _LAYOUTS, also=("digits",))
     dataset = _read_file(path) if path.is_file() else _read_folder(path)
     if dataset is None:
         raise UserError(f"Found no labelled images in {path}. {_LAYOUTS}")

@@ -8,7 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from vit_jax.layers.dropout import drop
 from vit_jax.layers.intermediates import expose
+
+
+def masked_softmax(scores: Array, mask: Array | None) -> Array:
+    """In float32, over the last axis. Where `mask` is False the weight is zero, even for a row."""
+    scores = scores.astype(jnp.float32)
+    if mask is None:
+        return jax.nn.softmax(scores)
+    return jnp.where(mask, jax.nn.softmax(jnp.where(mask, scores, jnp.finfo(scores.dtype).min)), 0)
 
 
 def attend(
@@ -35,18 +44,11 @@ def attend(
       The output [..., Q, heads, d], and the weights before dropout [..., heads, Q, K].
     """
     query = query * query.shape[-1] ** -0.5
-    scores = jnp.einsum("...qhd,...khd->...hqk", query, key).astype(jnp.float32)
-    if mask is not None:
-        scores = jnp.where(mask, scores, jnp.finfo(scores.dtype).min)
-    weights = jax.nn.softmax(scores).astype(value.dtype)
-    if mask is not None:
-        weights = jnp.where(mask, weights, 0)
-    kept = weights
+    scores = jnp.einsum("...qhd,...khd->...hqk", query, key)
+    kept = weights = masked_softmax(scores, mask).astype(value.dtype)
     if dropout:
         assert dropout_key is not None
-        kept = (
-            weights * jax.random.bernoulli(dropout_key, 1 - dropout, weights.shape) / (1 - dropout)
-        )
+        kept = drop(weights, dropout, dropout_key)
     return jnp.einsum("...hqk,...khd->...qhd", kept, value), weights
 
 
@@ -54,6 +56,10 @@ class Attention(nn.Module):
     """Multi-head attention from `x` [..., Q, D] to `context` [..., K, C], which defaults to `x`.
 
     Sows its weights [..., heads, Q, K] as `intermediates/weights`.
+
+    A decoder keeps keys and values in the "cache" collection. With `slot`, those of `context` are
+    written there, into a cache as long as the mask, and the queries see the cache. With `once`,
+    they are computed by the first call and reused. The first call only creates the cache.
     """
 
     heads: int
@@ -68,6 +74,8 @@ class Attention(nn.Module):
         context: Array | None = None,
         *,
         mask: Array | None = None,
+        slot: Array | int | None = None,
+        once: bool = False,
         train: bool = False,
     ) -> Array:
         context = x if context is None else context
@@ -78,14 +86,32 @@ class Attention(nn.Module):
         to_heads = functools.partial(
             dense, (self.heads, width // self.heads), use_bias=self.qkv_bias
         )
+
+        def project(name: str) -> Array:
+            if slot is None and not once:
+                return to_heads(name=name)(context)
+            # Cached as [..., heads, K, d], which the matrix products read without a copy.
+            cached = self.get_variable("cache", name)
+            if cached is None or not once:
+                new = to_heads(name=name)(context).swapaxes(-2, -3)
+                cached = new if slot is None else _write(cached, new, slot, jnp.shape(mask)[-1])
+                self.put_variable("cache", name, cached)
+            return cached.swapaxes(-2, -3)
+
         dropout = self.dropout if train else 0.0
         y, weights = attend(
             to_heads(name="query")(x),
-            to_heads(name="key")(context),
-            to_heads(name="value")(context),
+            project("key"),
+            project("value"),
             mask=mask,
             dropout=dropout,
             dropout_key=self.make_rng("dropout") if dropout else None,
         )
         expose(self, "weights", weights)
         return dense(width, axis=(-2, -1), name="out")(y)
+
+
+def _write(cache: Array | None, new: Array, slot: Array | int, slots: int) -> Array:
+    if cache is None:
+        return jnp.zeros((*new.shape[:-2], slots, new.shape[-1]), new.dtype)
+    return jax.lax.dynamic_update_slice_in_dim(cache, new, slot, axis=-2)

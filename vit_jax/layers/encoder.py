@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from vit_jax.layers.block import Block
+from vit_jax.layers.block import Block, Sight
 from vit_jax.layers.drop_path import drop_path_rates
 from vit_jax.layers.intermediates import is_inspected
 
 
 class Encoder(nn.Module):
-    """`depth` blocks on tokens [N, T, D].
+    """`depth` blocks on tokens [N, T, D]; given a context in `sight`, a decoder.
 
     The parameters are `block_0`, `block_1`, ... whatever `remat` and `scan` say, so one checkpoint
     serves all four combinations.
@@ -33,22 +33,35 @@ class Encoder(nn.Module):
     scan: bool = False
 
     @nn.compact
-    def __call__(self, x: Array, *, leading: int | None = None, train: bool = False) -> Array:
+    def __call__(
+        self,
+        x: Array,
+        sight: Sight | None = None,
+        *,
+        leading: int | None = None,
+        train: bool = False,
+    ) -> Array:
         """With `leading`, gives only so many leading tokens, and spares most of the last block."""
-        block = Block
+        block, sight = Block, sight or Sight()
         if self.remat:
-            block = nn.remat(Block, static_argnums=(3,))
+            block = nn.remat(Block, static_argnums=(4,))
         rates = drop_path_rates(self.drop_path, self.depth)
         plain = self.is_initializing() or is_inspected(self)
-        if self.scan and not plain:
-            return self._scan(block, x, rates, train)[:, :leading]
+        if self.scan and not plain and sight.slot is None:
+            return self._scan(block, x, sight, rates, train)[:, :leading]
         for index, rate in enumerate(rates):
             shortcut = leading if index == self.depth - 1 and not plain else None
-            x = block(**self.block, leading=shortcut, name=f"block_{index}")(x, rate or None, train)
+            layer = block(**self.block, leading=shortcut, name=f"block_{index}")
+            x = layer(x, sight, rate or None, train)
         return x[:, :leading]
 
     def _scan(
-        self, block: Callable[..., nn.Module], x: Array, rates: list[float], train: bool
+        self,
+        block: Callable[..., nn.Module],
+        x: Array,
+        sight: Sight,
+        rates: list[float],
+        train: bool,
     ) -> Array:
         blocks = [self.variables["params"][f"block_{index}"] for index in range(self.depth)]
         stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *blocks)
@@ -59,7 +72,7 @@ class Encoder(nn.Module):
         def body(x: Array, layer: Any) -> tuple[Array, None]:
             params, rate, rngs = layer
             module = block(**self.block, parent=None)
-            y: Any = module.apply({"params": params}, x, rate, train, rngs=rngs)
+            y: Any = module.apply({"params": params}, x, sight, rate, train, rngs=rngs)
             return y, None
 
         return jax.lax.scan(body, x, (stacked, jnp.array(rates) if any(rates) else None, rngs))[0]

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from vit_jax.layers.dropout import dropout
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu_tanh": functools.partial(jax.nn.gelu, approximate=True),
     "gelu_exact": functools.partial(jax.nn.gelu, approximate=False),
@@ -30,5 +32,5 @@ class Mlp(nn.Module):
             nn.Dense, kernel_init=nn.initializers.xavier_uniform(), dtype=self.dtype
         )
         y = ACTIVATIONS[self.activation](dense(self.hidden, name="up")(x))
-        y = nn.Dropout(self.dropout, deterministic=not train)(y)
+        y = dropout(self, y, self.dropout, train)
         return dense(x.shape[-1], name="down")(y)

@@ -3,19 +3,17 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
 
 from vit_jax.errors import UserError, unknown
 from vit_jax.models import vit
+from vit_jax.models.options import Factory, check, defaults
 from vit_jax.precision import compute_dtype
 
-Factory = Callable[..., nn.Module]
-
 _registered: dict[str, Factory] = {}
-_NOT_OPTIONS = ("num_classes", "dtype", "name", "parent")
 
 
 def create_model(
@@ -29,7 +27,7 @@ def create_model(
       dtype: "float32", "bfloat16", or "auto" for the faster on this machine. Weights are float32.
       **options: fields of the model, such as `pool="average"` or `drop_path=0.1`.
     """
-    _check_options(name, options)
+    check(name, _find(name), options)
     return _find(name)(num_classes=num_classes, dtype=compute_dtype(dtype), **options)
 
 
@@ -68,17 +66,12 @@ def canonical_name(name: str) -> str:
 
 
 def default_options(name: str) -> dict[str, Any]:
-    """The options of a model whose defaults are plain data, which a checkpoint can record."""
-    return {
-        key: parameter.default
-        for key, parameter in inspect.signature(_find(name)).parameters.items()
-        if key not in _NOT_OPTIONS and _is_plain(parameter.default)
-    }
+    return defaults(_find(name))
 
 
 def resolve_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """`options`, checked, on top of the defaults."""
-    _check_options(name, options)
+    check(name, _find(name), options)
     return {**default_options(name), **options}
 
 
@@ -96,27 +89,3 @@ def _find(name: str) -> Factory:
         "`vit-jax models` lists them. For a model of your own, --import the file that registers it."
     )
     raise unknown("model", key, list_models(), hint)
-
-
-def _check_options(name: str, options: Mapping[str, Any]) -> None:
-    parameters = inspect.signature(_find(name)).parameters
-    takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
-    known = [key for key in parameters if key not in _NOT_OPTIONS]
-    for key, value in options.items():
-        if key not in known:
-            if not takes_any or key in _NOT_OPTIONS:
-                raise unknown(f"option of {name}", key, known)
-            continue
-        default = parameters[key].default
-        is_number = isinstance(default, int | float)
-        if is_number and (
-            isinstance(value, str) or (isinstance(default, bool) and value not in (0, 1))
-        ):
-            kind = type(default).__name__
-            raise UserError(f"Option {key} of {name} must be of type {kind}, not {value!r}.")
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, tuple | list):
-        return all(map(_is_plain, value))
-    return value is None or isinstance(value, str | int | float)

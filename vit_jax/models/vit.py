@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from vit_jax.errors import UserError, check_choice, check_count, check_number
+from vit_jax.layers.dropout import dropout
 from vit_jax.layers.embeddings import LearnedPositions, PatchEmbedding, sincos_2d
 from vit_jax.layers.encoder import Encoder
 from vit_jax.layers.mlp import ACTIVATIONS
@@ -74,7 +75,7 @@ class ViT(nn.Module):
             token = self.param("class_token", nn.initializers.zeros, (1, width))
             x = jnp.concatenate([jnp.broadcast_to(token.astype(x.dtype), (batch, 1, width)), x], 1)
         x = (x + self._positions((rows, columns), prefix)).astype(self.dtype)
-        x = nn.Dropout(self.dropout, deterministic=not train)(x)
+        x = dropout(self, x, self.dropout, train)
 
         shared: dict[str, Any] = dict(
             heads=self.heads,
@@ -84,7 +85,10 @@ class ViT(nn.Module):
             dtype=self.dtype,
         )
         block = shared | dict(
-            qkv_bias=self.qkv_bias, dropout=self.dropout, attention_dropout=self.attention_dropout
+            qkv_bias=self.qkv_bias,
+            dropout=self.dropout,
+            attention_dropout=self.attention_dropout,
+            mlp_dropout=self.dropout,
         )
         encoder = Encoder(self.depth, block, self.drop_path, self.remat, self.scan, name="encoder")
         x = encoder(x, leading=prefix or None, train=train)

@@ -16,12 +16,12 @@ from vit_jax.data.augment import Augmentation
 from vit_jax.data.layouts import open_dataset
 from vit_jax.data.loader import Batch, training_batches
 from vit_jax.data.preprocessing import Preprocessing
-from vit_jax.errors import UserError, check_choice, check_number, unknown
+from vit_jax.errors import UserError, check_choice, check_number
 from vit_jax.files import local_path
 from vit_jax.log import log
 from vit_jax.models import registry, shapes
 from vit_jax.tasks import budget, heads, scoring
-from vit_jax.training.config import require_fields, set_unset, trainer_config
+from vit_jax.training.config import check_stated, require_exact_fields, set_unset, trainer_config
 from vit_jax.training.evaluation import Evaluator
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Loss, Task, register_task
@@ -81,7 +81,7 @@ class Classification(Task):
             head = heads.for_resume(data, Description.from_json(saved))
         else:
             head = heads.choose(data, train, known, reset=config.reset_head)
-            _check_stated(config, train_size=len(train), num_classes=head.size)
+            check_stated(config, train_size=len(train), num_classes=head.size)
             _resolve_model(config, known, new_head=not head.kept)
             _resolve_preprocessing(config, known, train.images)
         if config.dataset != "digits":
@@ -149,11 +149,7 @@ class Classification(Task):
 
 
 def _check_given(config: ConfigDict) -> None:
-    template = classification_config()
-    require_fields(config, template)
-    for field in config:
-        if field not in template:
-            raise unknown("config field", field, template)
+    require_exact_fields(config, classification_config())
     if not config.dataset:
         raise UserError("The config names no data set. Add --config.dataset=FOLDER.")
     if not config.init and not config.model.name:
@@ -165,16 +161,6 @@ def _check_given(config: ConfigDict) -> None:
         registry.default_options(config.model.name)  # Refuses an unknown name before any reading.
     check_choice("loss", config.loss, scoring.LOSSES)
     check_number("label_smoothing", config.label_smoothing, below=1)
-
-
-def _check_stated(config: ConfigDict, **found: int) -> None:
-    set_unset(config, **found)
-    for field, value in found.items():
-        if config[field] != value:
-            raise UserError(
-                f"The config says {field} = {config[field]}, but {config.dataset} gives {value}. "
-                f"If the data is right, add --config.{field}={value}."
-            )
 
 
 def _resolve_model(config: ConfigDict, init: Description | None, *, new_head: bool) -> None:

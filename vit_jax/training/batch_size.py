@@ -25,9 +25,9 @@ def fit_batch(stepper: Stepper) -> None:
             f"Try --config.batch={-(-config.batch // parts) * parts}."
         )
     # Also shows a fault in the data before the workdir is written.
-    first = stepper.task.batches()[0]
+    largest = stepper.task.largest_batch()
     if config.accum_steps is None:
-        activations = stepper.activation_bytes(first) * jax.process_count() // shards
+        activations = stepper.activation_bytes(largest) * jax.process_count() // shards
         state = sum(
             math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize
             for leaf in jax.tree.leaves(stepper.abstract_state)

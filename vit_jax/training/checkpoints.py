@@ -5,9 +5,9 @@ order of fields is part of the format.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import jax
 import numpy as np
@@ -16,13 +16,16 @@ from etils import epath
 from flax.traverse_util import unflatten_dict
 
 from vit_jax.errors import UserError, first_line
-from vit_jax.files import PathLike, local_path, read_json
+from vit_jax.files import PathLike, local_path, no_such_path, read_json
+from vit_jax.log import log
 from vit_jax.training.step import TrainState
 from vit_jax.trees import Variables, named_leaves, replace_leaves
 
 FORMAT_VERSION = 1
 FOLDER = "checkpoints"
 _ARRAYS = ("variables", "optimizer")
+
+T = TypeVar("T")
 
 
 class DamagedCheckpoint(UserError):
@@ -55,14 +58,31 @@ def read_metadata(checkpoint: Path) -> dict[str, Any]:
     return metadata
 
 
-def read_variables(source: PathLike) -> Variables:
-    """The variables of any task's checkpoint, or of a workdir's newest, as NumPy arrays."""
+def read_newest_sound(found: Sequence[Path], read: Callable[[Path], T]) -> T:
+    for checkpoint in found[:-1]:
+        try:
+            return read(checkpoint)
+        except DamagedCheckpoint:
+            log.warning(f"Cannot read the checkpoint {checkpoint}; trying the one before.")
+    return read(found[-1])
+
+
+def find_checkpoints(source: PathLike) -> list[Path]:
+    """Those of a workdir, newest first, or the one checkpoint that `source` is."""
     path = local_path(source)
+    if not path.exists():
+        raise no_such_path("workdir", path)
     found = [path] if is_checkpoint(path) else list_checkpoints(path)
     if not found:
         raise UserError(f"{path} holds no checkpoint.")
-    read_metadata(found[0])
-    return unflatten_dict(read_arrays(found[0]), sep="/")
+    return found
+
+
+def read_variables(source: PathLike) -> Variables:
+    """The variables of any task's checkpoint, or of a workdir's newest, as NumPy arrays."""
+    newest = find_checkpoints(source)[0]
+    read_metadata(newest)
+    return unflatten_dict(read_arrays(newest), sep="/")
 
 
 def read_arrays(checkpoint: Path) -> dict[str, np.ndarray]:

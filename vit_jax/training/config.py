@@ -5,9 +5,9 @@ import math
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from vit_jax.errors import UserError, check_choice, check_count, check_number
+from vit_jax.errors import UserError, check_choice, check_count, check_number, unknown
 from vit_jax.precision import compute_dtype
-from vit_jax.training.optimizers import DECAYS, OPTIMIZERS
+from vit_jax.training.optimizers import DECAY_TYPES, OPTIMIZERS
 
 # These may differ between launches of one run, since they do not change what is learned.
 MAY_CHANGE = (
@@ -46,6 +46,7 @@ def trainer_config(task: str) -> ConfigDict:
     config.decay_type = "cosine"
     config.momentum = 0.9
     config.beta2 = 0.999
+    config.adam_eps = 1e-8
     config.weight_decay = 0.0
     config.grad_norm_clip = 1.0
     config.frozen = ()
@@ -67,6 +68,13 @@ def require_fields(config: ConfigDict, template: ConfigDict) -> None:
         )
 
 
+def require_exact_fields(config: ConfigDict, template: ConfigDict) -> None:
+    require_fields(config, template)
+    for field in config:
+        if field not in template:
+            raise unknown("config field", field, template)
+
+
 def check_given(config: ConfigDict) -> None:
     """Checks the fields as launched, before the task spends time on data and weights."""
     require_fields(config, trainer_config(""))
@@ -81,13 +89,13 @@ def check_given(config: ConfigDict) -> None:
             check_number(field, config[field])
     for field in ("keep_checkpoints", "mesh.fsdp", "mesh.model"):
         check_count(field, config[field])
-    for field in ("head_lr_scale", "weight_decay", "grad_norm_clip"):
+    for field in ("head_lr_scale", "adam_eps", "weight_decay", "grad_norm_clip"):
         check_number(field, config[field])
     for field in ("momentum", "beta2", "warmup_share"):
         check_number(field, config[field], below=1)
     check_number("seed", config.seed, below=2**32)
     check_choice("optimizer", config.optimizer, OPTIMIZERS)
-    check_choice("decay_type", config.decay_type, DECAYS)
+    check_choice("decay_type", config.decay_type, DECAY_TYPES)
     config.dtype = compute_dtype(config.dtype)
 
 
@@ -119,3 +127,14 @@ def set_unset(config: ConfigDict, **values: object) -> None:
     for field, value in values.items():
         if config[field] is None:
             config[field] = value
+
+
+def check_stated(config: ConfigDict, **found: int) -> None:
+    """Fills in what the data tells; where the config states it, the two must agree."""
+    set_unset(config, **found)
+    for field, value in found.items():
+        if config[field] != value:
+            raise UserError(
+                f"The config says {field} = {config[field]}, but {config.dataset} gives {value}. "
+                f"If the data is right, add --config.{field}={value}."
+            )

@@ -10,7 +10,7 @@ from typing import Any, Self
 from tqdm import tqdm
 
 from vit_jax.files import replace_text
-from vit_jax.log import log
+from vit_jax.log import log, printable
 from vit_jax.training.workdir import METRICS_FILE
 
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {n}/{total} [{elapsed}, {remaining} left{postfix}]"
@@ -24,6 +24,11 @@ def read_metrics(workdir: Path) -> list[dict[str, Any]]:
         with contextlib.suppress(ValueError):
             records.append(json.loads(line))
     return records
+
+
+def _indented(text: str) -> str:
+    """TensorBoard renders Markdown, in which indented lines stay text."""
+    return "\n".join(f"    {printable(line)}" for line in text.split("\n"))
 
 
 class RunLog:
@@ -56,15 +61,22 @@ class RunLog:
         )
         self._bar.update(step - self._bar.n)
 
-    def evaluation(self, step: int, values: Mapping[str, float]) -> None:
+    def evaluation(self, step: int, values: Mapping[str, float | str]) -> None:
         self._write(step, "eval", values)
-        log.info(f"Step {step}: " + ", ".join(f"{k} {round(v, 4)}" for k, v in values.items()))
+        numbers = (f"{k} {round(v, 4)}" for k, v in values.items() if not isinstance(v, str))
+        texts = (_indented(text) for text in values.values() if isinstance(text, str))
+        log.info("\n".join([f"Step {step}: {', '.join(numbers)}", *texts]))
 
-    def _write(self, step: int, group: str, values: Mapping[str, float]) -> None:
-        record: dict[str, float | None] = {"step": step}
+    def _write(self, step: int, group: str, values: Mapping[str, float | str]) -> None:
+        record: dict[str, float | str | None] = {"step": step}
         for name, value in values.items():
-            record[f"{group}/{name}"] = value if math.isfinite(value) else None  # JSON has no NaN.
-            self._events.add_scalar(f"{group}/{name}", value, step)
+            tag = f"{group}/{name}"
+            if isinstance(value, str):
+                record[tag] = value
+                self._events.add_text(tag, _indented(value), step)
+            else:
+                record[tag] = value if math.isfinite(value) else None  # JSON has no NaN.
+                self._events.add_scalar(tag, value, step)
         with self._path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(record) + "\n")
 

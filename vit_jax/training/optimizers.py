@@ -17,22 +17,26 @@ DECAYS: dict[str, Callable[[Any], Any]] = {
     "linear": lambda done: 1 - done,
     "constant": jnp.ones_like,
 }
+DECAY_TYPES = (*DECAYS, "rsqrt")
 
 
 def learning_rate(config: ConfigDict) -> optax.Schedule:
     """The rate of the update that follows `step` finished steps. No step has a rate of zero."""
-    base, warmup, decay = config.base_lr, config.warmup_steps, DECAYS[config.decay_type]
+    base, warmup, decay_type = config.base_lr, config.warmup_steps, config.decay_type
     decay_steps = max(config.total_steps - warmup, 1)
 
     def schedule(step: Any) -> Any:
         rising = (step + 1) / max(warmup, 1)
-        return base * jnp.where(step < warmup, rising, decay((step - warmup) / decay_steps))
+        if decay_type == "rsqrt":  # The 2017 Transformer's, which does not depend on the end.
+            return base * jnp.minimum(rising, rising**-0.5)
+        falling = DECAYS[decay_type]((step - warmup) / decay_steps)
+        return base * jnp.where(step < warmup, rising, falling)
 
     return schedule
 
 
 def _adam(config: ConfigDict) -> optax.GradientTransformation:
-    return optax.scale_by_adam(config.momentum, config.beta2)
+    return optax.scale_by_adam(config.momentum, config.beta2, config.adam_eps)
 
 
 def _sgd(config: ConfigDict) -> optax.GradientTransformation:
@@ -40,10 +44,10 @@ def _sgd(config: ConfigDict) -> optax.GradientTransformation:
 
 
 def _muon(config: ConfigDict) -> optax.GradientTransformation:
-    """Orthogonalised momentum for the matrices inside blocks, and Adam for the rest."""
+    """Orthogonalised momentum for the kernels between embedding and head, and Adam for the rest."""
 
     def as_matrix(name: str, rank: int) -> optax.contrib.MuonDimensionNumbers | None:
-        if "/block_" not in f"/{name}" or not name.endswith("/kernel"):
+        if name.startswith(("embedding/", "head/")) or not name.endswith("/kernel"):
             return None
         # A query, key or value kernel is [D, heads, d]; every other has its outputs last.
         inputs = 1 if name.split("/")[-2] in ("query", "key", "value") else rank - 1
@@ -52,6 +56,7 @@ def _muon(config: ConfigDict) -> optax.GradientTransformation:
     # A rate of -1 leaves the bare direction. At an RMS of 0.2 it takes the same rates as Adam's.
     return optax.contrib.muon(
         -1.0,
+        eps=config.adam_eps,
         adam_b1=config.momentum,
         adam_b2=config.beta2,
         consistent_rms=0.2,

@@ -64,12 +64,16 @@ class Task(abc.ABC):
     def batches(self) -> grain.MapDataset[Batch]:
         """The batch of every step, counted from 0. See `training_batches`."""
 
+    def largest_batch(self) -> Batch:
+        """Where batches differ in shape, the one that needs the most memory."""
+        return self.batches()[0]
+
     @abc.abstractmethod
     def loss(self, variables: Variables, batch: Batch, key: jax.Array) -> Loss:
         """Runs under jit, on the global batch or on an `accum_steps`-th of it."""
 
-    def evaluators(self) -> Sequence[Callable[[Variables, Mesh], Mapping[str, float]]]:
-        """Their results are logged as `eval/NAME`. See `Evaluator`."""
+    def evaluators(self) -> Sequence[Callable[[Variables, Mesh], Mapping[str, float | str]]]:
+        """Their results, numbers or text, are logged as `eval/NAME`. See `Evaluator`."""
         return ()
 
     def metadata(self) -> dict[str, Any]:

@@ -4,9 +4,8 @@ import re
 from pathlib import Path
 
 from vit_jax.data.preprocessing import Resolution, parse_size
-from vit_jax.errors import UserError, unknown
-from vit_jax.files import PathLike, local_path, read_json
-from vit_jax.log import log
+from vit_jax.errors import UserError
+from vit_jax.files import PathLike, local_path, no_such_path, read_json
 from vit_jax.training import checkpoints
 from vit_jax.training.workdir import CONFIG_FILE, LAUNCH_KEY
 from vit_jax.weights import npz, transformers
@@ -32,32 +31,23 @@ def read_source(source: PathLike, grid: Resolution | None = None) -> Stored:
     if path.exists():
         raise UserError(f"{path} is not a checkpoint by itself. {_KINDS}")
     # A slip in the name of a local folder should not be sent to the hub.
-    beside = [str(each) for each in path.parent.iterdir()] if path.parent.is_dir() else []
+    beside = path.parent.is_dir() and any(path.parent.iterdir())
     is_hub_name = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)
     if is_hub_name and path.suffix != ".npz" and not beside:
         return transformers.read(Repository(str(source), on_hub=True))
-    raise unknown("source", str(path), beside, f"There is no such file or folder. {_KINDS}")
+    raise no_such_path("source", path, _KINDS)
 
 
 def _read_folder(path: Path) -> Stored:
     if checkpoints.is_checkpoint(path):
         return _read_checkpoint(path)
     if found := checkpoints.list_checkpoints(path):
-        return _read_newest_sound(found)
+        return checkpoints.read_newest_sound(found, _read_checkpoint)
     if not (path / CONFIG_FILE).exists():
         raise UserError(f"{path} holds no checkpoint. {_KINDS}")
     if LAUNCH_KEY in read_json(path / CONFIG_FILE):
         raise UserError(f"The run in {path} has not saved a checkpoint yet.")
     return transformers.read(Repository(str(path)))
-
-
-def _read_newest_sound(found: list[Path]) -> Stored:
-    for checkpoint in found[:-1]:
-        try:
-            return _read_checkpoint(checkpoint)
-        except checkpoints.DamagedCheckpoint:
-            log.warning(f"Cannot read the checkpoint {checkpoint}; trying the one before.")
-    return _read_checkpoint(found[-1])
 
 
 def _read_checkpoint(checkpoint: Path) -> Stored:

@@ -1,0 +1,1 @@
+"""One file for each subcommand that `vit_jax.commands` does not already have."""

@@ -1,0 +1,29 @@
+"""Arguments that several commands share."""
+
+import argparse
+from typing import Any
+
+import seq2seq
+from vit_jax.commands.arguments import positive
+
+
+def add_source(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help="a workdir or one of its checkpoints")
+    parser.add_argument(
+        "--average", type=positive, default=1, metavar="N", help="average the newest N checkpoints"
+    )
+    parser.add_argument("--dtype", default="float32", choices=("float32", "bfloat16", "auto"))
+    parser.add_argument("--beam", type=positive, default=4, help="1 is greedy (default: 4)")
+
+
+def load_source(args: argparse.Namespace) -> "seq2seq.Translator":
+    return seq2seq.load(args.source, average=args.average, dtype=args.dtype)
+
+
+def add_decoding(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--alpha", type=float, default=0.6, help="length penalty (default: 0.6)")
+    parser.add_argument("--batch", type=positive, metavar="N")
+
+
+def decoding(args: argparse.Namespace) -> dict[str, Any]:
+    return dict(beam=args.beam, alpha=args.alpha, batch=args.batch)

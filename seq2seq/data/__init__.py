@@ -1,0 +1,1 @@
+"""Parallel text: reading it, its vocabulary, and its batches."""

@@ -1,0 +1,72 @@
+"""Groups pairs by length, so that few shapes are compiled and little of a batch is padding."""
+
+import functools
+from collections.abc import Sequence
+
+import grain
+import numpy as np
+
+from seq2seq.data.encoded import EncodedPairs
+from seq2seq.tokens import pad
+from vit_jax.data.loader import Batch, training_batches
+
+_GOOD_PADDING = 0.19
+_MOST_BUCKETS = 16
+
+Shape = tuple[int, int]  # The lengths that sources and targets are padded to.
+
+
+def choose_buckets(lengths: np.ndarray) -> list[np.ndarray]:
+    """Lengths [pairs, 2] -> the pairs of each bucket, in as few as leave under 19% of padding.
+
+    Each round makes the one cut, by the length of the source, the target or the longer of the two,
+    that saves the most padding.
+    """
+    shapes, inverse, counts = np.unique(lengths, axis=0, return_inverse=True, return_counts=True)
+    keys = np.column_stack([shapes, shapes.max(1)]).T
+
+    def cost(members: np.ndarray) -> int:
+        return counts[members].sum() * shapes[members].max(0).sum()
+
+    def best_cut(members: np.ndarray) -> tuple[int, list[np.ndarray]]:
+        cuts = [
+            [members[key <= value], members[key > value]]
+            for key in keys[:, members]
+            for value in np.unique(key)[:-1]
+        ]
+        parts = min(cuts, key=lambda parts: sum(map(cost, parts)), default=[members])
+        return cost(members) - sum(map(cost, parts)), parts
+
+    buckets = [np.arange(len(shapes))]
+    while len(buckets) < _MOST_BUCKETS:
+        if 1 - lengths.sum() / sum(map(cost, buckets)) < _GOOD_PADDING:
+            break
+        cuts = [best_cut(bucket) for bucket in buckets]
+        best = max(range(len(cuts)), key=lambda index: cuts[index][0])
+        buckets[best : best + 1] = cuts[best][1]
+    return [np.flatnonzero(np.isin(inverse.ravel(), bucket)) for bucket in buckets]
+
+
+def shape_of(pairs: EncodedPairs) -> Shape:
+    source, target = pairs.lengths.max(0).tolist()
+    return source, target
+
+
+def padding_share(buckets: Sequence[EncodedPairs]) -> float:
+    real = sum(bucket.lengths.sum() for bucket in buckets)
+    return 1 - real / sum(len(bucket) * sum(shape_of(bucket)) for bucket in buckets)
+
+
+def padded(shape: Shape, pair: Sequence[np.ndarray], *_: object) -> Batch:
+    return {"source": pad(pair[0], shape[0]), "target": pad(pair[1], shape[1])}
+
+
+def bucketed_batches(
+    buckets: Sequence[EncodedPairs], *, batch: int, seed: int
+) -> grain.MapDataset[Batch]:
+    """The buckets take turns in proportion to their sizes, so every pair comes equally often."""
+    streams = [
+        training_batches(each, functools.partial(padded, shape_of(each)), batch=batch, seed=seed)
+        for each in buckets
+    ]
+    return grain.MapDataset.mix(streams, [len(bucket) for bucket in buckets])

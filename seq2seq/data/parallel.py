@@ -1,0 +1,151 @@
+"""Finds the splits of a parallel corpus, as `SPLIT.LANG` files or TSV, and reads them."""
+
+import dataclasses
+import hashlib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from seq2seq.data.lines import read_lines
+from vit_jax.data.dataset import split_name
+from vit_jax.errors import UserError, some, unknown
+from vit_jax.files import PathLike, local_path, no_such_path
+
+_LAYOUTS = "Parallel text is a folder of SPLIT.LANG or SPLIT.tsv files, or one TSV file."
+_TSV = "tsv"
+_MOST_TITLE_ROWS = 10
+_HOLDOUT_SHARE, _HOLDOUT_MOST = 0.05, 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class Pairs:
+    sources: list[str]
+    targets: list[str]
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def take(self, which: Iterable[int]) -> "Pairs":
+        which = list(which)
+        return Pairs([self.sources[i] for i in which], [self.targets[i] for i in which])
+
+    def hold_out(self) -> tuple["Pairs", "Pairs"]:
+        """(the rest, a slice). By a hash of the source, so that its duplicates go with it."""
+        keys = np.array([hashlib.sha256(line.encode()).digest()[:8] for line in self.sources])
+        distinct = np.unique(keys)
+        count = min(int(_HOLDOUT_SHARE * len(distinct)), _HOLDOUT_MOST)
+        held = np.isin(keys, distinct[:count])
+        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for source, target in zip(self.sources, self.targets, strict=True):
+            digest.update(f"{source}\n{target}\n".encode())
+        return digest.hexdigest()[:16]
+
+
+class Corpus:
+    """Only the splits that are asked for are read. A single TSV file is the split "train"."""
+
+    def __init__(self, name: PathLike, source_lang: str, target_lang: str) -> None:
+        self.path, self.languages = local_path(name), (source_lang, target_lang)
+        if not self.path.exists():
+            raise no_such_path("data set", self.path, _LAYOUTS)
+        self._files = _list_files(self.path)
+        self.splits = [
+            split
+            for split, files in self._files.items()
+            if _TSV in files or any(language.lower() in files for language in self.languages)
+        ]
+        if not self.splits:
+            found = some(file.name for files in self._files.values() for file in files.values())
+            raise UserError(
+                f"{self.path} has no text in {source_lang!r} and {target_lang!r} (it holds: "
+                f"{found or 'nothing'}). {_LAYOUTS} source_lang and target_lang name the languages."
+            )
+
+    def read(self, split: str) -> Pairs:
+        if split == "holdout" and split not in self.splits:
+            return self.read("train").hold_out()[1]
+        key = split_name(split) or split
+        if key not in self.splits:
+            raise unknown(f"split of {self.path}", split, [*self.splits, "holdout"])
+        files = self._files[key]
+        missing = [language for language in self.languages if language.lower() not in files]
+        if missing and _TSV not in files:
+            raise UserError(
+                f"The split {split!r} of {self.path} has no file for the language {missing[0]!r}, "
+                f"only {some(file.name for file in files.values())}. Check source_lang and "
+                "target_lang."
+            )
+        if missing:
+            pairs = _read_table(files[_TSV], *self.languages)
+        else:
+            pairs = _read_pair(*(files[language.lower()] for language in self.languages))
+        if not len(pairs):
+            raise UserError(f"The split {split!r} of {self.path} is empty.")
+        return pairs
+
+
+def _list_files(path: Path) -> dict[str, dict[str, Path]]:
+    """By split, and then by language or "tsv"."""
+    if not path.is_dir():
+        return {"train": {_TSV: path}}
+    found: dict[str, dict[str, Path]] = {}
+    for file in sorted(path.iterdir()):
+        match = re.fullmatch(r"([^.].*?)\.([\w-]+)", file.name.removesuffix(".gz"))
+        if match and file.is_file():
+            files = found.setdefault(split_name(match[1]) or match[1], {})
+            first = files.setdefault(match[2].lower(), file)
+            if first.name != file.name.removesuffix(".gz") and first != file:
+                raise UserError(f"{first} and {file} are the same split. Keep one.")
+    return found
+
+
+def _read_pair(source_file: Path, target_file: Path) -> Pairs:
+    sources, targets = read_lines(source_file), read_lines(target_file)
+    count = min(len(sources), len(targets))
+    if any(line.strip() for line in sources[count:] + targets[count:]):
+        raise UserError(
+            f"{source_file} has {len(sources):,} lines, but {target_file} has {len(targets):,}. "
+            "Line n of one must translate line n of the other."
+        )
+    return Pairs(sources[:count], targets[:count])
+
+
+def _read_table(file: Path, source_lang: str, target_lang: str) -> Pairs:
+    """Quotes are ordinary characters, so that a stray one cannot swallow rows."""
+    rows = [(n, line.split("\t")) for n, line in enumerate(read_lines(file), 1) if line.strip()]
+    first, width, source, target = _find_header(file, rows, source_lang, target_lang)
+    pairs = Pairs([], [])
+    for line, cells in rows[first:]:
+        if len(cells) < width or any(cell.strip() for cell in cells[width:]):
+            raise UserError(
+                f"{file}, line {line} has {len(cells)} tab-separated cell(s) where {width} are "
+                "expected. A sentence cannot hold a tab, and more than two columns need a header "
+                f"that names {source_lang} and {target_lang}."
+            )
+        pairs.sources.append(cells[source])
+        pairs.targets.append(cells[target])
+    return pairs
+
+
+def _find_header(
+    file: Path, rows: list[tuple[int, list[str]]], source_lang: str, target_lang: str
+) -> tuple[int, int, int, int]:
+    """The first row of text, the number of columns, and those of the source and the target."""
+    languages = (source_lang.lower(), target_lang.lower())
+    headers = [[cell.strip(' "').lower() for cell in row] for _, row in rows[:_MOST_TITLE_ROWS]]
+    for number, header in enumerate(headers):
+        for source, target in (languages, ("source", "target")):
+            if source in header and target in header:
+                return number + 1, len(header), header.index(source), header.index(target)
+    if headers and len(headers[0]) > 1 and all(re.fullmatch("[a-z]{2}", c) for c in headers[0]):
+        missing = next(language for language in languages if language not in headers[0])
+        raise UserError(
+            f"{file} has no column for the language {missing!r}, only {some(headers[0])}. Check "
+            "source_lang and target_lang."
+        )
+    return 0, 2, 0, 1

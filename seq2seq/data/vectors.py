@@ -1,0 +1,74 @@
+"""Starts embeddings from word vectors in GloVe's or word2vec's text format."""
+
+import gzip
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from seq2seq.data.vocabulary import WORD_START, Vocabulary
+from vit_jax.errors import UserError, first_line
+from vit_jax.files import local_path
+from vit_jax.log import log
+
+
+def read_vectors(files: Sequence[str], vocabulary: Vocabulary, width: int) -> dict[int, np.ndarray]:
+    """A vector for each piece that starts a word and is in a file, as it is or in lower case."""
+    pieces = vocabulary.pieces(range(len(vocabulary)))
+    words = {i: piece[1:] for i, piece in enumerate(pieces) if piece.startswith(WORD_START)}
+    wanted = {form for word in words.values() for form in (word, word.lower())}
+    found: dict[str, np.ndarray] = {}
+    for file in files:
+        found = _read_file(local_path(file), wanted, width) | found
+    vectors = {
+        index: found.get(word, found.get(word.lower()))
+        for index, word in words.items()
+        if word in found or word.lower() in found
+    }
+    if not vectors:
+        raise UserError(f"No word of the vocabulary is in {', '.join(files)}.")
+    log.info(f"Found word vectors for {len(vectors):,} of the {len(vocabulary):,} pieces.")
+    return vectors
+
+
+def _read_file(path: Path, wanted: set[str], width: int) -> dict[str, np.ndarray]:
+    found: dict[str, np.ndarray] = {}
+    checked = False
+    for number, line in enumerate(_stream(path), 1):
+        word, _, rest = line.strip().replace("\t", " ").partition(" ")
+        if not word or (checked and word not in wanted):
+            continue
+        values = rest.split()
+        if not checked and len(values) == 1 and word.isdecimal():
+            continue  # word2vec's header: the count and the width.
+        if checked and len(values) > width:
+            continue  # GloVe has a few entries of several words.
+        if len(values) != width:
+            raise UserError(
+                f"{path}, line {number} has {len(values)} numbers, but model.width is {width}."
+            )
+        try:
+            vector = np.array(values, np.float32)
+        except ValueError:
+            vector = np.array([np.nan])
+        if not np.isfinite(vector).all():
+            raise UserError(f"{path}, line {number} holds something other than finite numbers.")
+        checked = True
+        found.setdefault(word, vector)
+    return found
+
+
+def _stream(path: Path) -> Iterator[str]:
+    """Line by line, since these files run to gigabytes."""
+    try:
+        with (gzip.open if path.suffix == ".gz" else open)(
+            path, "rt", encoding="utf-8-sig", newline="\n"
+        ) as lines:
+            yield from lines
+    except UnicodeError as error:
+        raise UserError(
+            f"{path} is not UTF-8 text. Save binary word vectors in the text format."
+        ) from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise UserError(f"Cannot read {path}: {first_line(error)}.") from error

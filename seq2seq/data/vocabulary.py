@@ -1,0 +1,79 @@
+"""A SentencePiece vocabulary that both languages share."""
+
+import io
+import re
+from collections.abc import Sequence
+
+from seq2seq.tokens import END, PAD, START, UNKNOWN, Ids
+from vit_jax.errors import UserError, first_line
+
+WORD_START = "\u2581"
+_MOST_TRAINING_LINES = 2_000_000  # Of each language.
+
+
+class Vocabulary:
+    """`model` is the content of a SentencePiece `.model` file."""
+
+    def __init__(self, model: bytes) -> None:
+        import sentencepiece
+
+        self.model = model
+        self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+
+    @classmethod
+    def train(cls, languages: Sequence[Sequence[str]], size: int) -> "Vocabulary":
+        """At most `size` byte-pair pieces. The same text gives the same ones, on any host."""
+        import sentencepiece
+
+        stride = -(-len(languages[0]) // _MOST_TRAINING_LINES)
+        model = io.BytesIO()
+        try:
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=(line for lines in languages for line in lines[::stride]),
+                model_writer=model,
+                model_type="bpe",
+                vocab_size=size,
+                hard_vocab_limit=False,
+                character_coverage=1.0,
+                pad_id=PAD,
+                unk_id=UNKNOWN,
+                bos_id=START,
+                eos_id=END,
+                minloglevel=2,
+            )
+        except (RuntimeError, ValueError) as error:
+            if needed := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):
+                raise UserError(
+                    f"vocab_size ({size}) is too small: the text's characters alone need "
+                    f"{needed[1]} pieces."
+                ) from error
+            raise UserError(
+                f"Cannot learn a vocabulary; is the training text blank? ({first_line(error)})"
+            ) from error
+        return cls(model.getvalue())
+
+    def __len__(self) -> int:
+        return self._processor.get_piece_size()
+
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        """The ids of each line, with the end token."""
+        return self._processor.encode(list(lines), add_eos=True) if len(lines) else []
+
+    def decode(self, ids: Ids) -> str:
+        """Padding and the end token give no text."""
+        return self._processor.decode([int(each) for each in ids])
+
+    def pieces(self, ids: Ids) -> list[str]:
+        return [self._processor.id_to_piece(int(each)) for each in ids]
+
+    def cut(self, ids: list[int], most: int) -> list[list[int]]:
+        """Parts of at most `most` ids, each with an end token; cut between sentences or words."""
+        parts = []
+        while len(ids) > most:
+            pieces = self.pieces(ids[:most])
+            words = [i for i in range(1, most) if pieces[i].startswith(WORD_START)]
+            sentences = [i for i in words if pieces[i - 1].endswith((".", "!", "?"))]
+            at = (sentences or words or [most - 1])[-1]
+            parts.append([*ids[:at], END])
+            ids = ids[at:]
+        return [*parts, ids]

@@ -1,0 +1,17 @@
+"""The `seq2seq` command."""
+
+import sys
+from collections.abc import Sequence
+
+from seq2seq.commands import align, evaluate, translate
+from vit_jax.commands import configs, program, train
+
+COMMANDS = dict(train=train, translate=translate, evaluate=evaluate, align=align, configs=configs)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return program.run("seq2seq", "Train and use translation models.", COMMANDS, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

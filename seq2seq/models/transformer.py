@@ -1,0 +1,138 @@
+"""The Transformer (Vaswani et al., 2017, "Attention Is All You Need")."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from seq2seq.models.embeddings import TokenEmbeddings, sinusoids
+from seq2seq.tokens import PAD
+from vit_jax.errors import UserError, check_choice, check_count, check_number
+from vit_jax.layers.block import Sight
+from vit_jax.layers.dropout import dropout
+from vit_jax.layers.encoder import Encoder
+from vit_jax.layers.mlp import ACTIVATIONS
+
+SIZES: dict[str, dict[str, Any]] = {
+    "small": dict(width=128, encoder_depth=3, decoder_depth=3, heads=4, mlp_dim=512),
+    "base": dict(width=512, heads=8, mlp_dim=2048),
+    "big": dict(width=1024, heads=16, mlp_dim=4096, dropout=0.3),
+}
+
+
+class Transformer(nn.Module):
+    """The defaults are the paper's base model. See `registry` for the methods.
+
+    Attributes:
+      pre_norm: normalise each branch's input and each stack's output, instead of each sum.
+      positions: "sinusoid" (interleaved), "sinusoid_halves" (as in Marian) or "learned".
+      max_positions: the rows of learned positions, and the longest translation.
+      tie_embeddings: one table for the source, the target and the output.
+    """
+
+    vocab_size: int
+    width: int = 512
+    encoder_depth: int = 6
+    decoder_depth: int = 6
+    heads: int = 8
+    mlp_dim: int = 2048
+    pre_norm: bool = False
+    positions: str = "sinusoid"
+    max_positions: int = 512
+    tie_embeddings: bool = True
+    activation: str = "relu"
+    norm_eps: float = 1e-6
+    dropout: float = 0.1
+    attention_dropout: float = 0.0
+    mlp_dropout: float = 0.0
+    remat: bool = False
+    scan: bool = False
+    dtype: Any = jnp.float32
+
+    def setup(self) -> None:
+        self.embedding = TokenEmbeddings(
+            self.vocab_size, self.width, self.tie_embeddings, self.dtype
+        )
+        if self.positions == "learned":
+            init, shape = nn.initializers.normal(0.5**0.5), (self.max_positions, self.width)
+            self.learned = {
+                side: self.param(f"{side}_positions", init, shape) for side in ("source", "target")
+            }
+        fields = ("heads", "mlp_dim", "activation", "pre_norm", "norm_eps", "dtype")
+        rates = ("dropout", "attention_dropout", "mlp_dropout")
+        block = {field: getattr(self, field) for field in (*fields, *rates)}
+        self.encoder = Encoder(self.encoder_depth, block, remat=self.remat, scan=self.scan)
+        self.decoder = Encoder(self.decoder_depth, block, remat=self.remat, scan=self.scan)
+        if self.pre_norm:
+            self.encoder_norm = nn.LayerNorm(self.norm_eps, dtype=self.dtype)
+            self.decoder_norm = nn.LayerNorm(self.norm_eps, dtype=self.dtype)
+
+    def __call__(self, source: Array, target: Array, train: bool = False) -> Array:
+        length = target.shape[1]
+        causal = jnp.tri(length, dtype=bool)
+        sight = Sight(causal, self.encode(source, train), _real(source))
+        return self._decode(target, self._positions("target", length), sight, train)
+
+    def encode(self, source: Array, train: bool = False) -> Array:
+        """[N, S] -> [N, S, width]."""
+        x = self.embedding.read_source(source) + self._positions("source", source.shape[1])
+        x = dropout(self, x.astype(self.dtype), self.dropout, train)
+        x = self.encoder(x, Sight(_real(source)), train=train)
+        return self.encoder_norm(x) if self.pre_norm else x
+
+    def start(self, source: Array, beam: int, length: int) -> None:
+        # The hypotheses of a sentence are tokens side by side. They share one cache, in which each
+        # sees its own ancestors, so that a step copies neither the cache nor the source.
+        ancestors = jnp.zeros((len(source), beam, length * beam), bool)
+        self.put_variable("cache", "source", (self.encode(source), _real(source)))
+        self.put_variable("cache", "ancestors", ancestors)
+        zeros = jnp.zeros((len(source), beam), jnp.int32)
+        self.step(zeros, zeros, 0)  # Creates the layers' caches.
+        self.put_variable("cache", "ancestors", ancestors)
+
+    def step(self, tokens: Array, parents: Array, index: Array | int) -> Array:
+        ancestors = self.get_variable("cache", "ancestors")
+        _, beam, slots = ancestors.shape
+        itself = jnp.arange(slots) == index * beam + jnp.arange(beam)[:, None]
+        ancestors = jnp.take_along_axis(ancestors, parents[..., None], axis=1) | itself
+        self.put_variable("cache", "ancestors", ancestors)
+        context, context_mask = self.get_variable("cache", "source")
+        sight = Sight(ancestors[:, None], context, context_mask, slot=index * beam)
+        return self._decode(tokens, self._positions("target", slots // beam)[index], sight, False)
+
+    @property
+    def alignment(self) -> str:
+        """The last block but one tends to align best."""
+        return f"decoder/block_{max(self.decoder_depth - 2, 0)}/cross_attention/weights"
+
+    def _decode(self, target: Array, positions: Array, sight: Sight, train: bool) -> Array:
+        x = self.embedding.read_target(target) + positions
+        x = dropout(self, x.astype(self.dtype), self.dropout, train)
+        x = self.decoder(x, sight, train=train)
+        return self.embedding.logits(self.decoder_norm(x) if self.pre_norm else x)
+
+    def _positions(self, side: str, length: int) -> Array:
+        if self.positions != "learned":
+            interleaved = self.positions == "sinusoid"
+            return jnp.asarray(sinusoids(length, self.width, interleaved=interleaved))
+        if length > self.max_positions:
+            raise UserError(f"{length} tokens exceed max_positions ({self.max_positions}).")
+        return jnp.asarray(self.learned[side][:length])
+
+    def __post_init__(self) -> None:
+        sizes = ("vocab_size", "width", "encoder_depth", "decoder_depth", "heads", "mlp_dim")
+        for field in (*sizes, "max_positions"):
+            check_count(field, getattr(self, field))
+        for field in ("dropout", "attention_dropout", "mlp_dropout", "norm_eps"):
+            check_number(field, getattr(self, field), below=1)
+        check_choice("positions", self.positions, ("sinusoid", "sinusoid_halves", "learned"))
+        check_choice("activation", self.activation, ACTIVATIONS)
+        if self.width % self.heads or self.width % 2:
+            raise UserError(f"heads ({self.heads}) and 2 must divide width ({self.width}).")
+        super().__post_init__()
+
+
+def _real(source: Array) -> Array:
+    """[N, S] -> a mask [N, 1, 1, S] that hides padding."""
+    return (source != PAD)[:, None, None]

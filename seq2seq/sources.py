@@ -1,0 +1,55 @@
+"""Reads a translation model from a workdir or a checkpoint."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+from flax.traverse_util import unflatten_dict
+
+from seq2seq.models import create_model
+from seq2seq.translator import Description, Translator
+from vit_jax.errors import UserError, check_count, some
+from vit_jax.files import PathLike
+from vit_jax.log import log
+from vit_jax.training import checkpoints, sharding
+from vit_jax.weights.stored import Arrays
+
+
+def load(source: PathLike, *, average: int = 1, dtype: Any = "float32") -> Translator:
+    """Loads a model with its vocabulary.
+
+    Args:
+      source: a workdir, or one of its checkpoints.
+      average: use the mean of so many of a workdir's newest checkpoints.
+      dtype: the type to compute in.
+    """
+    description, arrays = read_source(source, average)
+    size, mesh = len(description.vocabulary), sharding.create_mesh()
+    model = create_model(description.model, size, dtype=dtype, **description.options)
+    variables = jax.device_put(unflatten_dict(arrays, sep="/"), sharding.replicated(mesh))
+    return Translator(model, variables, description, mesh, average)
+
+
+def read_source(source: PathLike, average: int = 1) -> tuple[Description, Arrays]:
+    check_count("average", average)
+    found = checkpoints.find_checkpoints(source)
+    if average == 1:
+        return checkpoints.read_newest_sound(found, _read_checkpoint)
+    if average > len(found):
+        raise UserError(
+            f"Cannot average {average} checkpoints: {source} holds {len(found)}. "
+            "The config's keep_checkpoints says how many a run keeps."
+        )
+    description, total = _read_checkpoint(found[0])
+    for checkpoint in found[1:average]:
+        arrays = _read_checkpoint(checkpoint)[1]
+        total = {name: x + arrays[name] for name, x in total.items()}
+    log.info(f"Averaged the steps {some((each.name for each in found[:average]), 20)}.")
+    return description, {name: x / average for name, x in total.items()}
+
+
+def _read_checkpoint(checkpoint: Path) -> tuple[Description, Arrays]:
+    metadata = checkpoints.read_metadata(checkpoint)
+    if metadata["task"] != "translation":
+        raise UserError(f"{checkpoint} is of the task {metadata['task']!r}, not of translation.")
+    return Description.from_json(metadata["meaning"]), checkpoints.read_arrays(checkpoint)

@@ -1,0 +1,15 @@
+"""The ids that every vocabulary reserves, and batches of ids."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+PAD, UNKNOWN, START, END = range(4)
+
+Ids = Sequence[int] | np.ndarray
+
+
+def pad(ids: Ids, length: int) -> np.ndarray:
+    row = np.full(length, PAD, np.int32)
+    row[: len(ids)] = ids
+    return row

@@ -1,0 +1,63 @@
+"""Runs a program of subcommands, and turns a user's mistake into a short message."""
+
+import argparse
+import io
+import os
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+
+import vit_jax
+from vit_jax.commands import arguments
+from vit_jax.errors import TrainingDiverged, UserError, unknown
+from vit_jax.log import log
+from vit_jax.machine import reuse_freed_memory
+
+
+def run(
+    name: str, description: str, commands: Mapping[str, ModuleType], argv: Sequence[str] | None
+) -> int:
+    """The exit status: 2 for a mistake in the input, 1 for a run that diverged."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale cannot spell.
+    reuse_freed_memory()
+    parser = argparse.ArgumentParser(name, description=description)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: log.warning(message)
+            _dispatch(parser, commands, list(sys.argv[1:] if argv is None else argv))
+    except (UserError, TrainingDiverged, PermissionError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1 if isinstance(error, TrainingDiverged) else 2
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # As in `vit-jax predict ... | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0
+
+
+def _dispatch(
+    parser: argparse.ArgumentParser, commands: Mapping[str, ModuleType], argv: list[str]
+) -> None:
+    if argv and argv[0].startswith(("--config", "--workdir", "--import")):
+        argv.insert(0, "train")
+    if argv and not argv[0].startswith("-") and argv[0] not in commands:
+        raise unknown("command", argv[0], commands)
+    parser.add_argument("--version", action="version", version=vit_jax.__version__)
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, command in commands.items():
+        subparser = subparsers.add_parser(
+            name, help=command.__doc__, description=command.__doc__, allow_abbrev=False
+        )
+        command.add_arguments(subparser)
+        arguments.add_imports(subparser)
+
+    overrides: dict[str, str] = {}
+    if argv[:1] == ["train"]:
+        argv, overrides = arguments.split_overrides(argv)
+    args = parser.parse_args(argv, argparse.Namespace(overrides=overrides))
+    arguments.run_imports(args)
+    commands[args.command].run(args)

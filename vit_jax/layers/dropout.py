@@ -1,0 +1,36 @@
+"""Dropout whose mask is a cheap hash of the key and the element's index.
+
+On a CPU, `jax.random.bernoulli` takes over twice as long, a quarter of a small block's time. Like
+its mask, this one does not depend on how the array is sharded.
+"""
+
+import math
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+def dropout(module: nn.Module, x: Array, rate: float, train: bool) -> Array:
+    """`drop` with the module's next "dropout" key; nothing outside training."""
+    return drop(x, rate, module.make_rng("dropout")) if train and rate else x
+
+
+def drop(x: Array, rate: float, key: Array) -> Array:
+    """Zeroes a share `rate` of the elements, keeping the mean."""
+    index = jnp.zeros(x.shape, jnp.uint32)
+    for axis in range(x.ndim):
+        stride = jnp.uint32(math.prod(x.shape[axis + 1 :]) % 2**32)
+        index += stride * jax.lax.broadcasted_iota(jnp.uint32, x.shape, axis)
+    words = jax.random.key_data(key)
+    bits = _mix(_mix(index + words[0]) ^ words[-1])
+    return jnp.where(bits >= np.uint32(rate * 2**32), x / (1 - rate), 0)
+
+
+def _mix(x: Array) -> Array:
+    """MurmurHash3's finaliser: each input bit flips each output bit half of the time."""
+    x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)
