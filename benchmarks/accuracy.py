@@ -10,51 +10,26 @@ on the CPU, and the targets are for two cores. The exit status is 1 if one is mi
 """
 
 import argparse
-import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import jax
 import numpy as np
+from figures import Figure, command, report, timed_training
 
 import vit_jax
 from vit_jax.data.images import find_images
-from vit_jax.machine import usable_cores
+from vit_jax.trees import named_leaves
 
 VIT = "google/vit-base-patch16-224"
 
 
-class Figure(NamedTuple):
-    name: str
-    measured: str
-    target: str
-    met: bool
-
-
-def command(*arguments: object) -> tuple[Any, float]:
-    """What `vit-jax` printed, as JSON, and the seconds that it took."""
-    start = time.perf_counter()
-    printed = subprocess.check_output([sys.executable, "-m", "vit_jax.main", *map(str, arguments)])
-    return json.loads(printed), time.perf_counter() - start
-
-
 def train(config: str, workdir: Path, least: float, minutes: int, **fields: object) -> list[Figure]:
-    flags = [f"--config.{field}={value}" for field, value in fields.items()]
-    if workdir.exists():
-        sys.exit(f"{workdir} exists, and a resumed run would give a false time.")
-    result, seconds = command("train", f"--config={config}", f"--workdir={workdir}", *flags)
+    result, duration = timed_training("vit_jax", config, workdir, minutes, **fields)
     accuracy, count = result["eval/accuracy"], result["eval/count"]
     measured = f"{accuracy:.2%} ({round(accuracy * count)} of {count})"
-    return [
-        Figure("test accuracy", measured, f"at least {least:.0%}", accuracy >= least),
-        Figure("time", f"{seconds:.0f} s", f"under {60 * minutes} s", seconds < 60 * minutes),
-    ]
+    return [Figure("test accuracy", measured, f"at least {least:.0%}", accuracy >= least), duration]
 
 
 def digits(_: Path, workdir: Path) -> Iterator[Figure]:
@@ -67,17 +42,22 @@ def fashion_mnist(data: Path, workdir: Path) -> Iterator[Figure]:
 
 def flowers(data: Path, workdir: Path) -> Iterator[Figure]:
     yield from train("finetune", workdir, 0.93, 30, init=VIT, dataset=data, resolution=384)
+    yield from inspect_flowers(data, workdir)
 
-    # The head is new, and so has no weights to compare with.
-    before = vit_jax.load(VIT, resolution=384, num_classes=0).variables
-    after = vit_jax.load(workdir, num_classes=0).variables
-    moved = jax.tree.leaves(jax.tree.map(lambda a, b: not np.array_equal(a, b), before, after))
+
+def inspect_flowers(data: Path, workdir: Path) -> Iterator[Figure]:
+    before = named_leaves(vit_jax.load(VIT, resolution=384, num_classes=0).variables)
+    after = named_leaves(vit_jax.load(workdir, num_classes=0).variables)
+    # A key's bias adds the same to all of a query's scores, so its gradient is zero.
+    names = [name for name in before if not name.endswith("key/bias")]
+    moved = [not np.array_equal(before[name], after[name]) for name in names]
     yield Figure("arrays that changed", f"{sum(moved)} of {len(moved)}", "all", all(moved))
 
-    photo = Path(find_images(data / "test")[0])
-    best = command("predict", workdir, photo, "--json")[0]["top"][0]
-    named = f"{best['label']} ({best['probability']:.0%})"
-    yield Figure("first test photo", named, photo.parent.name, best["label"] == photo.parent.name)
+    photos = [photo for kind in sorted(data.glob("test/*/")) for photo in find_images(kind)[:2]]
+    results, _ = command("vit_jax", "predict", workdir, *photos, "--json")
+    right = [each["top"][0]["label"] == Path(each["file"]).parent.name for each in results]
+    named = f"{sum(right)} of {len(right)}"
+    yield Figure("predict names the flower", named, "most", sum(right) > len(right) / 2)
 
 
 def imagenet_sample(data: Path, _: Path) -> Iterator[Figure]:
@@ -95,7 +75,7 @@ def imagenet_sample(data: Path, _: Path) -> Iterator[Figure]:
         gap = float(np.abs(net(images) - expected).max())
         yield Figure(f"gap to transformers, {side} px", f"{gap:.1e}", "under 1e-4", gap < 1e-4)
 
-    result = command("evaluate", VIT, f"--dataset={data}", "--json")[0]
+    (result,), _seconds = command("vit_jax", "evaluate", VIT, f"--dataset={data}", "--json")
     right = round(result["accuracy"] * result["count"])
     yield Figure("right", f"{right} of {result['count']}", "265 to 269", abs(right - 267) <= 2)
 
@@ -112,16 +92,8 @@ def main() -> int:
     if args.data is None and args.benchmark != "digits":
         parser.error(f"{args.benchmark} needs its data folder")
 
-    os.environ["JAX_PLATFORMS"] = "cpu"
-    jax.config.update("jax_platforms", "cpu")
-    all_met = True
     with tempfile.TemporaryDirectory() as scratch:
-        for figure in benchmarks[args.benchmark](args.data, args.workdir or Path(scratch, "run")):
-            verdict = "met" if figure.met else "MISSED"
-            print(f"{figure.name:<30}{figure.measured:<26}{figure.target:<16}{verdict}", flush=True)
-            all_met &= figure.met
-    print(f"jax {jax.__version__} on {usable_cores()} CPU cores")
-    return 0 if all_met else 1
+        return report(benchmarks[args.benchmark](args.data, args.workdir or Path(scratch, "run")))
 
 
 if __name__ == "__main__":

@@ -7,10 +7,10 @@ from vit_jax.errors import check_choice
 
 
 def transformer_small() -> ConfigDict:
-    """A pre-norm Transformer of 3+3 layers, for a laptop and some 30,000 pairs."""
+    """A pre-norm Transformer of 3+2 layers, for a laptop and some 30,000 pairs."""
     config = _laptop()
     config.model.update(name="transformer_small", pre_norm=True)
-    config.epochs = 12
+    config.epochs = 11
     return config
 
 
@@ -18,7 +18,7 @@ def rnn() -> ConfigDict:
     """A bidirectional LSTM with Luong's attention, for a laptop and some 30,000 pairs."""
     config = _laptop()
     config.model.update(name="rnn", width=128, hidden=256)
-    config.epochs = 8
+    config.epochs = 6
     return config
 
 
@@ -69,7 +69,7 @@ def _laptop() -> ConfigDict:
     config.beta2 = 0.98
     config.decay_type = "linear"
     config.warmup_share = 0.04
-    config.weight_decay = 0.1
+    config.weight_decay = 0.2
     config.eval_every = 1000
     return config
 

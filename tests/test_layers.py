@@ -61,7 +61,8 @@ def test_attention_dropout_is_drawn_for_each_example_and_keeps_the_mean():
 
 
 def test_dropout_masks_are_independent_between_keys_and_neighbours():
-    masks = np.array([drop(jnp.ones((64, 32, 128)), 0.3, jax.random.key(n)) for n in range(4)])
+    keys = jax.random.split(jax.random.key(0), 4)
+    masks = np.array([drop(jnp.ones((64, 32, 128)), 0.3, key) for key in keys])
     assert_close(np.unique(masks), [0, 1 / 0.7])
     assert masks.mean() == pytest.approx(1, abs=0.003)
     for axis in range(4):

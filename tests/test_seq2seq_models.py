@@ -7,11 +7,11 @@ import numpy as np
 import numpy_rnn
 import optax
 import pytest
-from helpers import assert_close, assert_trees_close, random_variables
+from helpers import assert_close, assert_trees_close, random_images, random_variables
 from text_helpers import SOURCE, TARGET, VOCAB, tiny
 
 import seq2seq
-from seq2seq.models.embeddings import sinusoids
+from seq2seq.models.embeddings import TokenEmbeddings, sinusoids
 from seq2seq.models.rnn_attention import SCORES, SPANS
 from seq2seq.task import token_losses
 from vit_jax import UserError
@@ -111,6 +111,17 @@ def test_hard_attention_passes_a_gradient_to_its_scores():
 
     grads = jax.jit(jax.grad(loss))(random_variables(model, SOURCE, TARGET))
     assert np.abs(grads["params"]["memory"]["key"]["kernel"]).max() > 1e-4
+
+
+def test_training_and_evaluation_give_the_same_gradient_of_the_logits():
+    embedding, x = TokenEmbeddings(VOCAB, 6, tied=True), random_images(2, 3, 6)
+    variables = {"params": {"shared": {"embedding": random_images(VOCAB, 6, seed=1)}}}
+
+    def loss(variables, x, train):
+        return jnp.sin(embedding.apply(variables, x, train, method="logits")).sum()
+
+    gradient = jax.jit(jax.grad(loss, (0, 1)), static_argnums=2)
+    assert_trees_close(gradient(variables, x, True), gradient(variables, x, False), 1e-6)
 
 
 def test_the_loss_is_smoothed_cross_entropy_without_padding():

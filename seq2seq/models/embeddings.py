@@ -3,6 +3,7 @@
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -27,10 +28,27 @@ class TokenEmbeddings(nn.Module):
     def read_target(self, ids: Array) -> Array:
         return self.tables[0 if self.tied else 1](ids) * self.width**0.5
 
-    def logits(self, x: Array) -> Array:
+    def logits(self, x: Array, train: bool = False) -> Array:
         """[..., width] -> float32 [..., V]."""
         x, table = x.astype(self.dtype), self.tables[-1].embedding.astype(self.dtype)
-        return jnp.einsum("...d,vd->...v", x, table, preferred_element_type=jnp.float32)
+        # Outside training the plain product, which forward-mode differentiation also takes.
+        return (_project_for_training if train else _project)(x, table)
+
+
+def _project(x: Array, table: Array) -> Array:
+    return jnp.einsum("...d,vd->...v", x, table, preferred_element_type=jnp.float32)
+
+
+def _project_backward(inputs: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
+    """Transposes `x`, where XLA on a CPU would transpose the far larger gradient of the logits."""
+    (x, table), keep = inputs, jax.lax.optimization_barrier
+    grad = grad.astype(x.dtype)
+    columns = keep(x.reshape(-1, x.shape[-1]).T)
+    return grad @ table, keep(columns @ grad.reshape(-1, len(table))).T
+
+
+_project_for_training = jax.custom_vjp(_project)
+_project_for_training.defvjp(lambda *inputs: (_project(*inputs), inputs), _project_backward)
 
 
 def sinusoids(length: int, width: int, *, interleaved: bool) -> np.ndarray:

@@ -128,7 +128,7 @@ class Rnn(nn.Module):
         _, (outputs, weights) = scan(self.decoder, state, by_time)
         if weights is not None:
             expose(self, "weights", weights.transpose(1, 2, 0, 3))  # [N, 1 head, T, S]
-        return self.embedding.logits(outputs[:, :, 0].swapaxes(0, 1))
+        return self.embedding.logits(outputs[:, :, 0].swapaxes(0, 1), train)
 
     def encode(self, source: Array, train: bool = False) -> tuple[Array, Array]:
         """[N, S] -> states [N, S, hidden], which are zero at padding, and a summary [N, hidden]."""

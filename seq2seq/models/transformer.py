@@ -15,7 +15,7 @@ from vit_jax.layers.encoder import Encoder
 from vit_jax.layers.mlp import ACTIVATIONS
 
 SIZES: dict[str, dict[str, Any]] = {
-    "small": dict(width=128, encoder_depth=3, decoder_depth=3, heads=4, mlp_dim=512),
+    "small": dict(width=128, encoder_depth=3, decoder_depth=2, heads=4, mlp_dim=512),
     "base": dict(width=512, heads=8, mlp_dim=2048),
     "big": dict(width=1024, heads=16, mlp_dim=4096, dropout=0.3),
 }
@@ -110,7 +110,7 @@ class Transformer(nn.Module):
         x = self.embedding.read_target(target) + positions
         x = dropout(self, x.astype(self.dtype), self.dropout, train)
         x = self.decoder(x, sight, train=train)
-        return self.embedding.logits(self.decoder_norm(x) if self.pre_norm else x)
+        return self.embedding.logits(self.decoder_norm(x) if self.pre_norm else x, train)
 
     def _positions(self, side: str, length: int) -> Array:
         if self.positions != "learned":

@@ -19,18 +19,17 @@ def dropout(module: nn.Module, x: Array, rate: float, train: bool) -> Array:
 
 
 def drop(x: Array, rate: float, key: Array) -> Array:
-    """Zeroes a share `rate` of the elements, keeping the mean."""
+    """Zeroes a share `rate` of the elements, keeping the mean.
+
+    `key` must come from `split` or `fold_in`: those of the seeds 0 and 1 give related masks.
+    """
     index = jnp.zeros(x.shape, jnp.uint32)
     for axis in range(x.ndim):
         stride = jnp.uint32(math.prod(x.shape[axis + 1 :]) % 2**32)
         index += stride * jax.lax.broadcasted_iota(jnp.uint32, x.shape, axis)
     words = jax.random.key_data(key)
-    bits = _mix(_mix(index + words[0]) ^ words[-1])
-    return jnp.where(bits >= np.uint32(rate * 2**32), x / (1 - rate), 0)
-
-
-def _mix(x: Array) -> Array:
-    """MurmurHash3's finaliser: each input bit flips each output bit half of the time."""
-    x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
-    x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
-    return x ^ (x >> 16)
+    # MurmurHash3's finaliser, keyed, without the last shift, which changes only the low bits.
+    bits = index + words[0]
+    bits = ((bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)) ^ words[-1]
+    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
+    return jnp.where(bits >= np.uint32(rate * 2**32), x * (1 / (1 - rate)), 0)

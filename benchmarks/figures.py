@@ -1,0 +1,57 @@
+"""What the benchmarks share: running a command as users do, and printing figures beside targets."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from vit_jax.machine import usable_cores
+
+
+class Figure(NamedTuple):
+    name: str
+    measured: str
+    target: str = ""
+    met: bool = True
+
+
+def command(package: str, *arguments: object) -> tuple[list[Any], float]:
+    """The JSON lines that the package's command printed, and the seconds that it took."""
+    start = time.perf_counter()
+    printed = subprocess.check_output(
+        [sys.executable, "-m", f"{package}.main", *map(str, arguments)]
+    )
+    return [json.loads(line) for line in printed.splitlines()], time.perf_counter() - start
+
+
+def timed_training(
+    package: str, config: str, workdir: Path, minutes: int, **fields: object
+) -> tuple[dict[str, Any], Figure]:
+    """The last step's metrics, and the time of the whole process."""
+    if workdir.exists():
+        sys.exit(f"{workdir} exists, and a resumed run would give a false time.")
+    flags = [f"--config.{field}={value}" for field, value in fields.items()]
+    (result,), seconds = command(
+        package, "train", f"--config={config}", f"--workdir={workdir}", *flags
+    )
+    limit = 60 * minutes
+    return result, Figure("time", f"{seconds:.0f} s", f"under {limit} s", seconds < limit)
+
+
+def report(figures: Iterable[Figure]) -> int:
+    """Measures on the CPU. The exit status is 1 if a target is missed."""
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    jax.config.update("jax_platforms", "cpu")
+    all_met = True
+    for figure in figures:
+        verdict = ("met" if figure.met else "MISSED") if figure.target else ""
+        print(f"{figure.name:<30}{figure.measured:<26} {figure.target:<16}{verdict}", flush=True)
+        all_met &= figure.met
+    print(f"jax {jax.__version__} on {usable_cores()} CPU cores")
+    return 0 if all_met else 1
