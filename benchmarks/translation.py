@@ -56,8 +56,7 @@ def by_length(data: Path, runs: list[Path], plot: Path) -> Iterator[Figure]:
     for run in runs:
         found = seq2seq.load(run).translate(pairs.sources)
         scores = [
-            score([found[i] for i in group], pairs.take(group).targets, "de")["bleu"]
-            for group in groups
+            score([found[i] for i in group], pairs.take(group).targets)["bleu"] for group in groups
         ]
         axes.plot(labels, scores, marker="o", label=run.name)
         yield Figure(run.name, " ".join(f"{each:.1f}" for each in scores))

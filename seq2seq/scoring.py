@@ -1,22 +1,28 @@
 """sacreBLEU and chrF on detokenised text, the same way during training and for `evaluate`."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
-from seq2seq.data.parallel import Corpus
+from seq2seq.data.parallel import Corpus, Pairs
 from seq2seq.translator import Translator
 from vit_jax.errors import UserError, some
 from vit_jax.files import PathLike
 from vit_jax.log import log
 
-# For languages without spaces. sacreBLEU's own choice for Japanese would need MeCab.
-_TOKENIZERS = {"zh": "zh", "ja": "char", "th": "char"}
+# For scripts without spaces: kana, Thai, Lao, Burmese and Khmer, and then Chinese.
+_TOKENIZERS = {
+    "char": re.compile("[\u3040-\u30ff\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"),
+    "zh": re.compile("[\u4e00-\u9fff]"),
+}
 
 
-def score(translations: Sequence[str], references: Sequence[str], language: str) -> dict[str, Any]:
+def score(translations: Sequence[str], references: Sequence[str]) -> dict[str, Any]:
     from sacrebleu.metrics import BLEU, CHRF
 
-    bleu, chrf = BLEU(tokenize=_TOKENIZERS.get(language[:2].lower(), "13a")), CHRF()
+    text = "".join(references)
+    fitting = (name for name, own in _TOKENIZERS.items() if len(own.findall(text)) > len(text) / 10)
+    bleu, chrf = BLEU(tokenize=next(fitting, "13a")), CHRF()
     return {
         "count": len(references),
         "bleu": bleu.corpus_score(translations, [references]).score,
@@ -45,22 +51,33 @@ def evaluate(
       beam, alpha, batch: as for `Translator.translate`.
     """
     corpus = Corpus(dataset, *translator.languages)
-    split = split or _default_split(corpus, translator._description.data_fingerprint)
-    pairs = corpus.read(split)
+    split, pairs = _choose(corpus, split, translator._description.data_fingerprint)
     if not len(pairs):
         raise UserError(f"The split {split!r} of {corpus.path} is empty.")
     log.info(f"Translating the {len(pairs):,} sentences of {corpus.path}, split {split!r}.")
     translations = translator.translate(pairs.sources, beam=beam, alpha=alpha, batch=batch)
     decoding = dict(beam=beam, alpha=alpha if beam > 1 else 0.0, average=translator._averaged)
-    scores = score(translations, pairs.targets, translator.languages[1])
+    scores = score(translations, pairs.targets)
     return {**scores, "split": split, "decoding": decoding}
 
 
-def _default_split(corpus: Corpus, trained_on: str) -> str:
+def _choose(corpus: Corpus, split: str | None, trained_on: str) -> tuple[str, Pairs]:
+    """Never passes off the pairs that the model was trained on as a test."""
+    name = split or _default_split(corpus)
+    slice_of_train = name == "holdout" and name not in corpus.splits
+    pairs = corpus.read("train" if slice_of_train else name)
+    rest, held = pairs.hold_out()
+    if pairs.fingerprint() == trained_on:
+        log.warning("The model was trained on these very pairs; none of them was held out.")
+    elif split is None and rest.fingerprint() == trained_on:
+        return "holdout", held
+    return name, held if slice_of_train else pairs
+
+
+def _default_split(corpus: Corpus) -> str:
     splits = corpus.splits
     tests = [name for name in splits if "test" in name.lower()]
     choices = ["test"] if "test" in splits else tests or (["val"] if "val" in splits else splits)
     if len(choices) > 1:
         raise UserError(f"{corpus.path} has the splits {some(choices, 10)}. Choose with --split.")
-    is_training = choices == ["train"] and corpus.read("train").fingerprint() == trained_on
-    return "holdout" if is_training else choices[0]
+    return choices[0]

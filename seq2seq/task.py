@@ -21,7 +21,7 @@ from seq2seq.data.vectors import read_vectors
 from seq2seq.data.vocabulary import Vocabulary
 from seq2seq.models import registry
 from seq2seq.sources import read_source
-from seq2seq.tokens import PAD, START
+from seq2seq.tokens import PAD, START, UNKNOWN
 from seq2seq.translator import Description, Translator
 from vit_jax.data.loader import Batch
 from vit_jax.errors import UserError, check_count, check_number
@@ -35,6 +35,7 @@ from vit_jax.trees import Variables
 from vit_jax.weights.stored import Arrays
 
 _SAMPLES = 3
+_MOST_UNKNOWN = 0.05
 
 
 def translation_config() -> ConfigDict:
@@ -74,12 +75,14 @@ class Translation(Task):
         self._pretrained: Arrays = {}
         if config.init and not saved:
             known, self._pretrained = read_source(config.init)
-        options = _resolve_model(config, None if saved else known)
+            _report_init(config, known)
+        options = _resolve_model(config, known)
         create = partial(registry.create_model, config.model.name, dtype=config.dtype, **options)
         if config.max_length > create(vocab_size=1).max_positions:
             raise UserError(f"max_length ({config.max_length}) exceeds model.max_positions.")
 
-        train, self.held_out, fingerprint = _read_data(config)
+        train, self.held_out = _read_data(config)
+        fingerprint = train.fingerprint()
         if saved and saved["data_fingerprint"] != fingerprint:
             log.warning(f"{config.dataset} has changed since the checkpoint. The run goes on.")
         if known:
@@ -93,12 +96,14 @@ class Translation(Task):
 
         self.model = create(vocab_size=len(vocabulary))
         languages = (config.source_lang, config.target_lang)
+        longest = max(buckets.shape_of(bucket)[0] for bucket in self.buckets)
+        longest = max(longest, known.max_length if known else 0)
         self.description = Description(
-            config.model.name, options, *languages, config.max_length, fingerprint, vocabulary
+            config.model.name, options, *languages, longest, fingerprint, vocabulary
         )
         if config.vectors and not saved:
             self._pretrained = self._word_vectors()
-        if config.base_lr is None and config.warmup_steps:
+        if config.base_lr is None:
             config.base_lr = (self.model.width * config.warmup_steps) ** -0.5  # The paper's peak.
 
     def init(self, key: Array) -> Variables:
@@ -148,7 +153,7 @@ class Translation(Task):
         sources, references = self.held_out.sources, self.held_out.targets
         translator = Translator(self.model, variables, self.description, mesh)
         translations = translator.translate(sources, beam=self.config.eval_beam)
-        scores = scoring.score(translations, references, self.config.target_lang)
+        scores = scoring.score(translations, references)
         shown = zip(sources[:_SAMPLES], translations, strict=False)
         samples = "\n".join(f"{source} -> {translation}" for source, translation in shown)
         return {name: scores[name] for name in ("bleu", "chrf", "count")} | {"samples": samples}
@@ -173,37 +178,52 @@ def _check_given(config: ConfigDict) -> None:
         raise UserError(f"source_lang and target_lang are both {config.source_lang!r}.")
     if config.init and config.vectors:
         raise UserError("init and vectors would both set the embeddings. Give one of them.")
+    if config.base_lr is None and not config.warmup_steps:
+        raise UserError("The paper's rate (base_lr=None) is derived from warmup_steps. Set that.")
     check_count("vocab_size", config.vocab_size, least=5)
     check_count("max_length", config.max_length, least=2)
     check_count("eval_beam", config.eval_beam)
     check_number("label_smoothing", config.label_smoothing, below=1)
 
 
+def _report_init(config: ConfigDict, init: Description) -> None:
+    log.info(f"Starting from {config.init}, which sets the model ({init.model}) and vocabulary.")
+    if (init.source_lang, init.target_lang) != (config.source_lang, config.target_lang):
+        log.warning(
+            f"It translates {init.source_lang} to {init.target_lang}, and is now trained on "
+            f"{config.source_lang} to {config.target_lang}. See source_lang and target_lang."
+        )
+
+
 def _resolve_model(config: ConfigDict, init: Description | None) -> dict[str, Any]:
-    """`init` decides the architecture; of the config's options only those of training count."""
+    """A checkpoint decides the architecture; then only the config's training options count."""
     given = config.model.to_dict()
     name = given.pop("name")
     if init:
         name, training = init.model, ("dropout", "remat", "scan")
         kept = {k: v for k, v in given.items() if k.endswith(training) and k in init.options}
         given = {**init.options, **kept}
-        log.info(f"Starting from {config.init}, which sets the model ({name}) and the vocabulary.")
     options = registry.resolve_options(name, given)
     config.model = ConfigDict({"name": name, **options})
     return options
 
 
-def _read_data(config: ConfigDict) -> tuple[Pairs, Pairs, str]:
-    """The pairs to train on, those to evaluate on, and the training split's fingerprint."""
+def _read_data(config: ConfigDict) -> tuple[Pairs, Pairs]:
+    """The pairs to train on, and those to evaluate on."""
     corpus = Corpus(config.dataset, config.source_lang, config.target_lang)
     set_unset(config, eval_split="val" if "val" in corpus.splits else "holdout")
     train = corpus.read("train")
     if config.eval_split == "holdout" and "holdout" not in corpus.splits:
-        return *train.hold_out(), train.fingerprint()
-    return train, corpus.read(config.eval_split), train.fingerprint()
+        return train.hold_out()
+    return train, corpus.read(config.eval_split)
 
 
 def _bucket(pairs: EncodedPairs, max_length: int) -> list[EncodedPairs]:
+    if (unknown := np.mean(pairs.ids == UNKNOWN)) > _MOST_UNKNOWN:
+        raise UserError(
+            f"{unknown:.0%} of the training tokens are characters that the checkpoint's vocabulary "
+            "lacks, and the model could never write. Train without init."
+        )
     empty, long = pairs.lengths.min(1) == 1, pairs.lengths.max(1) > max_length
     reasons = {"with an empty side": empty, f"longer than max_length ({max_length} tokens)": long}
     for reason, which in reasons.items():

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from seq2seq import search
 from seq2seq.alignment import Alignment
 from seq2seq.data.vocabulary import Vocabulary
-from seq2seq.tokens import END, PAD, START, pad
+from seq2seq.tokens import END, PAD, START, UNKNOWN, pad
 from vit_jax.errors import UserError, check_count, check_number, some
 from vit_jax.log import log
 from vit_jax.training import sharding
@@ -31,8 +31,8 @@ class Description:
 
     Attributes:
       model: a name in the registry.
-      max_length: the most tokens of a sentence that it was trained on.
-      data_fingerprint: of the training split.
+      max_length: the tokens of the longest source that it was trained on.
+      data_fingerprint: of the pairs that it was trained on.
     """
 
     model: str
@@ -96,9 +96,11 @@ class Translator:
         parts = [vocabulary.cut(ids, most) if ids != [END] else [] for ids in encoded]
         if long := [line for line, each in enumerate(parts, 1) if len(each) > 1]:
             log.warning(
-                f"Longer than the model's {most} tokens, and so translated in parts: "
+                f"Longer than any source in training ({most} tokens), and so translated in parts: "
                 f"line {some(long)}."
             )
+        if strange := [line for line, ids in enumerate(encoded, 1) if UNKNOWN in ids]:
+            log.warning(f"Has characters that the model has never seen: line {some(strange)}.")
         sources = [part for each in parts for part in each]
         lines = [line for line, each in enumerate(parts) for _ in each]
         texts: list[list[str]] = [[] for _ in parts]
@@ -116,7 +118,7 @@ class Translator:
         """The attention between `sentence` and `translation`, by default the model's own."""
         if self.model.alignment is None:
             raise UserError("This model has no attention (score='none'), so it aligns nothing.")
-        vocabulary, most = self._description.vocabulary, self._description.max_length
+        vocabulary, most = self._description.vocabulary, self.model.max_positions
         (source,) = self.encode([sentence])
         if not 1 < len(source) <= most:
             raise UserError(f"The sentence has {len(source) - 1} tokens, not 1 to {most - 1}.")
@@ -156,7 +158,7 @@ class Translator:
             indices = order[start : start + rows]
             filled = [sources[index] for index in (indices * rows)[:rows]]
             longest = max(len(sources[indices[-1]]), _SHORTEST_SHAPE)
-            width = min(_power_of_two(longest), self._description.max_length)
+            width = min(_power_of_two(longest), self.model.max_positions)
             arrays = (
                 np.stack([pad(ids, width) for ids in filled]),
                 np.array([self._limit(len(ids)) for ids in filled], np.int32),

@@ -57,6 +57,7 @@ def test_any_lines_are_read_back(lines, crlf):
         ({"test.tsv": b"a\tb\n"}, "Unknown split .* 'train'"),
         ({"train.en": b"", "train.de": b""}, "is empty"),
         ({"train.tsv": b"en\tfr\na\tb\n"}, "no column for the language 'de', only en, fr"),
+        ({"train.tsv": b"de_DE\ten_US\na\tb\n"}, "no column for the language 'en'"),
         ({"train.tsv": b"a\tb\nc\td\te\n"}, "line 2 has 3 tab-separated"),
         ({"train.tsv": b"a,b\n"}, "line 1 has 1 tab-separated"),
     ],
@@ -76,6 +77,13 @@ def test_a_holdout_shares_no_sentence_with_the_rest(tmp_path):
     assert not set(held.sources) & set(rest.sources)
 
 
+def test_text_survives_the_vocabulary():
+    text = "5 m² \uff08Größe\uff09 ½"
+    vocabulary = Vocabulary.train([[text], ["a"]], 50)
+    messy = f" {text}\0".replace(" ", "\xa0\t").replace("ö", "o\u0308")
+    assert vocabulary.decode(vocabulary.encode([messy])[0]) == text
+
+
 def test_a_vocabulary_that_cannot_hold_the_alphabet_is_refused():
     with pytest.raises(UserError, match=r"vocab_size \(6\) is too small.* need 11"):
         Vocabulary.train([["abc"], ["def"]], 6)
@@ -88,6 +96,8 @@ def test_a_long_line_is_cut_between_sentences_or_words_and_loses_nothing(vocabul
         return [vocabulary.decode(part) for part in parts]
 
     assert cut("big dog. cat eats red big cat runs") == ["big dog.", "cat eats red big cat", "runs"]
+    assert cut("dog. cat. big red dog") == ["dog.", "cat.", "big red dog"]
+    assert cut("dog. cat.") == ["dog. cat."]
     assert "".join(cut("g" * 20)) == "g" * 20
 
 

@@ -15,6 +15,7 @@ from text_helpers import WORDS, toy_pairs, train_toy, write_split
 import seq2seq
 import vit_jax
 from seq2seq.main import main
+from seq2seq.scoring import score
 from seq2seq.task import Translation
 from vit_jax.training.config import derive_schedule
 from vit_jax.training.optimizers import learning_rate
@@ -42,8 +43,8 @@ def translator(run):
     return seq2seq.load(run)
 
 
-def task(recipe, corpus, **fields):
-    return Translation(vit_jax.load_config(f"translate:{recipe}", dataset=corpus, **fields))
+def task(recipe, corpus, saved=None, **fields):
+    return Translation(vit_jax.load_config(f"translate:{recipe}", dataset=corpus, **fields), saved)
 
 
 def test_a_run_learns_and_logs_bleu_and_samples(run, translator):
@@ -78,10 +79,11 @@ def test_a_resume_is_bit_for_bit_and_uses_the_stored_vocabulary(run, corpus, tmp
     assert_trees_close(vit_jax.read_variables(workdir), vit_jax.read_variables(run), 0)
 
 
-def test_a_translation_does_not_depend_on_its_batch(translator):
+def test_a_translation_does_not_depend_on_its_batch(translator, capsys):
     unlike_training = ["dog", "cat cat cat", "big red dog eats big red cat", "runs 猫 eats"]
     alone = [translator.translate([each])[0] for each in unlike_training]
     assert translator.translate(unlike_training + SOURCES)[:4] == alone
+    assert "never seen: line 4." in capsys.readouterr().err
 
 
 def test_one_line_out_for_each_line_in(run, monkeypatch, capsys):
@@ -92,7 +94,7 @@ def test_one_line_out_for_each_line_in(run, monkeypatch, capsys):
 
 
 def test_an_over_long_line_is_translated_in_parts_with_a_warning(translator, capsys):
-    first, last = "dog cat runs eats red big dog", "big red cat runs"
+    first, last = "dog cat runs eats red", "big red cat runs"
     whole, *parts = translator.translate([f"{first} {last}", first, last])
     assert whole == " ".join(parts)
     assert whole.endswith(" ".join(map(WORDS.get, last.split())))
@@ -116,6 +118,20 @@ def test_evaluate_is_sacrebleu_on_the_text(run, tmp_path, capsys):
     assert (result["count"], result["decoding"]) == (12, dict(beam=4, alpha=0.6, average=1))
 
 
+@pytest.mark.parametrize(("text", "tokenizer"), [("一只狗在跑", "zh"), ("犬が走っている", "char")])
+def test_bleu_counts_characters_in_scripts_without_spaces(text, tokenizer):
+    result = score([text[:-1]], [text])
+    assert result["bleu"] > 50
+    assert f"|tok:{tokenizer}|" in result["signature"]
+
+
+def test_scoring_the_training_pairs_draws_a_warning(translator, corpus, capsys):
+    assert seq2seq.evaluate(translator, corpus)["split"] == "test_2016"
+    assert "trained on these very pairs" not in capsys.readouterr().err
+    seq2seq.evaluate(translator, corpus, split="holdout", batch=16)
+    assert "trained on these very pairs" in capsys.readouterr().err
+
+
 def test_checkpoints_are_averaged(run):
     first, last = (vit_jax.read_variables(run / "checkpoints" / step) for step in ("200", "400"))
     expected = jax.tree.map(lambda a, b: (a + b) / 2, first, last)
@@ -136,10 +152,25 @@ def test_init_brings_the_model_and_the_vocabulary(run, corpus, translator):
     tuning = task("rnn", corpus, init=run, model=dict(dropout=0.3))
     assert tuning.model == translator.model.clone(dropout=0.3)
     assert tuning.metadata()["vocabulary"] == translator._description.to_json()["vocabulary"]
+    resumed = task("rnn", corpus, init=run, model=dict(dropout=0.3), saved=tuning.metadata())
+    assert resumed.model == tuning.model
     table = translator.variables["params"]["embedding"]["shared"]["embedding"]
     assert_close(tuning.pretrained()["params/embedding/shared/embedding"], table, 0)
 
 
+def test_init_for_other_languages_is_reported_and_for_another_script_refused(run, tmp_path, capsys):
+    write_split(tmp_path, "train", [("dog", "собака")])
+    with pytest.raises(vit_jax.UserError, match="vocabulary lacks"):
+        task("rnn", tmp_path, init=run, source_lang="de", target_lang="en")
+    assert "translates en to de, and is now trained on de to en" in capsys.readouterr().err
+
+
+def test_another_model_does_not_inherit_the_recipes_options(corpus):
+    model = task("transformer_small", corpus, model=dict(name="rnn")).model
+    assert (model.width, model.hidden) == (300, 500)
+
+
+@pytest.mark.slow
 def test_an_rnn_trains_from_word_vectors_on_one_tsv_file(tmp_path):
     (tmp_path / "pairs.tsv").write_text("\n".join(map("\t".join, toy_pairs(100, 0))), "utf-8")
     (tmp_path / "glove.txt").write_text("dog 1 2 3 4\n")
@@ -180,7 +211,7 @@ TRAIN = "train --config=translate:transformer_small --workdir=new --config.datas
         ("translate lost latin.txt", "latin.txt is not UTF-8"),
         ("translate lost {corpus}/val.en", "Unknown workdir 'lost'"),
         ("translate {images} {corpus}/val.en", "'classification', not of translation"),
-        ("translate {run} {corpus}/val.en --average=3", "holds 2"),
+        ("translate {run} --average=3 {corpus}/val.en", "holds 2"),
         ("translate {run} {corpus}/val.en --alpha=-1", "alpha must be"),
         ("align {run} dog --out=map.png", "map.png exists"),
         ("align {run} '' --out=new.png", "has 0 tokens"),

@@ -19,7 +19,7 @@ from ml_collections import ConfigDict
 import vit_jax.configs
 from vit_jax.errors import UserError, some, unknown
 from vit_jax.files import PathLike, local_path, read_json, run_python_file
-from vit_jax.models.registry import size_options
+from vit_jax.models.registry import default_options, size_options
 from vit_jax.training.workdir import LAUNCH_KEY
 
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
@@ -101,14 +101,17 @@ def _call(module: ModuleType, argument: str | None, file: str) -> ConfigDict:
 
 
 def _drop_superseded(config: ConfigDict, changes: Mapping[str, Any]) -> None:
-    """Unsets the fields that would otherwise win over an override, and leave it without effect."""
+    """Unsets the fields that would otherwise win over an override, or clash with it."""
     if changes.get("epochs") not in (None, "None") and "total_steps" in config:
         config.total_steps = None
     name = changes.get("model.name")
     if isinstance(name, str) and "model" in config and name != config.model.get("name"):
-        with contextlib.suppress(UserError):  # The task reports an unknown name.
-            for option in size_options(name).keys() & config.model.keys():
-                del config.model[option]
+        try:
+            kept = default_options(name).keys() - size_options(name).keys()
+        except UserError:  # No image model. Whether it is any other is the task's to say.
+            kept = set()
+        for option in set(config.model) - {"name", *kept}:
+            del config.model[option]
 
 
 def _override(config: ConfigDict, field: str, value: Any) -> None:

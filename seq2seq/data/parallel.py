@@ -12,9 +12,11 @@ from seq2seq.data.lines import read_lines
 from vit_jax.data.dataset import split_name
 from vit_jax.errors import UserError, some, unknown
 from vit_jax.files import PathLike, local_path, no_such_path
+from vit_jax.log import log
 
 _LAYOUTS = "Parallel text is a folder of SPLIT.LANG or SPLIT.tsv files, or one TSV file."
 _TSV = "tsv"
+_CODE = re.compile("[a-z]{2}([-_][a-z]{2,4})?")
 _MOST_TITLE_ROWS = 10
 _HOLDOUT_SHARE, _HOLDOUT_MOST = 0.05, 1000
 
@@ -67,8 +69,6 @@ class Corpus:
             )
 
     def read(self, split: str) -> Pairs:
-        if split == "holdout" and split not in self.splits:
-            return self.read("train").hold_out()[1]
         key = split_name(split) or split
         if key not in self.splits:
             raise unknown(f"split of {self.path}", split, [*self.splits, "holdout"])
@@ -142,10 +142,14 @@ def _find_header(
         for source, target in (languages, ("source", "target")):
             if source in header and target in header:
                 return number + 1, len(header), header.index(source), header.index(target)
-    if headers and len(headers[0]) > 1 and all(re.fullmatch("[a-z]{2}", c) for c in headers[0]):
+    if headers and len(headers[0]) > 1 and all(_CODE.fullmatch(c) for c in headers[0]):
         missing = next(language for language in languages if language not in headers[0])
         raise UserError(
             f"{file} has no column for the language {missing!r}, only {some(headers[0])}. Check "
             "source_lang and target_lang."
         )
+    if rows:
+        columns = zip((source_lang, target_lang), rows[0][1], strict=False)
+        first = " and ".join(f"{cell[:40]!r} as {language}" for language, cell in columns)
+        log.info(f"{file} has no header that names the languages. Reading {first}.")
     return 0, 2, 0, 1

@@ -2,6 +2,7 @@
 
 import io
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from seq2seq.tokens import END, PAD, START, UNKNOWN, Ids
@@ -9,6 +10,8 @@ from vit_jax.errors import UserError, first_line
 
 WORD_START = "\u2581"
 _MOST_TRAINING_LINES = 2_000_000  # Of each language.
+_SPACES = re.compile(r"[\s\x00-\x1f\x7f\u200b\ufeff]+")
+_FULL_STOPS = ("\u3002", "\uff01", "\uff1f")  # Chinese and Japanese, where no space follows.
 
 
 class Vocabulary:
@@ -29,9 +32,10 @@ class Vocabulary:
         model = io.BytesIO()
         try:
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=(line for lines in languages for line in lines[::stride]),
+                sentence_iterator=(_clean(line) for lines in languages for line in lines[::stride]),
                 model_writer=model,
                 model_type="bpe",
+                normalization_rule_name="identity",
                 vocab_size=size,
                 hard_vocab_limit=False,
                 character_coverage=1.0,
@@ -57,7 +61,11 @@ class Vocabulary:
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         """The ids of each line, with the end token."""
-        return self._processor.encode(list(lines), add_eos=True) if len(lines) else []
+        return (
+            self._processor.encode([_clean(line) for line in lines], add_eos=True)
+            if len(lines)
+            else []
+        )
 
     def decode(self, ids: Ids) -> str:
         """Padding and the end token give no text."""
@@ -67,13 +75,24 @@ class Vocabulary:
         return [self._processor.id_to_piece(int(each)) for each in ids]
 
     def cut(self, ids: list[int], most: int) -> list[list[int]]:
-        """Parts of at most `most` ids, each with an end token; cut between sentences or words."""
-        parts = []
-        while len(ids) > most:
-            pieces = self.pieces(ids[:most])
-            words = [i for i in range(1, most) if pieces[i].startswith(WORD_START)]
-            sentences = [i for i in words if pieces[i - 1].endswith((".", "!", "?"))]
-            at = (sentences or words or [most - 1])[-1]
-            parts.append([*ids[:at], END])
-            ids = ids[at:]
-        return [*parts, ids]
+        """`ids`, or if they exceed `most` their sentences, cut between words where need be.
+
+        Each part has an end token.
+        """
+        if len(ids) <= most:
+            return [ids]
+        pieces, parts, start = self.pieces(ids), [], 0
+        while start < len(ids) - 1:
+            places = range(start + 1, min(start + most, len(ids)))
+            words = [i for i in places if pieces[i].startswith(WORD_START) or ids[i] == END]
+            sentences = [i for i in places if pieces[i - 1].endswith(_FULL_STOPS)]
+            sentences += [i for i in words if pieces[i - 1].endswith((".", "!", "?"))]
+            stop = min(sentences) if sentences else (words or places)[-1]
+            parts.append([*ids[start:stop], END])
+            start = stop
+        return parts
+
+
+def _clean(line: str) -> str:
+    """SentencePiece's own NFKC would leave a model unable to write "m²" or a Chinese comma."""
+    return _SPACES.sub(" ", unicodedata.normalize("NFC", line))

@@ -44,7 +44,7 @@ def _dispatch(
 ) -> None:
     if argv and argv[0].startswith(("--config", "--workdir", "--import")):
         argv.insert(0, "train")
-    if argv and not argv[0].startswith("-") and argv[0] not in commands:
+    if argv and argv[0] not in (*commands, "-h", "--help", "--version"):
         raise unknown("command", argv[0], commands)
     parser.add_argument("--version", action="version", version=vit_jax.__version__)
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -58,6 +58,10 @@ def _dispatch(
     overrides: dict[str, str] = {}
     if argv[:1] == ["train"]:
         argv, overrides = arguments.split_overrides(argv)
-    args = parser.parse_args(argv, argparse.Namespace(overrides=overrides))
+    if not argv or argv[0] not in commands:
+        parser.parse_args(argv)  # Prints the help, the version or the usage, and exits.
+    # Intermixed, so that an option may stand between two positional arguments.
+    args = subparsers.choices[argv[0]].parse_intermixed_args(argv[1:])
+    args.overrides = overrides
     arguments.run_imports(args)
-    commands[args.command].run(args)
+    commands[argv[0]].run(args)
