@@ -18,7 +18,7 @@ def rnn() -> ConfigDict:
     """A bidirectional LSTM with Luong's attention, for a laptop and some 30,000 pairs."""
     config = _laptop()
     config.model.update(name="rnn", width=128, hidden=256)
-    config.epochs = 6
+    config.epochs = 5
     return config
 
 

@@ -22,10 +22,10 @@ def scripted(table, alpha, beam=2):
             log_p[index, last, list(row)] = np.log(list(row.values()))
 
     def step(cache, tokens, parents, index):
-        return jnp.asarray(log_p)[index, tokens], cache
+        return search.shortlist(jnp.asarray(log_p)[index, tokens], beam), cache
 
     ids, scores, steps = search.beam_search(
-        step, (), jnp.array([12]), length=12, beam=beam, alpha=alpha
+        step, (), {12: ()}, jnp.array([12]), beam=beam, alpha=alpha
     )
     return np.trim_zeros(np.asarray(ids[0])).tolist(), float(scores[0]), int(steps)
 
@@ -44,8 +44,21 @@ def test_a_beam_finds_what_greedy_search_misses():
     assert scripted(table, 0, beam=2)[0] == [B, END]
 
 
+@pytest.mark.parametrize("size", [7, 400, 1001])
+def test_the_shortlist_holds_the_best_tokens_even_where_reserved_ones_lead(size):
+    logits = np.float32(np.random.default_rng(0).normal(size=(20, 3, size)))
+    logits[:10, :, : END + 1] += 9
+    options = jax.device_get(jax.jit(search.shortlist, static_argnums=1)(logits, 3))
+    log_p, order = np.asarray(jax.nn.log_softmax(logits)), np.argsort(-options.log_p)[..., :3]
+    best = END + 1 + np.argsort(-log_p[..., END + 1 :])[..., :3]
+    np.testing.assert_array_equal(np.take_along_axis(options.tokens, order, 2), best)
+    assert_close(np.take_along_axis(options.log_p, order, 2), np.take_along_axis(log_p, best, 2))
+    assert_close(options.end, log_p[..., END])
+
+
 @pytest.mark.parametrize("name", ["transformer_small", "rnn"])
-def test_a_beam_that_holds_every_prefix_equals_exhaustive_search(name):
+def test_a_beam_that_holds_every_prefix_equals_exhaustive_search(name, monkeypatch):
+    monkeypatch.setattr(search, "_FIRST_CACHE", 2)
     model, length = tiny(name, vocab_size=7), 5
     source = np.stack([pad([*row, END], 4) for n in (1, 3) for row in np.eye(3, n, dtype=int) + 4])
     limits = np.array([5, 5, 4, 5, 3, 5])

@@ -22,7 +22,7 @@ def read_vectors(files: Sequence[str], vocabulary: Vocabulary, width: int) -> di
     for file in files:
         found = _read_file(local_path(file), wanted, width) | found
     vectors = {
-        index: found.get(word, found.get(word.lower()))
+        index: found[word if word in found else word.lower()]
         for index, word in words.items()
         if word in found or word.lower() in found
     }

@@ -4,7 +4,8 @@ Every model takes ids, padded at the end with 0, and has:
 
 - `__call__(source [N, S], target [N, T], train)`: float32 logits [N, T, V] for the token after each
   of `target`, which begins with the start token.
-- `start(source, beam, length)`: fills the "cache" collection for at most `length` steps.
+- `start(source, beam, length)`: fills the "cache" collection for at most `length` steps. Padded
+  with zeros to the shapes for a greater length, it is the cache for that length.
 - `step(tokens [N, K], parents [N, K], index)`: logits [N, K, V] once `tokens` have been put at the
   position `index`, each after the hypothesis that `parents` names.
 - `max_positions`, and `alignment`: the name of the intermediate that aligns the two sentences.

@@ -118,7 +118,8 @@ class Rnn(nn.Module):
         embedded = dropout(self, self._embed(target), self.dropout, train)
 
         def step(decoder: DecoderStep, state: State, inputs: Any) -> tuple[State, Any]:
-            state, weights = decoder(state, *inputs, memory, train)
+            token, index = inputs
+            state, weights = decoder(state, token, index, memory, train)
             return state, (state.output, weights)
 
         scan = nn.scan(
@@ -144,7 +145,7 @@ class Rnn(nn.Module):
             lambda x: jnp.take_along_axis(x, parents[..., None], axis=1),
             self.get_variable("cache", "state"),
         )
-        memory = self.get_variable("cache", "source")
+        memory: Memory = self.get_variable("cache", "source")
         state, _ = self.decoder(state, self._embed(tokens), index, memory, False)
         self.put_variable("cache", "state", state)
         return self.embedding.logits(state.output)

@@ -33,7 +33,8 @@ class RnnEncoder(nn.Module):
         directions = ("forward", "backward") if self.bidirectional else ("forward",)
         size = self.hidden // len(directions)
         for layer in range(self.depth):
-            x, outputs = dropout(self, x, self.dropout, train), []
+            x = dropout(self, x, self.dropout, train)
+            outputs: list[Any] = []
             for direction in directions:
                 cell = CELLS[self.cell](size, dtype=self.dtype, name=f"{direction}_{layer}")
                 run = nn.RNN(cell, reverse=direction == "backward", keep_order=True)

@@ -92,13 +92,13 @@ class Transformer(nn.Module):
         self.put_variable("cache", "ancestors", ancestors)
 
     def step(self, tokens: Array, parents: Array, index: Array | int) -> Array:
-        ancestors = self.get_variable("cache", "ancestors")
+        ancestors: Array = self.get_variable("cache", "ancestors")
         _, beam, slots = ancestors.shape
         itself = jnp.arange(slots) == index * beam + jnp.arange(beam)[:, None]
         ancestors = jnp.take_along_axis(ancestors, parents[..., None], axis=1) | itself
         self.put_variable("cache", "ancestors", ancestors)
-        context, context_mask = self.get_variable("cache", "source")
-        sight = Sight(ancestors[:, None], context, context_mask, slot=index * beam)
+        source: tuple[Array, Array] = self.get_variable("cache", "source")
+        sight = Sight(ancestors[:, None], *source, slot=index * beam)
         return self._decode(tokens, self._positions("target", slots // beam)[index], sight, False)
 
     @property

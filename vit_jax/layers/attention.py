@@ -86,17 +86,18 @@ class Attention(nn.Module):
         to_heads = functools.partial(
             dense, (self.heads, width // self.heads), use_bias=self.qkv_bias
         )
+        slots = 0 if mask is None else mask.shape[-1]
 
         def project(name: str) -> Array:
             if slot is None and not once:
                 return to_heads(name=name)(context)
-            # Cached as [..., heads, K, d], which the matrix products read without a copy.
-            cached = self.get_variable("cache", name)
+            # Cached as [..., heads, d, K], which the matrix products read without a copy.
+            cached: Any = self.get_variable("cache", name)
             if cached is None or not once:
-                new = to_heads(name=name)(context).swapaxes(-2, -3)
-                cached = new if slot is None else _write(cached, new, slot, jnp.shape(mask)[-1])
+                new = jnp.moveaxis(to_heads(name=name)(context), -3, -1)
+                cached = new if slot is None else _write(cached, new, slot, slots)
                 self.put_variable("cache", name, cached)
-            return cached.swapaxes(-2, -3)
+            return jnp.moveaxis(cached, -1, -3)
 
         dropout = self.dropout if train else 0.0
         y, weights = attend(
@@ -113,5 +114,5 @@ class Attention(nn.Module):
 
 def _write(cache: Array | None, new: Array, slot: Array | int, slots: int) -> Array:
     if cache is None:
-        return jnp.zeros((*new.shape[:-2], slots, new.shape[-1]), new.dtype)
-    return jax.lax.dynamic_update_slice_in_dim(cache, new, slot, axis=-2)
+        return jnp.zeros((*new.shape[:-1], slots), new.dtype)
+    return jax.lax.dynamic_update_slice_in_dim(cache, new, slot, axis=-1)
