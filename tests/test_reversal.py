@@ -6,7 +6,7 @@ import optax
 import pytest
 
 import seq2seq
-from seq2seq.models.rnn_attention import SCORES, SPANS
+from seq2seq.models.rnn_attention import SCORES
 from seq2seq.task import token_losses
 from seq2seq.tokens import END, START, pad
 
@@ -14,7 +14,10 @@ VOCAB, LONGEST, STEPS = 24, 8, 700
 CONTENT_BASED = ("additive", "dot", "general", "qkv")
 VARIANTS = [
     *(dict(score=score) for score in SCORES[1:]),
-    *(dict(span=span, window=4) for span in SPANS[1:]),
+    # A window that moves forward has to be wide to reach the end of a source that it reverses.
+    dict(span="local_monotonic", window=6),
+    dict(span="local_predictive", window=4),
+    dict(span="hard"),
     dict(self_attention="dot"),
     dict(self_attention="qkv"),
 ]
