@@ -120,6 +120,8 @@ def shortlist(logits: Array, beam: int) -> Options:
     tokens = (best[..., None] * _CHUNK + jnp.arange(_CHUNK)).reshape(*logits.shape[:2], -1)
     kept = jnp.take_along_axis(chunks, best[..., None], 2).reshape(tokens.shape)
     log_p = jnp.where(tokens > END, kept - total, -jnp.inf)
+    # A wide beam also takes options of no chance, and an id beyond the table would embed as NaN.
+    tokens = jnp.minimum(tokens, logits.shape[-1] - 1)
     return Options(tokens, log_p, logits[..., END] - total[..., 0])
 
 

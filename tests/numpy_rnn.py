@@ -87,8 +87,8 @@ def logits(model, params, source, target):
     cs, output, outputs = [0] * model.depth, np.zeros(model.width), []
     before = model.score in ("additive", "location")
     for t, y in enumerate(tables[1][target] * np.sqrt(model.width)):
-        context = attend(model, params, hs[-1], y, states, t) if before else []
-        x = np.hstack([y, context if before else output])
+        context = attend(model, params, hs[-1], y, states, t) if before else summary
+        x = np.hstack([y, context if before or model.score == "none" else output])
         for layer in range(model.depth):
             cs[layer], hs[layer] = cell(params["decoder"][f"cell_{layer}"], x, cs[layer], hs[layer])
             x = hs[layer]

@@ -11,6 +11,7 @@ pytestmark = pytest.mark.hub
 def run(name, folder, monkeypatch):
     """Runs a notebook as it is. Gives what it printed, and how many pictures it showed."""
     monkeypatch.delenv("MPLBACKEND")
+    monkeypatch.delenv("XLA_FLAGS")  # Unlike most tests, these run for longer than they compile.
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")
     monkeypatch.setenv("TMPDIR", str(folder))
     notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4)

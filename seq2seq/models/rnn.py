@@ -28,6 +28,7 @@ class DecoderStep(nn.Module):
 
     "additive" and "location" score from the state before the step and feed the context into the
     cell. The others score from the state after it, and feed the output into the next step.
+    With "none" the context is the encoder's summary at every step (Cho et al., 2014).
     """
 
     cell: str
@@ -51,6 +52,8 @@ class DecoderStep(nn.Module):
             top = state.carries[-1][1] if self.cell == "lstm" else state.carries[-1]
             context, weights = attention(top, embedded, memory, index, train)
             fed = context
+        elif self.score == "none":
+            fed = context = memory.summary[:, None].repeat(embedded.shape[1], axis=1)
 
         x, carries = jnp.concatenate([embedded, fed], -1), []
         for layer, carry in enumerate(state.carries):
@@ -59,9 +62,9 @@ class DecoderStep(nn.Module):
             carry, x = cell(carry, x)
             carries.append(carry)
 
-        if context is None and self.score != "none":
+        if context is None:
             context, weights = attention(x, embedded, memory, index, train)
-        x = x if context is None else jnp.concatenate([context, x], -1)
+        x = jnp.concatenate([context, x], -1)
         output = jnp.tanh(nn.Dense(embedded.shape[-1], dtype=self.dtype, name="combine")(x))
         return State(tuple(carries), dropout(self, output, self.dropout, train)), weights
 
@@ -165,7 +168,7 @@ class Rnn(nn.Module):
             for h in jnp.split(first, self.depth, axis=-1)
         )
         output = jnp.zeros((*first.shape[:2], self.width), self.dtype)
-        return self.memory(states, source != PAD), State(carries, output)
+        return self.memory(states, source != PAD, summary), State(carries, output)
 
     def __post_init__(self) -> None:
         for field in ("vocab_size", "width", "hidden", "depth", "window", "max_positions"):

@@ -16,25 +16,27 @@ SPANS = ("global", "local_monotonic", "local_predictive", "hard")
 
 
 class Memory(NamedTuple):
-    """The source, prepared once: `keys` and `values` [N, S, H], and `mask` [N, S]."""
+    """The source: `keys` and `values` [N, S, H], `mask` [N, S], `summary` [N, H]."""
 
     keys: Array
     values: Array
     mask: Array
+    summary: Array
 
 
 class Remember(nn.Module):
-    """Encoder states [N, S, H] and their mask -> the `Memory` that `score` reads."""
+    """Encoder states [N, S, H], their mask and their summary -> the `Memory` that `score` reads."""
 
     score: str
     dtype: Any = jnp.float32
 
     @nn.compact
-    def __call__(self, states: Array, mask: Array) -> Memory:
+    def __call__(self, states: Array, mask: Array, summary: Array) -> Memory:
         dense = functools.partial(nn.Dense, states.shape[-1], use_bias=False, dtype=self.dtype)
         has_keys = self.score in ("additive", "general", "qkv")
         keys = dense(name="key")(states) if has_keys else states
-        return Memory(keys, dense(name="value")(states) if self.score == "qkv" else states, mask)
+        values = dense(name="value")(states) if self.score == "qkv" else states
+        return Memory(keys, values, mask, summary)
 
 
 class SourceAttention(nn.Module):
