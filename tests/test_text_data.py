@@ -40,6 +40,19 @@ def test_nothing_shifts_the_alignment(tmp_path, newline, encoding):
     assert all(corpus.read(split) == Pairs(ENGLISH, GERMAN) for split in corpus.splits)
 
 
+def test_a_spreadsheets_quotes_are_undone_and_a_texts_own_are_kept(tmp_path):
+    def read(text):
+        (tmp_path / "pairs.tsv").write_text(text)
+        return Corpus(tmp_path / "pairs.tsv", "en", "de").read("train").sources
+
+    assert read('"a ""big"" hat"\tx\n"one, two"\ty\nplain\tz') == [
+        'a "big" hat',
+        "one, two",
+        "plain",
+    ]
+    assert read('a "big" hat\tx\n"Stop!"\ty') == ['a "big" hat', '"Stop!"']
+
+
 @given(st.lists(st.text(st.characters(exclude_characters="\n\r\ufeff"))), st.booleans())
 def test_any_lines_are_read_back(lines, crlf):
     assert split_lines("".join(line + "\r" * crlf + "\n" for line in lines)) == lines

@@ -16,6 +16,7 @@ from vit_jax.log import log
 
 _LAYOUTS = "Parallel text is a folder of SPLIT.LANG or SPLIT.tsv files, or one TSV file."
 _TSV = "tsv"
+_QUOTED = re.compile('"(?:[^"]|"")*"')
 _CODE = re.compile("[a-z]{2}([-_][a-z]{2,4})?")
 _MOST_TITLE_ROWS = 10
 _HOLDOUT_SHARE, _HOLDOUT_MOST = 0.05, 1000
@@ -116,8 +117,12 @@ def _read_pair(source_file: Path, target_file: Path) -> Pairs:
 
 
 def _read_table(file: Path, source_lang: str, target_lang: str) -> Pairs:
-    """Quotes are ordinary characters, so that a stray one cannot swallow rows."""
+    """A row is a line whatever its quotes, so that a stray one cannot swallow others."""
     rows = [(n, line.split("\t")) for n, line in enumerate(read_lines(file), 1) if line.strip()]
+    with_quotes = [cell for _, cells in rows for cell in cells if '"' in cell]
+    if with_quotes and all(map(_QUOTED.fullmatch, with_quotes)):
+        log.info(f"{file} is quoted as spreadsheets do it, so the cells' outer quotes are dropped.")
+        rows = [(n, [_unquote(cell) for cell in cells]) for n, cells in rows]
     first, width, source, target = _find_header(file, rows, source_lang, target_lang)
     pairs = Pairs([], [])
     for line, cells in rows[first:]:
@@ -130,6 +135,10 @@ def _read_table(file: Path, source_lang: str, target_lang: str) -> Pairs:
         pairs.sources.append(cells[source])
         pairs.targets.append(cells[target])
     return pairs
+
+
+def _unquote(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if '"' in cell else cell
 
 
 def _find_header(
