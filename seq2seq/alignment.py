@@ -25,7 +25,7 @@ class Alignment:
         rows, columns = self.weights.shape
         figure = Figure(figsize=(3 + 0.28 * columns, 2 + 0.28 * rows), layout="constrained")
         axes = figure.subplots()
-        image = axes.imshow(self.weights, cmap="Blues", vmin=0, vmax=1)
+        image = axes.imshow(self.weights, cmap="Blues", vmin=0, vmax=1, aspect="auto")
         # A dollar sign in a sentence is no formula.
         axes.set_xticks(range(columns), self.source, rotation=90, parse_math=False)
         axes.set_yticks(range(rows), self.target, parse_math=False)
