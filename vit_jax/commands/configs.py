@@ -16,4 +16,4 @@ def run(args: argparse.Namespace) -> None:
             print(f"{field} = {value!r}")
     else:
         for name, summary in list_configs().items():
-            print(f"{name:<24}{summary}")
+            print(f"{name:<28} {summary}")
