@@ -19,7 +19,7 @@ import numpy as np
 from figures import Figure, command, report, timed_training
 
 import seq2seq
-from seq2seq.data.parallel import Corpus
+from seq2seq.data.corpus import Corpus
 from seq2seq.scoring import score
 
 TEST = "test_2016_flickr"

@@ -42,7 +42,10 @@ def imagenet() -> ConfigDict:
     figure for ViT-B/16 on ImageNet alone is 74.6%; this recipe has not been run at that scale.
     """
     config = classification_config()
-    config.model.update(name="vit_b16", dropout=0.1, head_bias=-10.0)
+    config.num_classes = 1000
+    config.train_size = 1_281_167
+    config.model.update(name="vit_b16", dropout=0.1, head_bias=-10.0, scan=None, remat=None)
+    config.mesh.fsdp = None
     config.resolution = 224
     config.preprocess.crop_fraction = 0.875
     config.augment.update(min_crop_area=0.05, flip=True)

@@ -31,6 +31,7 @@ def wmt14_base() -> ConfigDict:
     config = translation_config()
     config.model.name = "transformer_base"
     config.vocab_size = 37_000
+    config.train_size = 4_508_785  # Of tfds:wmt14_translate/de-en.
     config.batch = 896  # About the paper's 25,000 tokens a side.
     config.accum_steps = None
     config.total_steps = 100_000

@@ -4,9 +4,11 @@ import sys
 from collections.abc import Sequence
 
 from seq2seq.commands import align, evaluate, translate
-from vit_jax.commands import configs, program, train
+from vit_jax.commands import configs, plan, program, train
 
-COMMANDS = dict(train=train, translate=translate, evaluate=evaluate, align=align, configs=configs)
+COMMANDS = dict(
+    train=train, translate=translate, evaluate=evaluate, align=align, plan=plan, configs=configs
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

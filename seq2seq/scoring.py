@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from seq2seq.data.parallel import Corpus, Pairs
+from seq2seq.data.corpus import Corpus
+from seq2seq.data.pairs import Pairs
 from seq2seq.translator import Translator
 from vit_jax.errors import UserError, some
 from vit_jax.files import PathLike
@@ -20,6 +21,7 @@ _TOKENIZERS = {
 def score(translations: Sequence[str], references: Sequence[str]) -> dict[str, Any]:
     from sacrebleu.metrics import BLEU, CHRF
 
+    references = list(references)
     text = "".join(references)
     fitting = (name for name, own in _TOKENIZERS.items() if len(own.findall(text)) > len(text) / 10)
     bleu, chrf = BLEU(tokenize=next(fitting, "13a")), CHRF()
@@ -40,21 +42,23 @@ def evaluate(
     beam: int = 4,
     alpha: float = 0.6,
     batch: int | None = None,
+    tfds_data_dir: PathLike | None = None,
 ) -> dict[str, Any]:
     """`count`, cased `bleu` and `chrf` (0 to 100), their signatures, and the `decoding` settings.
 
     Args:
       translator: from `load`.
-      dataset: a folder of parallel text, or a TSV file.
+      dataset: a folder of parallel text, a TSV file, or "tfds:NAME".
       split: by default the one whose name holds "test", or else "val". Data without either is
         evaluated whole, unless the model was trained on it: then only what training held out.
       beam, alpha, batch: as for `Translator.translate`.
+      tfds_data_dir: where TFDS keeps its data sets.
     """
-    corpus = Corpus(dataset, *translator.languages)
+    corpus = Corpus(dataset, *translator.languages, tfds_data_dir)
     split, pairs = _choose(corpus, split, translator._description.data_fingerprint)
     if not len(pairs):
-        raise UserError(f"The split {split!r} of {corpus.path} is empty.")
-    log.info(f"Translating the {len(pairs):,} sentences of {corpus.path}, split {split!r}.")
+        raise UserError(f"The split {split!r} of {corpus.name} is empty.")
+    log.info(f"Translating the {len(pairs):,} sentences of {corpus.name}, split {split!r}.")
     translations = translator.translate(pairs.sources, beam=beam, alpha=alpha, batch=batch)
     decoding = dict(beam=beam, alpha=alpha if beam > 1 else 0.0, average=translator._averaged)
     scores = score(translations, pairs.targets)
@@ -64,14 +68,14 @@ def evaluate(
 def _choose(corpus: Corpus, split: str | None, trained_on: str) -> tuple[str, Pairs]:
     """Never passes off the pairs that the model was trained on as a test."""
     name = split or _default_split(corpus)
-    slice_of_train = name == "holdout" and name not in corpus.splits
-    pairs = corpus.read("train" if slice_of_train else name)
-    rest, held = pairs.hold_out()
-    if pairs.fingerprint() == trained_on:
+    pairs = corpus.read(name)
+    whole = corpus.read("train") if corpus.is_slice_of_train(name) else pairs
+    rest, held = whole.hold_out()
+    if whole.fingerprint == trained_on:
         log.warning("The model was trained on these very pairs; none of them was held out.")
-    elif split is None and rest.fingerprint() == trained_on:
+    elif split is None and rest.fingerprint == trained_on:
         return "holdout", held
-    return name, held if slice_of_train else pairs
+    return name, pairs
 
 
 def _default_split(corpus: Corpus) -> str:
@@ -79,5 +83,5 @@ def _default_split(corpus: Corpus) -> str:
     tests = [name for name in splits if "test" in name.lower()]
     choices = ["test"] if "test" in splits else tests or (["val"] if "val" in splits else splits)
     if len(choices) > 1:
-        raise UserError(f"{corpus.path} has the splits {some(choices, 10)}. Choose with --split.")
+        raise UserError(f"{corpus.name} has the splits {some(choices, 10)}. Choose with --split.")
     return choices[0]

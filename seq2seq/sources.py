@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-import jax
 from flax.traverse_util import unflatten_dict
 
 from seq2seq.models import create_model
 from seq2seq.translator import Description, Translator
+from vit_jax import meshes
 from vit_jax.errors import UserError, check_count, some
 from vit_jax.files import PathLike
 from vit_jax.log import log
-from vit_jax.training import checkpoints, sharding
+from vit_jax.training import checkpoints
 from vit_jax.weights.stored import Arrays
 
 
@@ -24,9 +24,9 @@ def load(source: PathLike, *, average: int = 1, dtype: Any = "float32") -> Trans
       dtype: the type to compute in.
     """
     description, arrays = read_source(source, average)
-    size, mesh = len(description.vocabulary), sharding.create_mesh()
+    size, mesh = len(description.vocabulary), meshes.create_mesh()
     model = create_model(description.model, size, dtype=dtype, **description.options)
-    variables = jax.device_put(unflatten_dict(arrays, sep="/"), sharding.replicated(mesh))
+    variables = meshes.place(unflatten_dict(arrays, sep="/"), meshes.replicated(mesh))
     return Translator(model, variables, description, mesh, average)
 
 

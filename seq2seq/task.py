@@ -15,8 +15,9 @@ from ml_collections.config_dict import placeholder
 
 from seq2seq import scoring
 from seq2seq.data import buckets
+from seq2seq.data.corpus import Corpus
 from seq2seq.data.encoded import EncodedPairs
-from seq2seq.data.parallel import Corpus, Pairs
+from seq2seq.data.pairs import Pairs
 from seq2seq.data.vectors import read_vectors
 from seq2seq.data.vocabulary import Vocabulary
 from seq2seq.models import registry
@@ -24,10 +25,17 @@ from seq2seq.sources import read_source
 from seq2seq.tokens import PAD, START, UNKNOWN
 from seq2seq.translator import Description, Translator
 from vit_jax.data.loader import Batch
+from vit_jax.data.tfds import for_any_directory
 from vit_jax.errors import UserError, check_count, check_number
-from vit_jax.files import local_path
+from vit_jax.files import is_here
 from vit_jax.log import log
-from vit_jax.training.config import check_stated, require_exact_fields, set_unset, trainer_config
+from vit_jax.training.config import (
+    check_stated,
+    is_stated,
+    require_exact_fields,
+    set_unset,
+    trainer_config,
+)
 from vit_jax.training.evaluation import Evaluator
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Loss, Task, register_task
@@ -42,9 +50,12 @@ def translation_config() -> ConfigDict:
     """The trainer's fields and this task's."""
     config = trainer_config("translation")
     config.dataset = placeholder(str)
+    config.tfds_data_dir = placeholder(str)
     config.source_lang = "en"
     config.target_lang = "de"
+    config.train_split = placeholder(str)
     config.eval_split = placeholder(str)
+    config.best_metric = "bleu"
     config.eval_beam = 1
     config.vocab_size = 8000
     config.max_length = 128
@@ -71,38 +82,61 @@ class Translation(Task):
     def __init__(self, config: ConfigDict, saved: Mapping[str, Any] | None = None) -> None:
         super().__init__(config, saved)
         _check_given(config)
+        if not config.dataset:
+            raise UserError("The config has no dataset. Add --config.dataset=...")
         known = Description.from_json(saved) if saved else None
         self._pretrained: Arrays = {}
         if config.init and not saved:
             known, self._pretrained = read_source(config.init)
             _report_init(config, known)
         options = _resolve_model(config, known)
-        create = partial(registry.create_model, config.model.name, dtype=config.dtype, **options)
-        if config.max_length > create(vocab_size=1).max_positions:
-            raise UserError(f"max_length ({config.max_length}) exceeds model.max_positions.")
+        self._create_model(1)  # Checks the options before the data is read.
 
-        train, self.held_out = _read_data(config)
-        fingerprint = train.fingerprint()
-        if saved and saved["data_fingerprint"] != fingerprint:
+        train, self.held_out = _read_data(config, resumed=bool(saved))
+        if saved and saved["data_fingerprint"] != train.fingerprint:
             log.warning(f"{config.dataset} has changed since the checkpoint. The run goes on.")
-        if known:
-            vocabulary = known.vocabulary
-        else:
-            vocabulary = Vocabulary.train((train.sources, train.targets), config.vocab_size)
+        vocabulary = known.vocabulary if known else _train_vocabulary(train, config.vocab_size)
         self.buckets = _bucket(EncodedPairs.encode(train, vocabulary), config.max_length)
-        if not saved:
-            check_stated(config, train_size=sum(map(len, self.buckets)))
-        config.dataset = str(local_path(config.dataset).absolute())  # For a resume elsewhere.
+        config.dataset = for_any_directory(config.dataset)
 
-        self.model = create(vocab_size=len(vocabulary))
+        self._create_model(len(vocabulary))
+        shapes = [buckets.shape_of(bucket) for bucket in self.buckets]
+        self._largest = max(shapes, key=sum)
         languages = (config.source_lang, config.target_lang)
-        longest = max(buckets.shape_of(bucket)[0] for bucket in self.buckets)
-        longest = max(longest, known.max_length if known else 0)
+        longest = max(*(source for source, _ in shapes), known.max_length if known else 0)
         self.description = Description(
-            config.model.name, options, *languages, longest, fingerprint, vocabulary
+            config.model.name, options, *languages, longest, train.fingerprint, vocabulary
         )
         if config.vectors and not saved:
             self._pretrained = self._word_vectors()
+
+    @classmethod
+    def for_plan(cls, config: ConfigDict) -> Task:
+        _check_given(config)
+        if config.init and not is_here(config.init):
+            raise UserError(f"A plan downloads nothing, and {config.init} is not on this machine.")
+        if not is_stated(config, "train_size"):
+            return cls(config)
+        task = cls.__new__(cls)
+        Task.__init__(task, config)
+        known = read_source(config.init)[0] if config.init else None
+        _resolve_model(config, known)
+        task._create_model(len(known.vocabulary) if known else config.vocab_size)
+        task._largest = (config.max_length, config.max_length)
+        log.info(
+            f"Planning the largest bucket there can be, of {config.max_length} tokens a side. Most "
+            "steps are shorter, so the times are upper bounds."
+        )
+        return task
+
+    def _create_model(self, vocab_size: int) -> None:
+        config = self.config
+        options = {key: value for key, value in config.model.items() if key != "name"}
+        self.model = registry.create_model(
+            config.model.name, vocab_size, dtype=config.dtype, **options
+        )
+        if config.max_length > self.model.max_positions:
+            raise UserError(f"max_length ({config.max_length}) exceeds model.max_positions.")
         if config.base_lr is None:
             config.base_lr = (self.model.width * config.warmup_steps) ** -0.5  # The paper's peak.
 
@@ -111,15 +145,16 @@ class Translation(Task):
         return dict(self.model.init(key, ids, ids))
 
     def pretrained(self) -> Arrays:
-        return self._pretrained
+        arrays, self._pretrained = self._pretrained, {}  # The host's copy is needed only once.
+        return arrays
 
     def batches(self) -> grain.MapDataset[Batch]:
         config = self.config
         return buckets.bucketed_batches(self.buckets, batch=config.batch, seed=config.seed)
 
     def largest_batch(self) -> Batch:
-        longest = max(self.buckets, key=lambda bucket: sum(buckets.shape_of(bucket)))
-        return buckets.bucketed_batches([longest], batch=self.config.batch, seed=0)[0]
+        source, target = (np.zeros((1, length), np.int32) for length in self._largest)
+        return {"source": source, "target": target}
 
     def loss(self, variables: Variables, batch: Batch, key: Array) -> Loss:
         logits = self._logits(variables, batch, train=True, rngs={"dropout": key})
@@ -171,7 +206,7 @@ class Translation(Task):
 
 def _check_given(config: ConfigDict) -> None:
     require_exact_fields(config, translation_config())
-    for field in ("dataset", "source_lang", "target_lang"):
+    for field in ("source_lang", "target_lang"):
         if not config[field]:
             raise UserError(f"The config has no {field}. Add --config.{field}=...")
     if config.source_lang == config.target_lang:
@@ -208,18 +243,26 @@ def _resolve_model(config: ConfigDict, init: Description | None) -> dict[str, An
     return options
 
 
-def _read_data(config: ConfigDict) -> tuple[Pairs, Pairs]:
+def _read_data(config: ConfigDict, *, resumed: bool) -> tuple[Pairs, Pairs]:
     """The pairs to train on, and those to evaluate on."""
-    corpus = Corpus(config.dataset, config.source_lang, config.target_lang)
+    corpus = Corpus(config.dataset, config.source_lang, config.target_lang, config.tfds_data_dir)
     set_unset(config, eval_split="val" if "val" in corpus.splits else "holdout")
-    train = corpus.read("train")
-    if config.eval_split == "holdout" and "holdout" not in corpus.splits:
-        return train.hold_out()
-    return train, corpus.read(config.eval_split)
+    train, held_out = corpus.for_training(config.train_split or "train", config.eval_split)
+    if not resumed:
+        check_stated(config, train_size=len(train))
+    return train, held_out
+
+
+def _train_vocabulary(train: Pairs, size: int) -> Vocabulary:
+    vocabulary = Vocabulary.train((train.sources, train.targets), size)
+    if len(vocabulary) < size:
+        log.info(f"The text gives {len(vocabulary):,} pieces, of the {size:,} of vocab_size.")
+    return vocabulary
 
 
 def _bucket(pairs: EncodedPairs, max_length: int) -> list[EncodedPairs]:
-    if (unknown := np.mean(pairs.ids == UNKNOWN)) > _MOST_UNKNOWN:
+    sample = pairs.ids[:: len(pairs.ids) // 10**6 + 1]
+    if (unknown := np.mean(sample == UNKNOWN)) > _MOST_UNKNOWN:
         raise UserError(
             f"{unknown:.0%} of the training tokens are characters that the checkpoint's vocabulary "
             "lacks, and the model could never write. Train without init."

@@ -10,15 +10,15 @@ import flax.linen as nn
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from tqdm import tqdm
 
 from seq2seq import search
 from seq2seq.alignment import Alignment
 from seq2seq.data.vocabulary import Vocabulary
 from seq2seq.tokens import END, PAD, START, UNKNOWN, pad
+from vit_jax import hosts, meshes
 from vit_jax.errors import UserError, check_count, check_number, some
 from vit_jax.log import log
-from vit_jax.training import sharding
+from vit_jax.training import stopping
 from vit_jax.trees import Variables, named_leaves
 
 _EXTRA_TOKENS = 50  # The paper's limit on how much longer than its source a translation gets.
@@ -147,14 +147,14 @@ class Translator:
         """Sorted by length, and padded to powers of two so that few shapes are compiled."""
         check_count("beam", beam)
         check_number("alpha", alpha)
-        shards = sharding.batch_shards(self._mesh)
+        shards = meshes.batch_shards(self._mesh)
         if batch is None:
             batch = min(_power_of_two(len(sources)), 32 * shards)
         check_count("batch", batch)
         rows = -(-batch // shards) * shards
         order = sorted(range(len(sources)), key=lambda index: len(sources[index]))
         found: list[list[int]] = [[] for _ in sources]
-        for start in tqdm(range(0, len(order), rows), "Translating", leave=False, delay=3):
+        for start in hosts.progress(range(0, len(order), rows), "Translating"):
             indices = order[start : start + rows]
             filled = [sources[index] for index in (indices * rows)[:rows]]
             longest = max(len(sources[indices[-1]]), _SHORTEST_SHAPE)
@@ -164,10 +164,11 @@ class Translator:
                 np.array([self._limit(len(ids)) for ids in filled], np.int32),
             )
             decode = _compiled(self.model, self._mesh, self._limit(width), beam, alpha)
-            on_devices = jax.device_put(arrays, sharding.batch_sharding(self._mesh))
+            on_devices = meshes.place(arrays, meshes.batch_sharding(self._mesh))
             best = np.asarray(decode(self.variables, *on_devices).ids)
             for index, ids in zip(indices, best, strict=False):
                 found[index] = ids[ids != PAD].tolist()
+            stopping.check()
         return found
 
 
@@ -176,7 +177,7 @@ def _compiled(
     model: nn.Module, mesh: Mesh, length: int, beam: int, alpha: float
 ) -> Callable[..., search.Result]:
     decode = functools.partial(search.decode, model, length=length, beam=beam, alpha=alpha)
-    return jax.jit(decode, out_shardings=sharding.replicated(mesh))
+    return jax.jit(decode, out_shardings=meshes.replicated(mesh))
 
 
 def _power_of_two(least: int) -> int:

@@ -1,7 +1,11 @@
 import os
 import socket
+import sys
 import tempfile
+import uuid
+from types import SimpleNamespace
 
+import fsspec.config
 import pytest
 from hypothesis import settings
 
@@ -14,6 +18,10 @@ os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["MPLBACKEND"] = "agg"
+for _name in ("SLURM_STEP_NUM_TASKS", "TFDS_DATA_DIR"):
+    os.environ.pop(_name, None)
+_data_cache = tempfile.TemporaryDirectory(prefix="vit-jax-tests-")
+os.environ["VIT_JAX_CACHE"] = _data_cache.name
 # Many tests compile the same step. Workers and subprocesses inherit this one fresh cache.
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="vit-jax-tests-")
@@ -80,3 +88,27 @@ def trained(tmp_path_factory, colours):
     workdir = tmp_path_factory.mktemp("trained")
     train_tiny(workdir, colours)
     return workdir
+
+
+@pytest.fixture(scope="session", autouse=True)
+def bucket_server(tmp_path_factory):
+    """Always there, so that no test and no process of a test can take gs:// to the real cloud."""
+    from bucket_server import serve
+
+    assert "gcsfs" not in sys.modules
+    with serve(tmp_path_factory.mktemp("buckets")) as server, pytest.MonkeyPatch.context() as patch:
+        for name, value in server.environment.items():
+            patch.setenv(name, value)
+        fsspec.config.set_conf_env(fsspec.config.conf)
+        yield server
+
+
+@pytest.fixture
+def bucket(bucket_server):
+    """An empty bucket: its `url`, the `folder` that holds its objects, and the `server`."""
+    name = f"bucket-{uuid.uuid4().hex[:8]}"
+    (bucket_server.root / name).mkdir()
+    yield SimpleNamespace(
+        url=f"gs://{name}", folder=bucket_server.root / name, server=bucket_server
+    )
+    bucket_server.refused = ()

@@ -1,7 +1,10 @@
+import contextlib
 import json
 import os
 import subprocess
 import sys
+import tempfile
+import time
 from pathlib import Path
 
 import jax
@@ -68,7 +71,7 @@ def metrics(workdir, name):
 
 
 def saved_steps(workdir):
-    return sorted(int(path.name) for path in (Path(workdir) / "checkpoints").iterdir())
+    return sorted(int(path.name) for path in Path(workdir).glob("checkpoints/*"))
 
 
 def snapshot(folder):
@@ -99,3 +102,38 @@ def assert_trees_close(actual, expected, tolerance=2e-5):
     assert actual.keys() == expected.keys()
     for name in expected:
         assert_close(actual[name], expected[name], tolerance)
+
+
+def flip_weight_bit(checkpoint, item="variables"):
+    """In the middle of the largest file, which holds the arrays."""
+    files = [file for file in (checkpoint / item).rglob("*") if file.parent.name == "d"]
+    for file in files:
+        data = bytearray(file.read_bytes())
+        if len(data) > 2000:
+            data[len(data) // 2] ^= 1
+            file.write_bytes(data)
+
+
+@contextlib.contextmanager
+def start_command(arguments, *, package="vit_jax", devices=2, environment=None):
+    """A command in a process of its own, which is killed on leaving. `errors()` is its stderr."""
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, "-m", f"{package}.main", *map(str, arguments)]
+    with (
+        tempfile.NamedTemporaryFile() as errors,
+        subprocess.Popen(
+            command, env=env | (environment or {}), stdout=subprocess.PIPE, stderr=errors, text=True
+        ) as job,
+    ):
+        job.errors = Path(errors.name).read_text
+        try:
+            yield job
+        finally:
+            job.kill()
+
+
+def wait_for_step(job, workdir, step):
+    file = workdir / "metrics.jsonl"
+    while not (file.exists() and f'{{"step": {step},' in file.read_text()):
+        assert job.poll() is None, job.errors()[-3000:]
+        time.sleep(0.02)

@@ -130,7 +130,7 @@ FINETUNE = "train --config=finetune --workdir=run --config.dataset=data"
         ("train --config=pretrain:digit --workdir=run", "Did you mean 'pretrain:digits'"),
         ("train --config=lost.py --workdir=run", "no Python file lost.py"),
         ("train --config=blank.py --workdir=run", "must define a function get_config"),
-        ("train --config=pretrain:digits --workdir=gs://bucket/run", "only local paths"),
+        ("train --config=pretrain:digits --workdir=s3://bucket/run", "Only gs:// works"),
         ("train --config=pretrain:digits --workdir=page.npz", "is a file"),
         ("train --config=pretrain:digits --workdir=foreign", "from another run or program"),
         ("train --config=pretrain:imagenet --workdir=run", "--config.dataset=FOLDER"),

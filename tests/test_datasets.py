@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vit_jax import UserError
-from vit_jax.data.dataset import Examples
+from vit_jax.data.dataset import ListedExamples
 from vit_jax.data.layouts import open_dataset
 
 
@@ -82,7 +82,7 @@ def test_images_that_are_passed_over_are_reported(tmp_path, monkeypatch, capsys)
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=200))
 def test_holding_out_loses_nothing_and_leaves_every_class_in_training(labels):
-    rest, held = Examples(np.arange(len(labels)), np.array(labels)).hold_out()
+    rest, held = ListedExamples(np.arange(len(labels)), np.array(labels)).hold_out()
     assert sorted([*rest.images, *held.images]) == list(range(len(labels)))
     assert set(rest.labels) == set(labels)
     for label in set(labels):

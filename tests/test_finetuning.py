@@ -11,6 +11,7 @@ from vit_jax.data.dataset import Dataset
 from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.tasks import budget, heads
 from vit_jax.tasks.classification import Classification
+from vit_jax.training import checkpoints
 from vit_jax.weights.stored import Description
 
 ANIMALS = ("tench, Tinca tinca", "crane", "sea_lion", "crane")
@@ -104,7 +105,7 @@ def test_how_a_checkpoint_was_regularised_is_not_inherited(trained, colours, tmp
     init = shutil.copytree(trained / "checkpoints" / "12", tmp_path / "init")
     metadata = json.loads((init / "metadata" / "metadata").read_text())
     metadata["meaning"]["options"] |= dict(dropout=0.3, norm_eps=1e-3)
-    (init / "metadata" / "metadata").write_text(json.dumps(metadata))
+    (init / "metadata" / "metadata").write_text(json.dumps(checkpoints.seal(metadata)))
     model = Classification(vit_jax.load_config("finetune", init=init, dataset=colours)).model
     assert (model.dropout, model.norm_eps) == (0, 1e-3)
 

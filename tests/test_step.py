@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import vit_jax
-from vit_jax.training import optimizers, sharding
+from vit_jax import meshes
+from vit_jax.training import optimizers
 from vit_jax.training.config import derive_schedule
 from vit_jax.training.metrics import average
 from vit_jax.training.step import Stepper
@@ -46,7 +47,7 @@ class WeightedSum(vit_jax.Task):
 
 
 def take_steps(x, tokens, steps=1, **fields):
-    stepper = Stepper(WeightedSum(configure(**fields)), sharding.create_mesh())
+    stepper = Stepper(WeightedSum(configure(**fields)), meshes.create_mesh())
     state, logged = stepper.create_state({}), []
     for _ in range(steps):
         before = state

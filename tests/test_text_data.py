@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from text_helpers import toy_pairs, write_split
 
 from seq2seq.data import buckets
+from seq2seq.data.corpus import Corpus
 from seq2seq.data.encoded import EncodedPairs
 from seq2seq.data.lines import split_lines
-from seq2seq.data.parallel import Corpus, Pairs
+from seq2seq.data.pairs import Pairs
 from seq2seq.data.vectors import read_vectors
 from seq2seq.data.vocabulary import Vocabulary
 from seq2seq.tokens import END
@@ -120,7 +121,7 @@ def random_pairs(count, spread):
     typical = rng.lognormal(2.9, spread, (count, 1))
     lengths = (typical * rng.lognormal(0, 0.15, (count, 2))).clip(2, 128).astype(int)
     ids = np.arange(1, count + 1).repeat(lengths.sum(1))
-    return EncodedPairs(ids, (lengths.cumsum() - lengths.ravel()).reshape(-1, 2), lengths)
+    return EncodedPairs(ids, np.append(0, lengths.cumsum()), np.arange(count))
 
 
 @pytest.mark.parametrize(("spread", "most"), [(0.3, 8), (0.6, 14)])

@@ -1,6 +1,5 @@
 import json
 import math
-import os
 import re
 import shutil
 import subprocess
@@ -24,8 +23,9 @@ from helpers import (
 )
 
 import vit_jax
+from vit_jax import hardware
 from vit_jax.tasks.classification import Classification
-from vit_jax.training import batch_size, loop
+from vit_jax.training import loop, run
 from vit_jax.training.evaluation import Evaluator
 
 
@@ -80,12 +80,11 @@ def test_the_host_reads_the_device_only_at_log_steps(tmp_path, colours, monkeypa
     assert values.count(0) <= 1 < len(values), "Only the starting step is read before step 12."
 
 
-def test_sigmoid_loss_starts_from_the_head_bias(colours):
+def test_sigmoid_loss_starts_from_the_head_bias():
     config = vit_jax.load_config(
-        "pretrain:imagenet", dataset=colours, resolution=16, model=dict(name="vit_ti16", depth=1)
+        "pretrain:imagenet", resolution=16, model=dict(name="vit_ti16", depth=1)
     )
-    task = Classification(config)
-    task.model = task.model.clone(num_classes=1000)
+    task = Classification.for_plan(config)
     batch = {"image": np.zeros((2, 16, 16, 3), np.uint8), "label": np.array([0, 999])}
     key = jax.random.key(0)
     total = jax.jit(lambda: task.loss(task.init(key), batch, key).total)()
@@ -127,6 +126,7 @@ def test_a_killed_run_continues_bit_for_bit(tmp_path, colours):
     with open(cut / "metrics.jsonl", "a") as file:
         file.write('{"step": 5, "tra')
     (cut / "checkpoints" / "6.orbax-checkpoint-tmp").mkdir()
+    (cut / "checkpoints" / "6.partial").touch()
 
     train_tiny(cut, colours, **noisy)
     assert_trees_close(vit_jax.read_variables(cut), vit_jax.read_variables(tmp_path / "whole"), 0)
@@ -203,27 +203,6 @@ def test_weights_that_overflow_are_not_saved(tmp_path, colours):
     assert saved_steps(tmp_path) == []
 
 
-def test_a_damaged_checkpoint_is_named(trained, tmp_path, colours, capsys):
-    workdir = shutil.copytree(trained, tmp_path / "run")
-    (workdir / "checkpoints" / "18").mkdir()
-    for file in (workdir / "checkpoints" / "12" / "variables").rglob("*"):
-        if file.is_file():
-            os.truncate(file, 10)
-    expected = vit_jax.read_variables(trained / "checkpoints" / "6")
-    assert_trees_close(vit_jax.load(workdir).variables, expected, 0)
-    assert "checkpoints/12; trying the one before" in capsys.readouterr().err
-    with pytest.raises(vit_jax.UserError, match=r"checkpoints/18 .*move it"):
-        train_tiny(workdir, colours)
-
-
-def test_a_newer_format_is_refused(halfway, colours):
-    file = halfway / "checkpoints" / "6" / "metadata" / "metadata"
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 99}))
-    for attempt in (lambda: vit_jax.load(halfway), lambda: train_tiny(halfway, colours)):
-        with pytest.raises(vit_jax.UserError, match=r"format version 99.*Upgrade"):
-            attempt()
-
-
 def test_a_run_survives_a_lost_file_but_not_other_classes(tmp_path, capsys):
     data = write_class_folders(tmp_path / "data", {"blue": 10, "green": 10, "red": 10})
     train_tiny(tmp_path / "run", data)
@@ -256,7 +235,7 @@ def test_a_run_resumes_from_another_folder_and_after_its_data_moved(tmp_path, co
 
 
 def test_the_first_command_still_works_after_an_early_relaunch(tmp_path, colours, monkeypatch):
-    monkeypatch.setattr(loop, "_train", lambda *_: None)
+    monkeypatch.setattr(run, "_train", lambda *_: None)
     train_tiny(tmp_path, colours)
     before = (tmp_path / "config.json").read_text()
     vit_jax.train(tmp_path / "config.json", tmp_path)
@@ -284,10 +263,10 @@ def test_bfloat16_training_keeps_float32_weights(tmp_path, colours):
 
 
 def test_accumulation_is_derived_from_the_devices_memory(tmp_path, colours, monkeypatch):
-    monkeypatch.setattr(loop, "_train", lambda *_: None)
+    monkeypatch.setattr(run, "_train", lambda *_: None)
 
     def derived(memory):
-        monkeypatch.setattr(batch_size, "device_memory", lambda: memory)
+        monkeypatch.setattr(hardware, "device_memory", lambda: memory)
         train_tiny(tmp_path / str(memory), colours, accum_steps=None, batch=64)
         return json.loads((tmp_path / str(memory) / "config.json").read_text())["accum_steps"]
 

@@ -52,7 +52,7 @@ def test_a_run_learns_and_logs_bleu_and_samples(run, translator):
     assert metrics(run, "eval/bleu") == [(400, pytest.approx(100))]
     assert metrics(run, "eval/count") == [(400, 10)]
     assert metrics(run, "eval/samples")[0][1].startswith(" -> ".join(toy_pairs(1, 1)[0]))
-    assert json.loads((run / "config.json").read_text())["train_size"] == 400
+    assert json.loads((run / "config.json").read_text())["train_size"] == 402
 
 
 def test_the_logged_loss_is_per_token(run, translator):
@@ -186,8 +186,8 @@ def test_an_rnn_trains_from_word_vectors_on_one_tsv_file(tmp_path):
 
 
 @pytest.mark.parametrize(("recipe", "width"), [("wmt14_base", 512), ("wmt14_big", 1024)])
-def test_the_papers_schedule(corpus, recipe, width):
-    config = task(recipe, corpus).config
+def test_the_papers_schedule(recipe, width):
+    config = Translation.for_plan(vit_jax.load_config(f"translate:{recipe}")).config
     derive_schedule(config)
     steps = np.array([1, 100, 4000, 4001, 100_000])
     expected = width**-0.5 * np.minimum(steps**-0.5, steps * 4000**-1.5)

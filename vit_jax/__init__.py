@@ -11,7 +11,7 @@ from vit_jax.errors import TrainingDiverged, UserError
 if TYPE_CHECKING:
     from vit_jax.config_files import load_config
     from vit_jax.data.loader import training_batches
-    from vit_jax.launch import train
+    from vit_jax.launch import plan, train
     from vit_jax.models import create_model, list_models, register_model
     from vit_jax.tasks.scoring import evaluate
     from vit_jax.training.checkpoints import read_variables
@@ -36,6 +36,7 @@ __all__ = [
     "list_models",
     "load",
     "load_config",
+    "plan",
     "read_variables",
     "register_model",
     "register_task",
@@ -47,7 +48,7 @@ __all__ = [
 _HOMES = {
     ".config_files": ("load_config",),
     ".data.loader": ("training_batches",),
-    ".launch": ("train",),
+    ".launch": ("plan", "train"),
     ".models": ("create_model", "list_models", "register_model"),
     ".tasks.scoring": ("evaluate",),
     ".training.checkpoints": ("read_variables",),

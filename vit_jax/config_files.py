@@ -18,7 +18,7 @@ from ml_collections import ConfigDict
 
 import vit_jax.configs
 from vit_jax.errors import UserError, some, unknown
-from vit_jax.files import PathLike, local_path, read_json, run_python_file
+from vit_jax.files import PathLike, any_path, local_path, read_json, run_python_file
 from vit_jax.models.registry import default_options, size_options
 from vit_jax.training.workdir import LAUNCH_KEY
 
@@ -65,7 +65,7 @@ def list_configs() -> dict[str, str]:
 
 def _read(name: str) -> ConfigDict:
     if name.endswith(".json"):
-        fields = read_json(local_path(name))
+        fields = read_json(any_path(name))
         fields.pop(LAUNCH_KEY, None)
         return ConfigDict(fields)
     if match := re.fullmatch(r"(.+?\.py)(?::(.*))?", name):

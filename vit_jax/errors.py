@@ -1,9 +1,14 @@
 """Errors that the commands print as a short message, and checks that raise them."""
 
 import difflib
+import errno
 import math
+import os
 from collections.abc import Collection, Iterable
 from typing import Any
+
+# Found in the text of errors too, since tensorstore raises them as a long ValueError.
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
 
 
 class UserError(ValueError):
@@ -32,6 +37,14 @@ def some(names: Iterable[object], most: int = 5) -> str:
 def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote."""
     return (str(error).splitlines() or [type(error).__name__])[0][:200]
+
+
+def reason(error: BaseException) -> str:
+    """Why a file could not be read or written."""
+    known = (os.strerror(code) for code in _DISK_ERRORS if os.strerror(code) in str(error))
+    if isinstance(error, FileNotFoundError):  # gcsfs gives just the name.
+        return os.strerror(errno.ENOENT)
+    return getattr(error, "strerror", None) or next(known, None) or first_line(error)
 
 
 def check_choice(field: str, value: Any, choices: Collection[str]) -> None:

@@ -1,18 +1,26 @@
 """Paths, JSON and Python files as users hand them in."""
 
+import contextlib
 import gzip
 import importlib.util
 import json
 import os
 import sys
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from vit_jax.errors import UserError, unknown
+from vit_jax import cloud
+from vit_jax.errors import UserError, reason, unknown
 
 PathLike = str | os.PathLike[str]
+
+
+def any_path(path: PathLike) -> Path:
+    """A local path, or one on gs://."""
+    return cloud.remote_path(os.fspath(path)) if cloud.is_remote(path) else local_path(path)
 
 
 def local_path(path: PathLike) -> Path:
@@ -20,8 +28,34 @@ def local_path(path: PathLike) -> Path:
     if not text:
         raise UserError("A path is empty. Is a shell variable unset?")
     if "://" in text:
-        raise UserError(f"{text} is a URL, and only local paths work. Copy or mount it first.")
+        raise UserError(
+            f"{text} is a URL. Only gs:// works, for workdirs, data and weights. Copy or mount it."
+        )
     return Path(text).expanduser()
+
+
+def is_here(path: str) -> bool:
+    """Whether it exists on this machine. Asks no server."""
+    return "://" not in path and local_path(path).exists()
+
+
+def absolute(path: PathLike) -> str:
+    return os.fspath(path) if cloud.is_remote(path) else str(local_path(path).absolute())
+
+
+def files_in(folder: Path) -> list[Path]:
+    return _entries(folder, folders=False)
+
+
+def folders_in(folder: Path) -> list[Path]:
+    return _entries(folder, folders=True)
+
+
+def _entries(folder: Path, *, folders: bool) -> list[Path]:
+    if cloud.is_remote(folder):
+        return sorted(path for path, is_folder in cloud.list_folder(folder) if is_folder == folders)
+    with os.scandir(folder) as entries:
+        return sorted(Path(entry.path) for entry in entries if entry.is_dir() == folders)
 
 
 def no_such_path(kind: str, path: Path, hint: str = "", also: tuple[str, ...] = ()) -> UserError:
@@ -53,7 +87,19 @@ def read_bytes(path: Path) -> bytes:
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"Cannot read {path}: {error}. Download it again.") from error
     except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+        raise UserError(f"Cannot read {path}: {reason(error)}.") from error
+
+
+def read_part(file: str, start: int = 0, stop: int | None = None) -> bytes:
+    """Bytes as they are; from a bucket, in one request."""
+    try:
+        if cloud.is_remote(file):
+            return cloud.filesystem().cat_file(file, start or None, stop)
+        with open(file, "rb", buffering=0) as stream:
+            stream.seek(start)
+            return stream.read(-1 if stop is None else stop - start)
+    except OSError as error:
+        raise UserError(f"Cannot read {file}: {reason(error)}.") from error
 
 
 def decode_text(data: bytes, name: str) -> str:
@@ -72,12 +118,29 @@ def decode_text(data: bytes, name: str) -> str:
 
 def replace_text(path: Path, text: str) -> None:
     """Leaves the old file or the new one, wherever the process is killed."""
+    if cloud.is_remote(path):  # An object appears whole or not at all.
+        cloud.filesystem().pipe_file(str(path), text.encode())
+        return
     partial = path.with_name(f".{path.name}.partial")
     with partial.open("w", encoding="utf-8") as file:
         file.write(text)
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
+
+
+@contextlib.contextmanager
+def writing_to(folder: Path, errors: type[Exception] = OSError) -> Iterator[None]:
+    """Turns a full disk and the like into a clear error."""
+    try:
+        yield
+    except UserError:
+        raise
+    except errors as error:
+        raise UserError(
+            f"Cannot write to {folder}: {reason(error)}. Nothing that was saved before is harmed: "
+            "mend this and run the same command again."
+        ) from error
 
 
 def run_python_file(path: Path) -> ModuleType:

@@ -1,23 +1,37 @@
-"""`train`: hands a config to the trainer, with the built-in tasks registered."""
+"""`train` and `plan`: they take the same config, with the built-in tasks registered."""
 
 from typing import Any
 
 from ml_collections import ConfigDict
 
 import vit_jax.tasks  # noqa: F401
+from vit_jax import hosts
 from vit_jax.config_files import flatten_overrides, list_configs, load_config
-from vit_jax.files import PathLike, local_path
-from vit_jax.training import loop
+from vit_jax.files import PathLike, any_path
+from vit_jax.planning import plan_run
+from vit_jax.planning.slices import Slice
+from vit_jax.training.run import run
 from vit_jax.training.workdir import Launch, flat_fields
 
 
 def train(config: PathLike | ConfigDict, workdir: PathLike, /, **overrides: Any) -> dict[str, Any]:
     """Trains, or resumes if `workdir` holds this run, and returns the last step's metrics.
 
-    `config` and `overrides` are as for `load_config`.
+    `config` and `overrides` are as for `load_config`. On a TPU slice or under Slurm it joins the
+    other hosts, unless jax has been used already.
     """
+    hosts.connect()
+    return run(_launch(config, overrides), any_path(workdir))
+
+
+def plan(config: PathLike | ConfigDict, target: str, /, **overrides: Any) -> dict[str, Any]:
+    """Compiles the step of `train` for a slice such as "v3-8"; gives what `plan --json` prints."""
+    chosen = Slice.named(target)
+    return plan_run(_launch(config, overrides).fields, chosen)
+
+
+def _launch(config: PathLike | ConfigDict, overrides: dict[str, Any]) -> Launch:
     fields = flat_fields(load_config(config, **overrides))
     shipped = list_configs()  # Importing them also registers the tasks of other packages.
     recipe = config if isinstance(config, str) and config in shipped else None
-    launch = Launch(fields, recipe, tuple(flatten_overrides(overrides)))
-    return loop.run(launch, local_path(workdir))
+    return Launch(fields, recipe, tuple(flatten_overrides(overrides)))

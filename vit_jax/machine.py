@@ -1,5 +1,6 @@
 """The cores and the memory that this process may use, in a container too."""
 
+import contextlib
 import ctypes
 import math
 import os
@@ -36,6 +37,15 @@ def reuse_freed_memory() -> None:
     if mallopt(_M_MMAP_THRESHOLD, 2**30):  # Refused before glibc 2.35.
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_ARENA_MAX, 1)
+
+
+def allow_open_files() -> None:
+    """Raises the limit as far as the system lets a process do that itself."""
+    with contextlib.suppress(ImportError, ValueError, OSError):
+        import resource
+
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _numbers(*files: str) -> list[int]:

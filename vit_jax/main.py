@@ -3,9 +3,11 @@
 import sys
 from collections.abc import Sequence
 
-from vit_jax.commands import configs, evaluate, models, predict, program, train
+from vit_jax.commands import configs, evaluate, models, plan, predict, program, train
 
-COMMANDS = dict(train=train, evaluate=evaluate, predict=predict, models=models, configs=configs)
+COMMANDS = dict(
+    train=train, evaluate=evaluate, predict=predict, plan=plan, models=models, configs=configs
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from vit_jax import hardware
 from vit_jax.errors import check_choice
 
 
@@ -14,7 +15,7 @@ def compute_dtype(dtype: Any) -> str:
     name = dtype if isinstance(dtype, str) else jnp.dtype(dtype).name
     check_choice("dtype", name, ("auto", "bfloat16", "float32"))
     if name == "auto":
-        return "bfloat16" if bfloat16_is_faster(jax.devices()[0]) else "float32"
+        return "bfloat16" if bfloat16_is_faster(hardware.devices()[0]) else "float32"
     return name
 
 

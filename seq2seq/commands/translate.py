@@ -5,7 +5,7 @@ import sys
 
 from seq2seq.commands import arguments
 from seq2seq.data.lines import read_lines, split_lines
-from vit_jax.files import decode_text, local_path
+from vit_jax.files import any_path, decode_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if args.file != "-":
-        texts = iter([read_lines(local_path(args.file))])
+        texts = iter([read_lines(any_path(args.file))])
     else:
         # Someone who types gets each line's translation at once.
         chunks = sys.stdin.buffer if sys.stdin.isatty() else iter(sys.stdin.buffer.read, b"")

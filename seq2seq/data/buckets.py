@@ -22,7 +22,12 @@ def choose_buckets(lengths: np.ndarray) -> list[np.ndarray]:
     Each round makes the one cut, by the length of the source, the target or the longer of the two,
     that saves the most padding.
     """
-    shapes, inverse, counts = np.unique(lengths, axis=0, return_inverse=True, return_counts=True)
+    # Counted in a table of all shapes: sorting millions of rows would take a minute.
+    table = tuple(lengths.max(0) + 1)
+    cells = np.ravel_multi_index(tuple(lengths.T), table)
+    counts = np.bincount(cells)
+    used = np.flatnonzero(counts)
+    shapes, counts = np.column_stack(np.unravel_index(used, table)), counts[used]
     keys = np.column_stack([shapes, shapes.max(1)]).T
 
     def cost(members: np.ndarray) -> int:
@@ -44,7 +49,7 @@ def choose_buckets(lengths: np.ndarray) -> list[np.ndarray]:
         cuts = [best_cut(bucket) for bucket in buckets]
         best = max(range(len(cuts)), key=lambda index: cuts[index][0])
         buckets[best : best + 1] = cuts[best][1]
-    return [np.flatnonzero(np.isin(inverse.ravel(), bucket)) for bucket in buckets]
+    return [np.flatnonzero(np.isin(cells, used[bucket])) for bucket in buckets]
 
 
 def shape_of(pairs: EncodedPairs) -> Shape:

@@ -1,43 +1,56 @@
-"""Sentence pairs as ids, in flat arrays: millions of Python lists would not fit in memory."""
+"""Sentence pairs as ids, in flat arrays. Those of a large corpus are cached, and mapped."""
 
 import dataclasses
+import hashlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
-from seq2seq.data.parallel import Pairs
+from seq2seq.data.pairs import Pairs
 from seq2seq.data.vocabulary import Vocabulary
+from vit_jax.data import cache
 
-_LINES_AT_ONCE = 100_000
+_PAIRS_AT_ONCE = 20_000
 
 
 @dataclasses.dataclass(frozen=True)
 class EncodedPairs:
-    """`starts` and `lengths` [pairs, 2] place each source and target in `ids`, with its end."""
+    """Pair p's source starts at `bounds[2p]` in `ids`, and its target follows. Each has its end.
+
+    Attributes:
+      rows: the pairs that this object stands for.
+    """
 
     ids: np.ndarray
-    starts: np.ndarray
-    lengths: np.ndarray
+    bounds: np.ndarray
+    rows: np.ndarray
 
     @classmethod
     def encode(cls, pairs: Pairs, vocabulary: Vocabulary) -> "EncodedPairs":
-        lines: Sequence[str] = pairs.sources + pairs.targets
-        chunks, counts = [np.zeros(0, np.int32)], []
-        for start in range(0, len(lines), _LINES_AT_ONCE):
-            encoded = vocabulary.encode(lines[start : start + _LINES_AT_ONCE])
-            chunks.append(np.fromiter(itertools.chain.from_iterable(encoded), np.int32))
-            counts += [len(ids) for ids in encoded]
-        lengths = np.array(counts, np.int64)
-        starts = np.cumsum(lengths) - lengths
-        return cls(np.concatenate(chunks), starts.reshape(2, -1).T, lengths.reshape(2, -1).T)
+        def build() -> Iterator[cache.Columns]:
+            yield {"ids": np.zeros(0, np.int32), "bounds": np.zeros(1, np.int64)}
+            lines, end = pairs.interleaved(), 0
+            while encoded := vocabulary.encode(list(itertools.islice(lines, 2 * _PAIRS_AT_ONCE))):
+                bounds = end + np.cumsum([len(ids) for ids in encoded], dtype=np.int64)
+                end = bounds[-1]
+                yield {"ids": np.fromiter(itertools.chain(*encoded), np.int32), "bounds": bounds}
+
+        key = ["encoded", pairs.fingerprint, hashlib.sha256(vocabulary.model).hexdigest()]
+        columns = cache.cached(key, build)
+        return cls(columns["ids"], columns["bounds"], np.arange(len(pairs), dtype=np.int32))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """[pairs, 2]"""
+        return np.diff(self.bounds).astype(np.int32).reshape(-1, 2)[self.rows]
 
     def __len__(self) -> int:
-        return len(self.lengths)
+        return len(self.rows)
 
     def __getitem__(self, index: int) -> list[np.ndarray]:
-        places = zip(self.starts[index], self.lengths[index], strict=True)
-        return [self.ids[start : start + length] for start, length in places]
+        start, middle, stop = self.bounds[2 * self.rows[index] :][:3]
+        return [self.ids[start:middle], self.ids[middle:stop]]
 
     def take(self, which: np.ndarray) -> "EncodedPairs":
-        return EncodedPairs(self.ids, self.starts[which], self.lengths[which])
+        return EncodedPairs(self.ids, self.bounds, self.rows[which])

@@ -1,59 +1,29 @@
 """Finds the splits of a parallel corpus, as `SPLIT.LANG` files or TSV, and reads them."""
 
-import dataclasses
-import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from seq2seq.data.lines import read_lines
+from seq2seq.data.pairs import Pairs
+from vit_jax.data import cache
 from vit_jax.data.dataset import split_name
 from vit_jax.errors import UserError, some, unknown
-from vit_jax.files import PathLike, local_path, no_such_path
+from vit_jax.files import PathLike, any_path, files_in, no_such_path
 from vit_jax.log import log
 
-_LAYOUTS = "Parallel text is a folder of SPLIT.LANG or SPLIT.tsv files, or one TSV file."
+_LAYOUTS = "Parallel text is a folder of SPLIT.LANG or SPLIT.tsv files, a TSV file, or tfds:NAME."
 _TSV = "tsv"
 _QUOTED = re.compile('"(?:[^"]|"")*"')
 _CODE = re.compile("[a-z]{2}([-_][a-z]{2,4})?")
 _MOST_TITLE_ROWS = 10
-_HOLDOUT_SHARE, _HOLDOUT_MOST = 0.05, 1000
 
 
-@dataclasses.dataclass(frozen=True)
-class Pairs:
-    sources: list[str]
-    targets: list[str]
-
-    def __len__(self) -> int:
-        return len(self.sources)
-
-    def take(self, which: Iterable[int]) -> "Pairs":
-        which = list(which)
-        return Pairs([self.sources[i] for i in which], [self.targets[i] for i in which])
-
-    def hold_out(self) -> tuple["Pairs", "Pairs"]:
-        """(the rest, a slice). By a hash of the source, so that its duplicates go with it."""
-        keys = np.array([hashlib.sha256(line.encode()).digest()[:8] for line in self.sources])
-        distinct = np.unique(keys)
-        count = min(int(_HOLDOUT_SHARE * len(distinct)), _HOLDOUT_MOST)
-        held = np.isin(keys, distinct[:count])
-        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
-
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256()
-        for source, target in zip(self.sources, self.targets, strict=True):
-            digest.update(f"{source}\n{target}\n".encode())
-        return digest.hexdigest()[:16]
-
-
-class Corpus:
-    """Only the splits that are asked for are read. A single TSV file is the split "train"."""
+class TextFiles:
+    """A single TSV file is the split "train"."""
 
     def __init__(self, name: PathLike, source_lang: str, target_lang: str) -> None:
-        self.path, self.languages = local_path(name), (source_lang, target_lang)
+        self.path, self.languages = any_path(name), (source_lang, target_lang)
         if not self.path.exists():
             raise no_such_path("data set", self.path, _LAYOUTS)
         self._files = _list_files(self.path)
@@ -81,13 +51,13 @@ class Corpus:
                 f"only {some(file.name for file in files.values())}. Check source_lang and "
                 "target_lang."
             )
-        if missing:
-            pairs = _read_table(files[_TSV], *self.languages)
-        else:
-            pairs = _read_pair(*(files[language.lower()] for language in self.languages))
-        if not len(pairs):
-            raise UserError(f"The split {split!r} of {self.path} is empty.")
-        return pairs
+        used = [files[_TSV]] if missing else [files[each.lower()] for each in self.languages]
+
+        def lines() -> Iterator[str]:
+            pairs = _read_table(used[0], *self.languages) if missing else _read_pair(*used)
+            return pairs.interleaved()
+
+        return Pairs.cached([cache.stamps(used), self.languages], lines)
 
 
 def _list_files(path: Path) -> dict[str, dict[str, Path]]:
@@ -95,9 +65,9 @@ def _list_files(path: Path) -> dict[str, dict[str, Path]]:
     if not path.is_dir():
         return {"train": {_TSV: path}}
     found: dict[str, dict[str, Path]] = {}
-    for file in sorted(path.iterdir()):
+    for file in files_in(path):
         match = re.fullmatch(r"([^.].*?)\.([\w-]+)", file.name.removesuffix(".gz"))
-        if match and file.is_file():
+        if match:
             files = found.setdefault(split_name(match[1]) or match[1], {})
             first = files.setdefault(match[2].lower(), file)
             if first.name != file.name.removesuffix(".gz") and first != file:
@@ -124,7 +94,6 @@ def _read_table(file: Path, source_lang: str, target_lang: str) -> Pairs:
         log.info(f"{file} is quoted as spreadsheets do it, so the cells' outer quotes are dropped.")
         rows = [(n, [_unquote(cell) for cell in cells]) for n, cells in rows]
     first, width, source, target = _find_header(file, rows, source_lang, target_lang)
-    pairs = Pairs([], [])
     for line, cells in rows[first:]:
         if len(cells) < width or any(cell.strip() for cell in cells[width:]):
             raise UserError(
@@ -132,9 +101,7 @@ def _read_table(file: Path, source_lang: str, target_lang: str) -> Pairs:
                 "expected. A sentence cannot hold a tab, and more than two columns need a header "
                 f"that names {source_lang} and {target_lang}."
             )
-        pairs.sources.append(cells[source])
-        pairs.targets.append(cells[target])
-    return pairs
+    return Pairs(*([cells[column] for _, cells in rows[first:]] for column in (source, target)))
 
 
 def _unquote(cell: str) -> str:

@@ -1,15 +1,17 @@
 """Starts embeddings from word vectors in GloVe's or word2vec's text format."""
 
 import gzip
+import io
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from seq2seq.data.vocabulary import WORD_START, Vocabulary
 from vit_jax.errors import UserError, first_line
-from vit_jax.files import local_path
+from vit_jax.files import any_path
 from vit_jax.log import log
 
 
@@ -20,7 +22,7 @@ def read_vectors(files: Sequence[str], vocabulary: Vocabulary, width: int) -> di
     wanted = {form for word in words.values() for form in (word, word.lower())}
     found: dict[str, np.ndarray] = {}
     for file in files:
-        found = _read_file(local_path(file), wanted, width) | found
+        found = _read_file(any_path(file), wanted, width) | found
     vectors = {
         index: found[word if word in found else word.lower()]
         for index, word in words.items()
@@ -62,10 +64,9 @@ def _read_file(path: Path, wanted: set[str], width: int) -> dict[str, np.ndarray
 def _stream(path: Path) -> Iterator[str]:
     """Line by line, since these files run to gigabytes."""
     try:
-        with (gzip.open if path.suffix == ".gz" else open)(
-            path, "rt", encoding="utf-8-sig", newline="\n"
-        ) as lines:
-            yield from lines
+        with path.open("rb") as stream:
+            plain: Any = gzip.open(stream) if path.suffix == ".gz" else stream  # noqa: SIM115
+            yield from io.TextIOWrapper(plain, encoding="utf-8-sig", newline="\n")
     except UnicodeError as error:
         raise UserError(
             f"{path} is not UTF-8 text. Save binary word vectors in the text format."

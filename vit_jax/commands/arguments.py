@@ -49,6 +49,33 @@ def load_source(args: argparse.Namespace) -> "Pretrained":
     )
 
 
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config", required=True, help="a name that `configs` lists, or FILE.py[:ARGUMENT]"
+    )
+    parser.epilog = "Set any field with --config.FIELD=VALUE, as in --config.batch=64."
+
+
+def add_tfds_data_dir(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tfds-data-dir", metavar="DIR", help="default: $TFDS_DATA_DIR, or ~/tensorflow_datasets"
+    )
+
+
+def add_hosts(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("several hosts (found by themselves on TPU VMs and in Slurm)")
+    group.add_argument("--coordinator", metavar="HOST:PORT", help="host 0 and a free port on it")
+    group.add_argument("--num-hosts", type=positive, metavar="N")
+    group.add_argument("--host-id", type=int, metavar="I", help="this host's number, from 0")
+
+
+def connect_hosts(args: argparse.Namespace) -> None:
+    if "coordinator" in args:
+        from vit_jax import hosts
+
+        hosts.connect(args.coordinator, args.num_hosts, args.host_id)
+
+
 def add_imports(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--import",

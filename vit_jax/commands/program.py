@@ -56,12 +56,13 @@ def _dispatch(
         arguments.add_imports(subparser)
 
     overrides: dict[str, str] = {}
-    if argv[:1] == ["train"]:
+    if argv[:1] in (["train"], ["plan"]):
         argv, overrides = arguments.split_overrides(argv)
     if not argv or argv[0] not in commands:
         parser.parse_args(argv)  # Prints the help, the version or the usage, and exits.
     # Intermixed, so that an option may stand between two positional arguments.
     args = subparsers.choices[argv[0]].parse_intermixed_args(argv[1:])
     args.overrides = overrides
+    arguments.connect_hosts(args)  # Before any user's code can start jax.
     arguments.run_imports(args)
     commands[argv[0]].run(args)

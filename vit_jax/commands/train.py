@@ -4,15 +4,16 @@ import argparse
 import json
 
 import vit_jax
+from vit_jax.commands import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--config", required=True, help="a name that `configs` lists, or FILE.py[:ARGUMENT]"
-    )
+    arguments.add_config(parser)
     parser.add_argument("--workdir", required=True, help="the folder for checkpoints and logs")
-    parser.epilog = "Set any field with --config.FIELD=VALUE, as in --config.batch=64."
+    arguments.add_hosts(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    print(json.dumps(vit_jax.train(args.config, args.workdir, **args.overrides)))
+    from vit_jax.hosts import show
+
+    show(json.dumps(vit_jax.train(args.config, args.workdir, **args.overrides)))

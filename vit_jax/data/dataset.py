@@ -1,14 +1,16 @@
 """A labelled image data set, whatever layout it was read from."""
 
+import abc
 import dataclasses
 import hashlib
 import os
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from vit_jax.data.strings import Strings
 from vit_jax.errors import UserError, unknown
 
 HOLDOUT_SHARE = 0.2
@@ -36,11 +38,47 @@ def is_numeral(name: str) -> bool:
     return name.isascii() and name.isdigit()
 
 
-@dataclasses.dataclass(frozen=True)
-class Examples:
+def sort_classes(names: Iterable[str]) -> list[str]:
+    classes = sorted(set(names))
+    return sorted(classes, key=int) if all(map(is_numeral, classes)) else classes
+
+
+class Examples(abc.ABC):
+    """A sequence of (anything that `decode` takes, a class index)."""
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def __getitem__(self, index: int) -> tuple[Any, Any]: ...
+
+    @abc.abstractmethod
+    def relabel(self, new_index: np.ndarray) -> "Examples": ...
+
+    @abc.abstractmethod
+    def hold_out(self) -> tuple["Examples", "Examples"]:
+        """(the rest, a slice that is the same in every run)"""
+
+    @abc.abstractmethod
+    def classes_present(self) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def fixed_shape(self) -> tuple[int, ...] | None:
+        """(H, W, C), where all images are known to have one."""
+
+    @abc.abstractmethod
+    def fingerprint(self) -> str:
+        """Tells whether the examples are the same, wherever their folder has moved."""
+
+    def __repr__(self) -> str:
+        return f"Examples({len(self)} images)"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class ListedExamples(Examples):
     """`images` holds uint8 pixels [N, H, W, C] or N file paths; `labels` [N] are class indices."""
 
-    images: np.ndarray
+    images: np.ndarray | Strings
     labels: np.ndarray
 
     def __len__(self) -> int:
@@ -49,22 +87,37 @@ class Examples:
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         return self.images[index], self.labels[index]
 
-    def __repr__(self) -> str:
-        return f"Examples({len(self)} images)"
+    def take(self, which: np.ndarray) -> "ListedExamples":
+        return ListedExamples(self.images[which], self.labels[which])
 
-    def take(self, which: np.ndarray) -> "Examples":
-        return Examples(self.images[which], self.labels[which])
+    def relabel(self, new_index: np.ndarray) -> "ListedExamples":
+        if np.array_equal(new_index, np.arange(len(new_index))):
+            return self  # Mapped labels stay out of memory.
+        return ListedExamples(self.images, new_index.astype(np.int32)[self.labels])
 
-    def relabel(self, new_index: np.ndarray) -> "Examples":
-        return Examples(self.images, new_index[self.labels].astype(np.int32))
+    def classes_present(self) -> np.ndarray:
+        return np.unique(self.labels)
 
-    def hold_out(self) -> tuple["Examples", "Examples"]:
-        """(the rest, a seeded slice of every class). A class of one example stays in the rest."""
+    def fixed_shape(self) -> tuple[int, ...] | None:
+        return None if isinstance(self.images, Strings) else self.images.shape[1:]
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(self.labels.tobytes())
+        if isinstance(self.images, Strings):
+            for file in self.images:
+                digest.update(os.fsencode(os.path.basename(file)) + b"\0")
+        else:
+            digest.update(self.images.tobytes())
+        return digest.hexdigest()[:16]
+
+    def hold_out(self) -> tuple["ListedExamples", "ListedExamples"]:
+        """A seeded slice of every class. A class of one example stays in the rest."""
         share = min(HOLDOUT_SHARE, HOLDOUT_MOST / len(self))
-        if self.images.dtype == object:
+        if isinstance(self.images, Strings):
             # By name, so that adding or removing a file moves at most one other across the split.
             names = (os.fsencode(os.path.basename(file)) for file in self.images)
-            order = np.argsort([hashlib.sha256(name).hexdigest() for name in names], kind="stable")
+            hashes = (hashlib.sha256(name).digest()[:8] for name in names)
+            order = np.argsort(np.fromiter(hashes, "S8", len(self)), kind="stable")
         else:
             # RandomState's stream, unlike Generator's, is the same in every NumPy release.
             order = np.random.RandomState(_SPLIT_SEED).permutation(len(self))
@@ -95,17 +148,23 @@ class Dataset:
         cls, name: str, splits: Mapping[str, tuple[Any, Sequence[str]]], indexed: bool = False
     ) -> "Dataset":
         """From the images and the class name of each, by split."""
-        classes = sorted({label for _, labels in splits.values() for label in labels})
-        if all(map(is_numeral, classes)):
-            classes.sort(key=int)
+        classes = sort_classes(label for _, labels in splits.values() for label in labels)
         index = {label: number for number, label in enumerate(classes)}
         examples = {}
         for split, (images, labels) in splits.items():
-            if not len(labels):
-                raise UserError(f"The data set {name} has no examples in its split {split!r}.")
-            array = images if isinstance(images, np.ndarray) else np.array(images, object)
-            examples[split] = Examples(array, np.array([index[each] for each in labels], np.int32))
+            array = images if isinstance(images, np.ndarray) else Strings.of(images)
+            examples[split] = ListedExamples(array, np.int32([index[each] for each in labels]))
         return cls(name, examples, tuple(classes), indexed)
+
+    def __post_init__(self) -> None:
+        if empty := [split for split, examples in self.splits.items() if not len(examples)]:
+            raise UserError(f"The data set {self.name} has no examples in its split {empty[0]!r}.")
+
+    def trained_on(self, split: str | None) -> "Dataset":
+        """With `split` in the place of "train"."""
+        if split is None:
+            return self
+        return dataclasses.replace(self, splits={**self.splits, "train": self.split(split)})
 
     def split(self, name: str) -> Examples:
         """The "holdout" is a slice of "train". In unsplit data it is "test", the rest "train"."""
@@ -117,7 +176,10 @@ class Dataset:
             rest, held = self._whole_train().hold_out()
             return rest if name == "train" else held
         known = [*self.splits, *(("train", "test") if unsplit else ()), "holdout"]
-        raise unknown(f"split of {self.name}", name, known)
+        hint = (
+            f"Known: {', '.join(known)}. Only a TFDS data set takes slices." if "[" in name else ""
+        )
+        raise unknown(f"split of {self.name}", name, known, hint)
 
     def for_training(self, eval_split: str) -> tuple[Examples, Examples]:
         """The examples to train on, and those to evaluate on."""
@@ -131,14 +193,7 @@ class Dataset:
         return next((name for name in names if name in self.splits), "holdout")
 
     def fingerprint(self) -> str:
-        """Tells whether the training examples are the same, wherever their folder has moved."""
-        examples = self._whole_train()
-        digest = hashlib.sha256(examples.labels.tobytes())
-        if examples.images.dtype == object:
-            digest.update(os.fsencode("\0".join(map(os.path.basename, examples.images))))
-        else:
-            digest.update(examples.images.tobytes())
-        return digest.hexdigest()[:16]
+        return self._whole_train().fingerprint()
 
     def _whole_train(self) -> Examples:
         for name in ("train", "all"):

@@ -9,7 +9,7 @@ import numpy as np
 
 from vit_jax.data.dataset import Dataset, class_name
 from vit_jax.errors import UserError
-from vit_jax.files import read_bytes, read_text
+from vit_jax.files import files_in, read_bytes, read_text
 
 _IMAGES = re.compile(r"(?:[^.].*-)?(train|t10k|test)-images[-.]idx3-ubyte(?:\.gz)?")
 
@@ -17,8 +17,8 @@ _IMAGES = re.compile(r"(?:[^.].*-)?(train|t10k|test)-images[-.]idx3-ubyte(?:\.gz
 def read_folder(root: Path) -> Dataset | None:
     """None unless `root` has idx images. An optional `classes.txt` names the labels, one a line."""
     found: dict[str, Path] = {}
-    for path in sorted(root.iterdir()):
-        if (match := _IMAGES.fullmatch(path.name)) and path.is_file():
+    for path in files_in(root):
+        if match := _IMAGES.fullmatch(path.name):
             first = found.setdefault("train" if match[1] == "train" else "test", path)
             if first.name != path.name.removesuffix(".gz") and first != path:
                 raise UserError(f"{first} and {path} are the same split. Give each set a folder.")

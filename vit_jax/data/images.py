@@ -1,15 +1,27 @@
 """The one image decoder, for training, evaluation and prediction."""
 
+import dataclasses
+import io
 import os
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from vit_jax import cloud
 from vit_jax.errors import UserError
-from vit_jax.files import PathLike
+from vit_jax.files import PathLike, read_part
 
-ImageLike = PathLike | Image.Image | np.ndarray
+
+@dataclasses.dataclass(frozen=True)
+class Encoded:
+    """An image file's content, and what to call it in a message."""
+
+    data: bytes = dataclasses.field(repr=False)
+    name: str
+
+
+ImageLike = PathLike | Encoded | Image.Image | np.ndarray
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
 
@@ -18,23 +30,33 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def find_images(folder: Path) -> list[str]:
-    """The image files at any depth below `folder`, in a fixed order."""
+def find_images(folder: Path, walked: list[str] | None = None) -> list[str]:
+    """The image files at any depth below `folder`, in a fixed order.
+
+    The local folders that it looks into are added to `walked`.
+    """
+    if cloud.is_remote(folder):
+        paths = (name.split("/") for name in cloud.files_below(folder))
+        images = (p for p in paths if _is_image(p[-1]) and not any(map(is_hidden, p)))
+        # As a local copy is walked: a folder's files come before its folders.
+        return [f"{folder}/{'/'.join(p)}" for p in sorted(images, key=lambda p: (p[:-1], p[-1]))]
     found: list[str] = []
     visited = set()
     for parent, folders, files in os.walk(folder, followlinks=True, onerror=_unreadable):
+        if walked is not None:
+            walked.append(parent)
         visited.add(os.path.realpath(parent))
         folders[:] = sorted(
             name
             for name in folders
             if not is_hidden(name) and os.path.realpath(os.path.join(parent, name)) not in visited
         )
-        found += [
-            os.path.join(parent, name)
-            for name in sorted(files)
-            if name.lower().endswith(SUFFIXES) and not is_hidden(name)
-        ]
+        found += [os.path.join(parent, name) for name in sorted(files) if _is_image(name)]
     return found
+
+
+def _is_image(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES) and not is_hidden(name)
 
 
 def _unreadable(error: OSError) -> None:
@@ -45,13 +67,16 @@ def decode(image: ImageLike, channels: int = 3) -> Image.Image:
     """A file, a Pillow image or a uint8 array [H, W] or [H, W, C] -> upright RGB or grey."""
     if isinstance(image, Image.Image):
         return _as_shown(image, channels)
-    if not isinstance(image, str | os.PathLike):
+    if isinstance(image, str | os.PathLike) and cloud.is_remote(image):
+        image = Encoded(read_part(os.fspath(image)), os.fspath(image))
+    if not isinstance(image, str | os.PathLike | Encoded):
         return _as_shown(_from_array(np.asarray(image)), channels)
     try:
-        with Image.open(image) as opened:
+        with Image.open(io.BytesIO(image.data) if isinstance(image, Encoded) else image) as opened:
             return _as_shown(opened, channels)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UserError(f"Cannot read the image {image}: {error}") from error
+        name = image.name if isinstance(image, Encoded) else image
+        raise UserError(f"Cannot read the image {name}: {error}") from error
 
 
 def _from_array(array: np.ndarray) -> Image.Image:

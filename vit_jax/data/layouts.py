@@ -4,24 +4,26 @@ from pathlib import Path
 
 import numpy as np
 
-from vit_jax.data import folders, idx, tables
+from vit_jax.data import folders, idx, tables, tfds, tfds_images
 from vit_jax.data.dataset import Dataset
 from vit_jax.errors import UserError
-from vit_jax.files import PathLike, local_path, no_such_path
+from vit_jax.files import PathLike, any_path, no_such_path
 from vit_jax.log import log
 
 _LAYOUTS = (
     "A data set is a folder of class folders (or train/ and test/ of those), a CSV or TSV of "
-    "file and label, a folder of idx files, or `digits`."
+    "file and label, a folder of idx files, tfds:NAME, or `digits`."
 )
 
 
-def open_dataset(name: PathLike) -> Dataset:
+def open_dataset(name: PathLike, tfds_data_dir: PathLike | None = None) -> Dataset:
     if name == "digits":
         if Path("digits").exists():
             log.warning("Using scikit-learn's digits. For the folder of that name, write ./digits.")
         return _digits()
-    path = local_path(name)
+    if tfds.is_tfds(name):
+        return tfds_images.read(tfds.Prepared.open(name, tfds_data_dir))
+    path = any_path(name)
     if not path.exists():
         raise no_such_path("data set", path, _LAYOUTS, also=("digits",))
     dataset = _read_file(path) if path.is_file() else _read_folder(path)

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 import grain
-import jax
 import numpy as np
 
 from vit_jax.machine import usable_cores
+from vit_jax.meshes import host_rows
 
 Batch = dict[str, Any]  # Arrays whose first axis counts examples.
 
@@ -49,7 +49,7 @@ def training_batches(
     order = grain.MapDataset.range(len(source)).shuffle(order_seed).repeat()
     examples = order.random_map(lambda index, rng: transform(source[index], rng), seed=noise_seed)
     steps = grain.MapDataset.range(sys.maxsize // batch)
-    return steps.map(lambda step: _gather(examples.__getitem__, _host_share(step, batch)))
+    return _batches(steps, examples.__getitem__, batch)
 
 
 def evaluation_batches(
@@ -61,7 +61,7 @@ def evaluation_batches(
         return {**transform(source[min(index, len(source) - 1)]), "mask": index < len(source)}
 
     steps = grain.MapDataset.range(-(-len(source) // batch))
-    return steps.map(lambda step: _gather(read, _host_share(step, batch)))
+    return _batches(steps, read, batch)
 
 
 @contextlib.contextmanager
@@ -72,10 +72,11 @@ def prefetch(batches: grain.MapDataset[Batch]) -> Iterator[Iterator[Batch]]:
         yield iterator
 
 
-def _host_share(step: int, batch: int) -> range:
-    rows = batch // jax.process_count()
-    start = step * batch + jax.process_index() * rows
-    return range(start, start + rows)
+def _batches(
+    steps: grain.MapDataset[int], read: Callable[[int], Batch], batch: int
+) -> grain.MapDataset[Batch]:
+    rows = host_rows(batch)  # Now, since the threads that read do not see the mesh.
+    return steps.map(lambda step: _gather(read, [step * batch + row for row in rows]))
 
 
 def _gather(read: Callable[[int], Any], indices: Sequence[int]) -> Batch:

@@ -4,15 +4,16 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from vit_jax import cloud
 from vit_jax.data.dataset import Dataset, class_name, is_numeral, split_name
 from vit_jax.data.images import SUFFIXES as IMAGE_SUFFIXES
 from vit_jax.data.images import is_hidden
 from vit_jax.errors import UserError, some
-from vit_jax.files import read_text
+from vit_jax.files import files_in, read_text
 
 SUFFIXES = (".csv", ".tsv")
 
@@ -82,7 +83,7 @@ def _as_index(label: str) -> str:
 
 
 def _tables_in(root: Path) -> list[Path]:
-    paths = sorted(root.iterdir())
+    paths = files_in(root)
     return [path for path in paths if path.suffix.lower() in SUFFIXES and not is_hidden(path.name)]
 
 
@@ -93,6 +94,7 @@ def _examples(table: Path, *, may_split: bool) -> Iterator[tuple[str, str, str |
     # Without a split column, files that all lie in train/, test/ and the like keep those splits.
     tops = [re.split(r"[/\\]", "".join(cells[columns.file :][:1]))[0] for _, cells in rows]
     folders = [split_name(top) for top in tops]
+    is_file = _file_test(table.parent)
     by_folder = may_split and all(folders) and len(set(folders)) > 1
     for (line, cells), folder in zip(rows, folders, strict=True):
         where = f"{table}, line {line}"
@@ -110,13 +112,20 @@ def _examples(table: Path, *, may_split: bool) -> Iterator[tuple[str, str, str |
             raise UserError(
                 f"{where}: the split {cells[columns.split]!r} is not train, val or test."
             )
-        yield _locate(table, file, where), label, split
+        yield _locate(table, file, where, is_file), label, split
 
 
-def _locate(table: Path, file: str, where: str) -> str:
+def _file_test(root: Path) -> Callable[[str], bool]:
+    """In a bucket one listing answers for all files, where each would take a request."""
+    if cloud.is_remote(root):
+        return {f"{root}/{name}" for name in cloud.files_below(root)}.__contains__
+    return os.path.isfile
+
+
+def _locate(table: Path, file: str, where: str, is_file: Callable[[str], bool]) -> str:
     for folder in (table.parent, table.parent / "images", table.parent / table.stem):
         for name in (file, file.replace("\\", "/")):
-            if os.path.isfile(folder / name):
+            if is_file(str(folder / name)):
                 return str(folder / name)
     raise UserError(f"{where}: there is no file {file!r}. Paths are relative to the table.")
 

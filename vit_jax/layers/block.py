@@ -12,6 +12,7 @@ from vit_jax.layers.drop_path import drop_path
 from vit_jax.layers.dropout import dropout
 from vit_jax.layers.intermediates import expose
 from vit_jax.layers.mlp import Mlp
+from vit_jax.meshes import keep_rows_in_place
 
 
 class Sight(NamedTuple):
@@ -63,7 +64,7 @@ class Block(nn.Module):
             y = dropout(self, branch(norm(x) if self.pre_norm else x), self.dropout, train)
             if train and drop_rate is not None:
                 y = drop_path(y, drop_rate, self.make_rng("dropout"))
-            x = x[:, : self.leading] + y
+            x = keep_rows_in_place(x[:, : self.leading] + y)
             return x if self.pre_norm else norm(x)
 
         def attention(name: str) -> Attention:
@@ -81,7 +82,7 @@ class Block(nn.Module):
             )
 
         mlp = Mlp(self.mlp_dim, self.activation, self.mlp_dropout, self.dtype, name="mlp")
-        x = residual("attention", x, to_self)
+        x = residual("attention", keep_rows_in_place(x), to_self)
         if sight.context is not None:
             x = residual("cross_attention", x, to_context)
         x = residual("mlp", x, lambda y: mlp(y, train=train))

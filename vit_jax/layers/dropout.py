@@ -23,13 +23,18 @@ def drop(x: Array, rate: float, key: Array) -> Array:
 
     `key` must come from `split` or `fold_in`: those of the seeds 0 and 1 give related masks.
     """
-    index = jnp.zeros(x.shape, jnp.uint32)
-    for axis in range(x.ndim):
-        stride = jnp.uint32(math.prod(x.shape[axis + 1 :]) % 2**32)
-        index += stride * jax.lax.broadcasted_iota(jnp.uint32, x.shape, axis)
     words = jax.random.key_data(key)
     # MurmurHash3's finaliser, keyed, without the last shift, which changes only the low bits.
-    bits = index + words[0]
+    bits = flat_index(x.shape) + words[0]
     bits = ((bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)) ^ words[-1]
     bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
     return jnp.where(bits >= np.uint32(rate * 2**32), x * (1 / (1 - rate)), 0)
+
+
+def flat_index(shape: tuple[int, ...]) -> Array:
+    """Each element's place in row-major order, modulo 2^32. Any sharding can compute its part."""
+    index = jnp.zeros(shape, jnp.uint32)
+    for axis in range(len(shape)):
+        stride = jnp.uint32(math.prod(shape[axis + 1 :]) % 2**32)
+        index += stride * jax.lax.broadcasted_iota(jnp.uint32, shape, axis)
+    return index

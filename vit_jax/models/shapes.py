@@ -1,14 +1,13 @@
 """What can be known of a model without running it: shapes, parameters and multiply-adds."""
 
-import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
-import jax.extend
 import jax.numpy as jnp
 
+from vit_jax.macs import count_macs
 from vit_jax.trees import Variables
 
 ImageShape = tuple[int, int, int]
@@ -33,21 +32,4 @@ def measure(model: nn.Module, image: ImageShape) -> Size:
     trace = jax.make_jaxpr(lambda: initializer(model, image)(jax.random.key(0)), return_shape=True)
     jaxpr, variables = trace()
     params = sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
-    return Size(params, _count_macs(jaxpr.jaxpr))
-
-
-def _count_macs(jaxpr: Any) -> int:
-    total = 0
-    for equation in jaxpr.eqns:
-        settings = equation.params
-        if equation.primitive.name == "dot_general":
-            (contracted, _), _ = settings["dimension_numbers"]
-            length = math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
-            total += equation.outvars[0].aval.size * length
-        elif equation.primitive.name == "conv_general_dilated":
-            kernel = equation.invars[1].aval
-            outputs = kernel.shape[settings["dimension_numbers"].rhs_spec[0]]
-            total += equation.outvars[0].aval.size * kernel.size // outputs
-        trips = settings["length"] if equation.primitive.name == "scan" else 1
-        total += trips * sum(map(_count_macs, jax.extend.core.jaxprs_in_params(settings)))
-    return total
+    return Size(params, count_macs(jaxpr.jaxpr))

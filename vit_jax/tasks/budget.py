@@ -3,15 +3,17 @@
 import math
 from collections.abc import Callable
 
-import jax
 from ml_collections import ConfigDict
 
+from vit_jax import hardware
 from vit_jax.log import log
 from vit_jax.machine import usable_cores
 from vit_jax.training.config import set_unset
 
 # Google's fine-tuning recipe.
 _FULL_BATCH, _FULL_RATE = 512, 0.03
+
+LOOP_OPTIONS = {"scan": 12, "remat": 24}  # Left open, each is on beyond so many blocks.
 
 _CPU_BATCH = 8
 _CPU_MOST_EPOCHS = 10
@@ -23,8 +25,9 @@ _CPU_MACS_PER_CORE = 8e12
 
 def derive(config: ConfigDict, count_macs: Callable[[], int]) -> None:
     """Fills in `batch`, `base_lr` and, without `epochs`, `total_steps`."""
-    on_cpu = jax.default_backend() == "cpu"
-    set_unset(config, batch=choose_batch(config.train_size, jax.device_count(), on_cpu))
+    devices = hardware.devices()
+    on_cpu = devices[0].platform == "cpu"
+    set_unset(config, batch=choose_batch(config.train_size, len(devices), on_cpu))
     set_unset(config, base_lr=_FULL_RATE * math.sqrt(config.batch / _FULL_BATCH))
     if config.total_steps is not None or config.epochs is not None:
         return
@@ -38,6 +41,13 @@ def derive(config: ConfigDict, count_macs: Callable[[], int]) -> None:
             f"To suit a CPU, the run is kept to {examples / config.train_size:.2g} passes over the "
             "data. Set --config.epochs for more."
         )
+
+
+def derive_loops(model: ConfigDict) -> None:
+    """Fills in `scan` and `remat`. Unrolled blocks run fastest, but many take long to compile."""
+    for option, most_blocks in LOOP_OPTIONS.items():
+        if option in model and model[option] is None:
+            model[option] = model.get("depth", 0) > most_blocks
 
 
 def choose_batch(train_size: int, devices: int, on_cpu: bool) -> int:

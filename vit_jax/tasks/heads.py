@@ -25,7 +25,7 @@ def choose(data: Dataset, train: Examples, init: Description | None, *, reset: b
     if init and init.num_classes and not reset and (head := _keep(data, init)):
         return head
     count = len(data.classes)
-    if untrained := sorted(set(range(count)) - set(train.labels.tolist())):
+    if untrained := sorted(set(range(count)) - set(train.classes_present().tolist())):
         names = some(data.classes[index] for index in untrained)
         raise UserError(f"These classes of {data.name} have no training example: {names}.")
     if count < 2:

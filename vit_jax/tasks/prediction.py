@@ -9,7 +9,7 @@ import numpy as np
 from vit_jax.data.images import find_images
 from vit_jax.data.loader import evaluation_batches, prefetch
 from vit_jax.errors import UserError
-from vit_jax.files import local_path
+from vit_jax.files import any_path
 from vit_jax.weights import Pretrained
 
 _BATCH = 8
@@ -19,7 +19,7 @@ def expand(paths: Sequence[str]) -> list[str]:
     """Files stay as they are; a folder gives the images at any depth below it."""
     files = []
     for given in paths:
-        path = local_path(given)
+        path = any_path(given)
         if not path.exists():
             raise UserError(f"There is no file or folder {path}.")
         found = find_images(path) if path.is_dir() else [str(path)]

@@ -6,9 +6,9 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 
+from vit_jax import meshes
 from vit_jax.data.dataset import Dataset, Examples
 from vit_jax.data.layouts import open_dataset
 from vit_jax.data.loader import Batch
@@ -17,7 +17,6 @@ from vit_jax.errors import UserError
 from vit_jax.files import PathLike
 from vit_jax.log import log
 from vit_jax.tasks.heads import place_classes
-from vit_jax.training import sharding
 from vit_jax.training.evaluation import Evaluator
 from vit_jax.trees import Variables
 from vit_jax.weights import Pretrained
@@ -48,33 +47,39 @@ def evaluator(
 
 
 def evaluate(
-    net: Pretrained, dataset: PathLike, *, split: str | None = None, batch: int | None = None
+    net: Pretrained,
+    dataset: PathLike,
+    *,
+    split: str | None = None,
+    batch: int | None = None,
+    tfds_data_dir: PathLike | None = None,
 ) -> dict[str, float]:
     """The `accuracy` (0 to 1), the softmax `loss` and the `count` of examples, on all devices.
 
     Args:
       net: from `load`.
-      dataset: a folder, a table, or "digits".
+      dataset: a folder, a table, "tfds:NAME" or "digits".
       split: by default "test", or else "val". Data without either is evaluated whole, unless `net`
         was trained on it: then only the slice that training held out.
       batch: does not change the result.
+      tfds_data_dir: where TFDS keeps its data sets.
     """
     description = net._description
     if not description.num_classes:
         raise UserError("This model has no head, so it cannot classify. Fine-tune it first.")
-    data = open_dataset(dataset)
+    data = open_dataset(dataset, tfds_data_dir)
     split = split or _default_split(data, description)
     examples = data.split(split)
     if not len(examples):
         raise UserError(f"The split {split!r} of {data.name} is empty.")
-    examples = examples.relabel(place_classes(data, description, np.unique(examples.labels)))
-    mesh = sharding.create_mesh()
+    examples = examples.relabel(place_classes(data, description, examples.classes_present()))
+    mesh = meshes.create_mesh()
     if batch is None:
         batch = mesh.size * (8 if jax.default_backend() == "cpu" else 64)
     score = evaluator(net.model, net.preprocess, examples, batch, "softmax")
     net._warn_if_untrained()
     log.info(f"Evaluating the {len(examples):,} images of {data.name}, split {split!r}.")
-    return score(jax.device_put(net.variables, sharding.replicated(mesh)), mesh)
+    return score(meshes.place(net.variables, meshes.replicated(mesh)), mesh)
 
 
 def _default_split(data: Dataset, model: Description) -> str:

@@ -1,13 +1,14 @@
-"""The checkpoint format: `checkpoints/STEP/{metadata,variables,optimizer}`, written by orbax.
+"""The checkpoint format, `checkpoints/STEP/{metadata,variables,optimizer}`, and how it is read.
 
 `metadata` is JSON. The other two are flat dicts of named arrays, so that no Python class and no
-order of fields is part of the format.
+order of fields is part of the format. Whatever is read is checked against its checksum.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -15,15 +16,24 @@ import orbax.checkpoint as ocp
 from etils import epath
 from flax.traverse_util import unflatten_dict
 
-from vit_jax.errors import UserError, first_line
-from vit_jax.files import PathLike, local_path, no_such_path, read_json
+from vit_jax import hosts, meshes
+from vit_jax.errors import UserError, reason, some
+from vit_jax.files import PathLike, absolute, any_path, no_such_path, read_json, read_text
 from vit_jax.log import log
+from vit_jax.training import checksums
 from vit_jax.training.step import TrainState
 from vit_jax.trees import Variables, named_leaves, replace_leaves
 
 FORMAT_VERSION = 1
 FOLDER = "checkpoints"
-_ARRAYS = ("variables", "optimizer")
+BEST_FILE = "best"  # In the workdir; holds the path of the best checkpoint.
+ITEMS = ("variables", "optimizer")
+
+# Faults of the machine or the network, which say nothing about the checkpoint.
+_NO_DAMAGE = re.compile(
+    "RESOURCE_EXHAUSTED|UNAVAILABLE|DEADLINE_EXCEEDED|PERMISSION_DENIED|UNAUTHENTICATED|"
+    "retry attempts failed|Permission denied|Forbidden|Too many open files|Stale file handle"
+)
 
 T = TypeVar("T")
 
@@ -33,13 +43,27 @@ class DamagedCheckpoint(UserError):
 
 
 def list_checkpoints(workdir: Path) -> list[Path]:
-    """Newest first. A save in progress has another name until it is whole."""
-    steps = [path for path in (workdir / FOLDER).glob("*") if path.name.isdecimal()]
-    return sorted(steps, key=lambda path: int(path.name), reverse=True)
+    """Newest first, without those that are being written or deleted."""
+    folder = workdir / FOLDER
+    paths = {path.name: path for path in folder.iterdir()} if folder.is_dir() else {}
+    whole = [name for name in paths if name.isdecimal() and marker(paths[name]).name not in paths]
+    return [paths[name] for name in sorted(whole, key=int, reverse=True)]
+
+
+def marker(checkpoint: Path) -> Path:
+    """Exists while a checkpoint is not whole, since a bucket cannot rename a folder at once."""
+    return checkpoint.parent / f"{checkpoint.name}.partial"
 
 
 def is_checkpoint(path: Path) -> bool:
     return (path / "variables").is_dir() or (path.name.isdecimal() and path.parent.name == FOLDER)
+
+
+def follow_best(path: Path) -> Path:
+    """The checkpoint that a workdir's `best` names. Any other path stays as it is."""
+    if path.name == BEST_FILE and (path.parent / FOLDER).is_dir() and path.is_file():
+        return path.parent / FOLDER / read_text(path).strip().rpartition("/")[2]
+    return path
 
 
 def check_version(version: object, path: Path) -> None:
@@ -50,11 +74,24 @@ def check_version(version: object, path: Path) -> None:
         )
 
 
+def seal(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """`metadata` with the format's version and a checksum of both."""
+    content = {**metadata, "format_version": FORMAT_VERSION}
+    content.pop("checksum", None)
+    return {**content, "checksum": checksums.of_json(content)}
+
+
 def read_metadata(checkpoint: Path) -> dict[str, Any]:
-    """`format_version`, `step`, `task`, and under `meaning` what that task's `metadata` gave."""
+    """`step`, `task`, `arrays`, and under `meaning` what that task's `metadata` gave."""
     with _naming_damage(checkpoint):
         metadata = read_json(checkpoint / "metadata" / "metadata")
-    check_version(metadata.get("format_version"), checkpoint)
+    version, sealed = metadata.get("format_version"), seal(metadata)
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        flipped = (version ^ FORMAT_VERSION).bit_count() == 1
+        if not (flipped and metadata.get("checksum") == sealed["checksum"]):
+            check_version(version, checkpoint)
+    if (version, metadata.get("checksum")) != (FORMAT_VERSION, sealed["checksum"]):
+        raise _damaged(checkpoint, "its metadata fails its checksum")
     return metadata
 
 
@@ -62,14 +99,14 @@ def read_newest_sound(found: Sequence[Path], read: Callable[[Path], T]) -> T:
     for checkpoint in found[:-1]:
         try:
             return read(checkpoint)
-        except DamagedCheckpoint:
-            log.warning(f"Cannot read the checkpoint {checkpoint}; trying the one before.")
+        except DamagedCheckpoint as error:
+            log.warning(f"{error} Trying the one before.")
     return read(found[-1])
 
 
 def find_checkpoints(source: PathLike) -> list[Path]:
     """Those of a workdir, newest first, or the one checkpoint that `source` is."""
-    path = local_path(source)
+    path = follow_best(any_path(source))
     if not path.exists():
         raise no_such_path("workdir", path)
     found = [path] if is_checkpoint(path) else list_checkpoints(path)
@@ -79,31 +116,74 @@ def find_checkpoints(source: PathLike) -> list[Path]:
 
 
 def read_variables(source: PathLike) -> Variables:
-    """The variables of any task's checkpoint, or of a workdir's newest, as NumPy arrays."""
-    newest = find_checkpoints(source)[0]
-    read_metadata(newest)
-    return unflatten_dict(read_arrays(newest), sep="/")
+    """The variables of any task's checkpoint, or of a workdir's newest sound one, in NumPy."""
+    return unflatten_dict(read_newest_sound(find_checkpoints(source), read_arrays), sep="/")
 
 
 def read_arrays(checkpoint: Path) -> dict[str, np.ndarray]:
     """The variables by name, on the host, whatever devices they were saved from."""
-    folder = epath.Path(checkpoint.resolve() / "variables")
-    with _naming_damage(checkpoint), contextlib.closing(ocp.PyTreeCheckpointHandler()) as reader:
-        names = reader.metadata(folder).tree
-        as_numpy = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in names}
-        return reader.restore(folder, args=ocp.args.PyTreeRestore(restore_args=as_numpy))
+    expected = read_metadata(checkpoint)["arrays"]["variables"]
+    how = dict.fromkeys(expected, ocp.RestoreArgs(restore_type=np.ndarray))
+    arrays = _restore(checkpoint, "variables", how, expected)
+    _verify(checkpoint, {name: checksums.of_numpy(x) for name, x in arrays.items()}, expected)
+    return arrays
 
 
 def read_state(checkpoint: Path, abstract: TrainState) -> TrainState:
-    """Sharded as `abstract` says, whatever mesh it was saved from."""
-    parts = {}
-    with _naming_damage(checkpoint), ocp.StandardCheckpointer() as reader:
-        for item in _ARRAYS:
-            tree = getattr(abstract, item)
-            arrays = reader.restore(checkpoint.resolve() / item, named_leaves(tree))
-            parts[item] = replace_leaves(tree, arrays)
-    step = jax.device_put(np.int32(read_metadata(checkpoint)["step"]), abstract.step.sharding)
-    return TrainState(step, **parts)
+    """Sharded as `abstract` says, whatever mesh it was saved from. All hosts must call it."""
+    metadata = hosts.everywhere(lambda: read_metadata(checkpoint), DamagedCheckpoint)
+    parts = {
+        item: _read_item(checkpoint, item, getattr(abstract, item), metadata["arrays"][item])
+        for item in ITEMS
+    }
+    return TrainState(meshes.place(np.int32(metadata["step"]), abstract.step.sharding), **parts)
+
+
+def describe(array: Any) -> dict[str, Any]:
+    return {"shape": list(array.shape), "dtype": array.dtype.name}
+
+
+def _read_item(checkpoint: Path, item: str, abstract: Any, expected: Mapping[str, Any]) -> Any:
+    wanted = named_leaves(abstract)
+    if other := _unlike(wanted, expected):
+        raise UserError(
+            f"{checkpoint} is of another model than the code now builds: they differ in "
+            f"{some(other, 3)}. Restore the model's code, or choose another workdir."
+        )
+    how = {name: ocp.ArrayRestoreArgs(sharding=leaf.sharding) for name, leaf in wanted.items()}
+    arrays = hosts.everywhere(lambda: _restore(checkpoint, item, how, expected), DamagedCheckpoint)
+    found = {name: each.checksum for name, each in checksums.summarise(arrays).items()}
+    hosts.everywhere(lambda: _verify(checkpoint, found, expected), DamagedCheckpoint)
+    return replace_leaves(abstract, arrays)
+
+
+def _restore(
+    checkpoint: Path, item: str, how: Mapping[str, Any], expected: Mapping[str, Any]
+) -> dict[str, Any]:
+    # The handler and not a checkpointer, whose barrier would hang if one host's shard is damaged.
+    with _naming_damage(checkpoint), contextlib.closing(ocp.PyTreeCheckpointHandler()) as reader:
+        folder = epath.Path(absolute(checkpoint / item))
+        arrays = reader.restore(folder, args=ocp.args.PyTreeRestore(restore_args=dict(how)))
+    if other := _unlike(arrays, expected):
+        raise _damaged(checkpoint, f"{other[0]} is not as its metadata lists it")
+    return arrays
+
+
+def _unlike(arrays: Mapping[str, Any], expected: Mapping[str, Any]) -> list[str]:
+    def agrees(name: str) -> bool:
+        both = name in expected and hasattr(arrays.get(name), "dtype")
+        return both and describe(arrays[name]).items() <= expected[name].items()
+
+    return [name for name in sorted({*arrays, *expected}) if not agrees(name)]
+
+
+def _verify(checkpoint: Path, found: Mapping[str, int], expected: Mapping[str, Any]) -> None:
+    if wrong := [name for name in expected if found[name] != expected[name]["checksum"]]:
+        raise _damaged(checkpoint, f"wrong checksum for {some(wrong, 3)}")
+
+
+def _damaged(checkpoint: Path, cause: str) -> DamagedCheckpoint:
+    return DamagedCheckpoint(f"The checkpoint {checkpoint} is damaged ({cause}).")
 
 
 @contextlib.contextmanager
@@ -111,33 +191,15 @@ def _naming_damage(checkpoint: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # orbax raises a bare Exception for a truncated file.
-        raise DamagedCheckpoint(
-            f"Cannot read the checkpoint {checkpoint} ({first_line(error)}). If it is damaged, "
-            f"move it out of {FOLDER}/ to go on from the one before."
-        ) from error
+        cause: BaseException = error
+        while cause.__cause__ and not _is_passing(cause):
+            cause = cause.__cause__
+        if _is_passing(cause):
+            raise UserError(f"Cannot read the checkpoint {checkpoint}: {reason(cause)}.") from error
+        raise _damaged(checkpoint, reason(error).rstrip(".")) from error
 
 
-class CheckpointWriter:
-    """Saves in the background and keeps the newest few. Leaving the context waits for the last."""
-
-    def __init__(self, workdir: Path, keep: int, task: str, meaning: dict[str, Any]) -> None:
-        self._metadata = dict(format_version=FORMAT_VERSION, task=task, meaning=meaning)
-        options = ocp.CheckpointManagerOptions(
-            preservation_policy=ocp.checkpoint_managers.LatestN(keep),
-            cleanup_tmp_directories=True,
-        )
-        # orbax needs an absolute path, and says so only after `save` has returned.
-        self._manager = ocp.CheckpointManager(workdir.resolve() / FOLDER, options=options)
-
-    def save(self, step: int, state: TrainState) -> None:
-        items = {
-            item: ocp.args.StandardSave(named_leaves(getattr(state, item))) for item in _ARRAYS
-        }
-        metadata = ocp.args.JsonSave({**self._metadata, "step": step})
-        self._manager.save(step, args=ocp.args.Composite(metadata=metadata, **items), force=True)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._manager.close()
+def _is_passing(error: BaseException) -> bool:
+    passing = (MemoryError, ConnectionError, TimeoutError, jax.errors.JaxRuntimeError)
+    of_network = type(error).__module__.startswith(("gcsfs", "aiohttp", "google"))
+    return isinstance(error, passing) or of_network or bool(_NO_DAMAGE.search(str(error)))

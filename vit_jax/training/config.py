@@ -21,6 +21,7 @@ MAY_CHANGE = (
     "eval_every",
     "checkpoint_every",
     "keep_checkpoints",
+    "tfds_data_dir",
 )
 
 
@@ -55,6 +56,7 @@ def trainer_config(task: str) -> ConfigDict:
     config.eval_every = placeholder(int)
     config.checkpoint_every = placeholder(int)
     config.keep_checkpoints = 3
+    config.best_metric = placeholder(str)
 
     config.mesh = ConfigDict(dict(fsdp=1, model=1))
     return config
@@ -78,7 +80,7 @@ def require_exact_fields(config: ConfigDict, template: ConfigDict) -> None:
 def check_given(config: ConfigDict) -> None:
     """Checks the fields as launched, before the task spends time on data and weights."""
     require_fields(config, trainer_config(""))
-    derived = ("batch", "batch_eval", "accum_steps", "train_size", "total_steps")
+    derived = ("batch", "batch_eval", "accum_steps", "train_size", "total_steps", "mesh.fsdp")
     for field in (*derived, "log_every", "eval_every", "checkpoint_every"):
         if config[field] is not None:
             check_count(field, config[field])
@@ -87,7 +89,7 @@ def check_given(config: ConfigDict) -> None:
     for field in ("epochs", "base_lr"):
         if config[field] is not None:
             check_number(field, config[field])
-    for field in ("keep_checkpoints", "mesh.fsdp", "mesh.model"):
+    for field in ("keep_checkpoints", "mesh.model"):
         check_count(field, config[field])
     for field in ("head_lr_scale", "adam_eps", "weight_decay", "grad_norm_clip"):
         check_number(field, config[field])
@@ -132,9 +134,19 @@ def set_unset(config: ConfigDict, **values: object) -> None:
 def check_stated(config: ConfigDict, **found: int) -> None:
     """Fills in what the data tells; where the config states it, the two must agree."""
     set_unset(config, **found)
-    for field, value in found.items():
-        if config[field] != value:
-            raise UserError(
-                f"The config says {field} = {config[field]}, but {config.dataset} gives {value}. "
-                f"If the data is right, add --config.{field}={value}."
-            )
+    if wrong := {field: value for field, value in found.items() if config[field] != value}:
+        stated = " and ".join(f"{field} = {config[field]}" for field in wrong)
+        flags = " ".join(f"--config.{field}={value}" for field, value in wrong.items())
+        raise UserError(
+            f"The config says {stated}, but {config.dataset} gives "
+            f"{' and '.join(map(str, wrong.values()))}. If the data is right, add {flags}."
+        )
+
+
+def is_stated(config: ConfigDict, *fields: str) -> bool:
+    """Whether a plan can do without the data. It is an error if there is no data either."""
+    unset = [field for field in fields if config[field] is None]
+    if unset and not config.dataset:
+        flags = " ".join(f"--config.{field}=N" for field in unset)
+        raise UserError(f"A plan needs the size of the data. Add {flags}, or --config.dataset.")
+    return not unset

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
-from tqdm import tqdm
 
+from vit_jax import hosts, meshes
 from vit_jax.data.loader import Batch, Source, evaluation_batches, prefetch
 from vit_jax.errors import check_count
-from vit_jax.training import sharding
+from vit_jax.training import stopping
 from vit_jax.training.metrics import Mean, average
 from vit_jax.trees import Variables
 
@@ -41,15 +41,17 @@ class Evaluator:
 
     def __call__(self, variables: Variables, mesh: Mesh) -> dict[str, float]:
         """The mean of each measure, and the `count` of examples."""
-        shards = sharding.batch_shards(mesh)
+        shards = meshes.batch_shards(mesh)
         size = -(-self._batch // shards) * shards
-        batches = evaluation_batches(self._source, self._transform, batch=size)
         sums: list[tuple[dict[str, Mean], jax.Array]] = []
-        with prefetch(batches) as stream:
-            for batch in tqdm(stream, "Evaluating", len(batches), leave=False, delay=3):
-                sums.append(self._sum(variables, sharding.shard_batch(batch, mesh)))
-                # One batch ahead keeps the device busy, and bounds the batches held in its memory.
-                jax.block_until_ready(sums[-2:-1])
+        with jax.set_mesh(mesh):
+            batches = evaluation_batches(self._source, self._transform, batch=size)
+            with prefetch(batches) as stream:
+                for batch in hosts.progress(stream, "Evaluating", len(batches)):
+                    sums.append(self._sum(variables, meshes.shard_batch(batch, mesh)))
+                    # One batch ahead keeps the device busy, and bounds the batches in its memory.
+                    jax.block_until_ready(sums[-2:-1])
+                    stopping.check()
         count = sum(int(rows) for _, rows in sums)
         return {**average(means for means, _ in sums), "count": count}
 

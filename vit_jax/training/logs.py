@@ -1,19 +1,25 @@
-"""`metrics.jsonl`, TensorBoard events and the progress bar."""
+"""`metrics.jsonl`, TensorBoard events and the progress bar. Only host 0 writes them."""
 
 import contextlib
 import json
 import math
+import os
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from tqdm import tqdm
 
-from vit_jax.files import replace_text
+from vit_jax import cloud, hosts
+from vit_jax.data import tfrecord
+from vit_jax.files import replace_text, writing_to
 from vit_jax.log import log, printable
+from vit_jax.training.lock import WorkdirLock
 from vit_jax.training.workdir import METRICS_FILE
 
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {n}/{total} [{elapsed}, {remaining} left{postfix}]"
+_FLUSH_SECONDS = 30
 
 
 def read_metrics(workdir: Path) -> list[dict[str, Any]]:
@@ -31,25 +37,59 @@ def _indented(text: str) -> str:
     return "\n".join(f"    {printable(line)}" for line in text.split("\n"))
 
 
+class _GrowingFile:
+    """A bucket cannot append, so there the whole file is uploaded again by `flush`."""
+
+    def __init__(self, path: Path, content: str = "") -> None:
+        self._path = path
+        self._remote = bytearray(content.encode()) if cloud.is_remote(path) else None
+        self._flushed = True
+        replace_text(path, content)
+
+    def append(self, data: bytes) -> None:
+        self._flushed = False
+        if self._remote is None:
+            with self._path.open("ab") as file:
+                file.write(data)
+        else:
+            self._remote += data
+
+    def flush(self) -> None:
+        if self._flushed:
+            return
+        if self._remote is None:
+            with self._path.open("ab") as file:
+                os.fsync(file.fileno())
+        else:
+            cloud.filesystem().pipe_file(str(self._path), bytes(self._remote))
+        self._flushed = True
+
+
 class RunLog:
     """Continues after `start` steps. Later lines are dropped, since their steps will run again."""
 
-    def __init__(self, workdir: Path, start: int, total: int, unit: str) -> None:
-        from tensorboardX import SummaryWriter
+    def __init__(self, lock: WorkdirLock, start: int, total: int, unit: str) -> None:
+        from tensorboardX.proto.event_pb2 import SessionLog
 
-        self._path, self._unit = workdir / METRICS_FILE, unit
-        kept = [record for record in read_metrics(workdir) if record["step"] <= start]
-        replace_text(self._path, "".join(json.dumps(record) + "\n" for record in kept))
-        # The suffix keeps a relaunch within the same second from overwriting the last file.
-        self._events = SummaryWriter(
-            str(workdir), purge_step=start + 1, flush_secs=10, filename_suffix=f".{start}"
-        )
+        self._lock, self._unit, self._writes = lock, unit, hosts.is_leader()
+        self._flushed_at = time.monotonic()
+        if self._writes:
+            kept = [record for record in read_metrics(lock.workdir) if record["step"] <= start]
+            lines = "".join(json.dumps(record) + "\n" for record in kept)
+            with writing_to(lock.workdir):
+                self._metrics = _GrowingFile(lock.workdir / METRICS_FILE, lines)
+                name = f"events.out.tfevents.{time.time():.6f}"
+                self._events = _GrowingFile(lock.workdir / name)
+                self._event(file_version="brain.Event:2")
+                # Makes TensorBoard forget the steps that run again.
+                self._event(step=start + 1, session_log=SessionLog(status=SessionLog.START))
         self._bar = tqdm(
             desc="Training",
             initial=start,
             total=total,
             bar_format=_BAR,
             dynamic_ncols=True,
+            disable=not self._writes,
         )
 
     def train(self, step: int, values: Mapping[str, float]) -> None:
@@ -63,26 +103,50 @@ class RunLog:
 
     def evaluation(self, step: int, values: Mapping[str, float | str]) -> None:
         self._write(step, "eval", values)
+        self.flush()
         numbers = (f"{k} {round(v, 4)}" for k, v in values.items() if not isinstance(v, str))
         texts = (_indented(text) for text in values.values() if isinstance(text, str))
         log.info("\n".join([f"Step {step}: {', '.join(numbers)}", *texts]))
 
+    def flush(self) -> None:
+        """Must precede a checkpoint, or a kill could leave a gap before it."""
+        if self._writes:
+            self._lock.check()
+            with writing_to(self._lock.workdir):
+                self._metrics.flush()
+                self._events.flush()
+        self._flushed_at = time.monotonic()
+
     def _write(self, step: int, group: str, values: Mapping[str, float | str]) -> None:
+        from tensorboardX import summary
+
+        if not self._writes:
+            return
         record: dict[str, float | str | None] = {"step": step}
-        for name, value in values.items():
-            tag = f"{group}/{name}"
-            if isinstance(value, str):
-                record[tag] = value
-                self._events.add_text(tag, _indented(value), step)
-            else:
-                record[tag] = value if math.isfinite(value) else None  # JSON has no NaN.
-                self._events.add_scalar(tag, value, step)
-        with self._path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(record) + "\n")
+        with writing_to(self._lock.workdir):
+            for name, value in values.items():
+                tag = f"{group}/{name}"
+                if isinstance(value, str):
+                    record[tag] = value
+                    self._event(step=step, summary=summary.text(tag, _indented(value)))
+                else:
+                    record[tag] = value if math.isfinite(value) else None  # JSON has no NaN.
+                    self._event(step=step, summary=summary.scalar(tag, value))
+            self._metrics.append((json.dumps(record) + "\n").encode())
+        if time.monotonic() > self._flushed_at + _FLUSH_SECONDS:
+            self.flush()
+
+    def _event(self, **fields: Any) -> None:
+        # Not through SummaryWriter, whose thread dies on a full disk and leaves the caller waiting.
+        from tensorboardX.proto.event_pb2 import Event
+
+        event = Event(wall_time=time.time(), **fields)
+        self._events.append(tfrecord.frame(event.SerializeToString()))
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._bar.close()
-        self._events.close()
+        with contextlib.suppress(*((Exception,) if kind else ())):  # The first error says more.
+            self.flush()

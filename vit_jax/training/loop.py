@@ -2,127 +2,119 @@
 
 import math
 import time
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from clu import parameter_overview
+import numpy as np
+from ml_collections import ConfigDict
 
+from vit_jax import meshes
 from vit_jax.data.loader import prefetch
 from vit_jax.errors import TrainingDiverged
-from vit_jax.files import replace_text
 from vit_jax.log import log
-from vit_jax.training import checkpoints, sharding
-from vit_jax.training import workdir as workdirs
-from vit_jax.training.batch_size import fit_batch
-from vit_jax.training.config import check_given, derive_schedule
-from vit_jax.training.logs import RunLog, read_metrics
+from vit_jax.training import stopping
+from vit_jax.training.logs import RunLog
 from vit_jax.training.metrics import Mean, average
 from vit_jax.training.optimizers import learning_rate
+from vit_jax.training.saving import CheckpointWriter
 from vit_jax.training.step import Stepper, TrainState
-from vit_jax.training.task import find_task
-from vit_jax.trees import named_leaves
 
 
-class _NotFinite(Exception):
-    pass
+class Loop:
+    """Steps, logs, saves and evaluates. All hosts run it alike, with the stepper's mesh set."""
 
+    def __init__(
+        self,
+        stepper: Stepper,
+        state: TrainState,
+        evaluators: Sequence[Callable[..., Mapping[str, float | str]]],
+        writer: CheckpointWriter,
+        run_log: RunLog,
+    ) -> None:
+        self._stepper, self._config, self._evaluators = stepper, stepper.config, evaluators
+        self._writer, self._log = writer, run_log
+        self._state, self._step = state, writer.latest
+        self._rate = jax.jit(learning_rate(self._config))
+        self._pending: list[dict[str, Mean]] = []  # Still on the device: reading would wait for it.
+        self._clock = 0.0
 
-def run(launch: workdirs.Launch, workdir: Path) -> dict[str, Any]:
-    """Trains until the run is finished, and returns the metrics of its last step."""
-    config = workdirs.config_for(workdir, launch)
-    check_given(config)
-    mesh = sharding.create_mesh(config.mesh.fsdp, config.mesh.model)
-    latest = next(iter(checkpoints.list_checkpoints(workdir)), None)
-    saved = checkpoints.read_metadata(latest) if latest else {}
-    start = saved.get("step", 0)
+    def run(self, evaluate_first: bool) -> None:
+        """Until the last step, or until a signal, for which it saves before it raises `Stopped`."""
+        try:
+            if evaluate_first:
+                self._evaluate()
+            self._train()
+        except stopping.Stopped:
+            self._save()
+            self._writer.wait()
+            log.info(f"Stopped, and saved step {self._step}. The same command goes on from there.")
+            raise
 
-    task = find_task(config.task)(config, saved.get("meaning"))
-    derive_schedule(config)
-    stepper = Stepper(task, mesh)
-    fit_batch(stepper)
-    evaluators = task.evaluators()
-    evaluated = any(name.startswith("eval/") for name in _metrics_at(workdir, start))
-    owes_evaluation = bool(start and evaluators) and _due(config, "eval", start) and not evaluated
-    if start == config.total_steps and not owes_evaluation:
-        log.info(f"{workdir} has finished its {start} steps. Nothing to do.")
-        return _metrics_at(workdir, start)
+    def _train(self) -> None:
+        config, start = self._config, self._step
+        with prefetch(self._stepper.task.batches()[start : config.total_steps]) as batches:
+            for batch in batches:
+                on_devices = meshes.shard_batch(batch, self._stepper.mesh)
+                self._state, means = self._stepper.step(self._state, on_devices)
+                self._step += 1
+                self._pending.append(means)
+                if self._step == start + 1:
+                    self._clock = time.perf_counter()  # The step is compiled by now.
+                # Two steps ahead keeps the devices busy, and leaves little to finish on a signal.
+                jax.block_until_ready(self._pending[-3:-2])
+                if any(
+                    is_due(config, event, self._step) for event in ("log", "checkpoint", "eval")
+                ):
+                    self._report()
+                    # Saving comes first, so that a fault in evaluation costs no training.
+                    if is_due(config, "checkpoint", self._step):
+                        self._save()
+                    if self._evaluators and is_due(config, "eval", self._step):
+                        self._evaluate()
+                    self._clock = time.perf_counter()
+                self._writer.check()
+                stopping.check()
 
-    # Every check has passed: from here on the workdir is written to.
-    if not latest:
-        workdirs.create(workdir, launch, config)
-    _describe(stepper, workdir, start)
-    if latest:
-        state = checkpoints.read_state(latest, stepper.abstract_state)
-    else:
-        state = stepper.create_state(task.pretrained())
-    try:
-        _train(stepper, state, evaluators, workdir, owes_evaluation)
-    except _NotFinite as cause:
-        sound = checkpoints.list_checkpoints(workdir)
-        kept = (
-            f"The last sound checkpoint is {sound[0]}" if sound else "No checkpoint was saved yet"
-        )
-        raise TrainingDiverged(
-            f"{cause} {kept}. Try a lower base_lr or a longer warm-up, in a new workdir."
-        ) from None
-    return _metrics_at(workdir, config.total_steps)
+    def _report(self) -> None:
+        if not self._pending:
+            return
+        values = _read_back(self._pending, self._step)
+        speed = len(self._pending) * self._config.batch / (time.perf_counter() - self._clock)
+        rate = float(self._rate(np.int32(self._step - 1)))
+        self._log.train(self._step, dict(values, learning_rate=rate, examples_per_second=speed))
+        self._pending = []
 
+    def _save(self, *, as_best: bool = False) -> None:
+        self._report()
+        self._log.flush()
+        self._writer.save(self._step, self._state, as_best=as_best)
 
-def _train(
-    stepper: Stepper,
-    state: TrainState,
-    evaluators: Sequence[Any],
-    workdir: Path,
-    owes_evaluation: bool,
-) -> None:
-    task, config, mesh, start = stepper.task, stepper.config, stepper.mesh, int(state.step)
-    rate = jax.jit(learning_rate(config))
-    with (
-        jax.set_mesh(mesh),
-        checkpoints.CheckpointWriter(
-            workdir, config.keep_checkpoints, config.task, task.metadata()
-        ) as writer,
-        RunLog(workdir, start, config.total_steps, task.unit) as run_log,
-        prefetch(task.batches()[start : config.total_steps]) as batches,
-    ):
-
-        def evaluate(step: int, state: TrainState) -> None:
-            results = [evaluator(state.variables, mesh) for evaluator in evaluators]
-            run_log.evaluation(step, {k: v for each in results for k, v in each.items()})
-
-        if owes_evaluation:
-            evaluate(start, state)
-        pending: list[dict[str, Mean]] = []  # Still on the device: reading them would wait for it.
-        for step, batch in enumerate(batches, start + 1):
-            state, means = stepper.step(state, sharding.shard_batch(batch, mesh))
-            pending.append(means)
-            if step == start + 1:
-                clock = time.perf_counter()  # The step is compiled by now.
-            if not any(_due(config, event, step) for event in ("log", "checkpoint", "eval")):
-                continue
-
-            values = _read_back(pending, step)
-            speed = len(pending) * config.batch / (time.perf_counter() - clock)
-            run_log.train(
-                step, dict(values, learning_rate=float(rate(step - 1)), examples_per_second=speed)
+    def _evaluate(self) -> None:
+        results = [each(self._state.variables, self._stepper.mesh) for each in self._evaluators]
+        values = {name: value for each in results for name, value in each.items()}
+        self._log.evaluation(self._step, values)
+        metric = self._config.best_metric
+        if metric and metric.removeprefix("-") not in values:
+            log.warning(
+                f"best_metric is {metric!r}, but evaluation gives only {', '.join(values)}."
             )
-            # Saving comes first, so that a fault in evaluation costs no training.
-            if _due(config, "checkpoint", step):
-                if not _all_finite(state):
-                    raise _NotFinite(
-                        f"The weights or the optimizer are not finite after step {step}."
-                    )
-                writer.save(step, state)
-            if evaluators and _due(config, "eval", step):
-                evaluate(step, state)
-            pending, clock = [], time.perf_counter()
+        if self._writer.is_best(self._step, score(self._config, values)):
+            self._save(as_best=True)
+            self._writer.tidy()
 
 
-def _due(config: Any, event: str, step: int) -> bool:
+def is_due(config: ConfigDict, event: str, step: int) -> bool:
     return step % config[f"{event}_every"] == 0 or step == config.total_steps
+
+
+def score(config: ConfigDict, values: Mapping[str, Any], prefix: str = "") -> float:
+    """`best_metric` among an evaluation's `values`, such that more is better; NaN if it is not."""
+    metric = config.best_metric or ""
+    value = values.get(prefix + metric.removeprefix("-"))
+    if value is None or isinstance(value, str):
+        return math.nan
+    return -float(value) if metric.startswith("-") else float(value)
 
 
 def _read_back(pending: list[dict[str, Mean]], last_step: int) -> dict[str, float]:
@@ -130,30 +122,5 @@ def _read_back(pending: list[dict[str, Mean]], last_step: int) -> dict[str, floa
     for step, means in enumerate(steps, last_step - len(steps) + 1):
         for name, what in (("loss", "loss"), ("grad_norm", "gradient")):
             if not math.isfinite(means[name].total):
-                raise _NotFinite(f"The {what} is not finite at step {step}.")
+                raise TrainingDiverged(f"The {what} is not finite at step {step}.")
     return average(steps)
-
-
-@jax.jit
-def _all_finite(state: TrainState) -> jax.Array:
-    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state)]).all()
-
-
-def _metrics_at(workdir: Path, step: int) -> dict[str, Any]:
-    records = [record for record in read_metrics(workdir) if record["step"] == step]
-    return {name: value for record in records for name, value in record.items()}
-
-
-def _describe(stepper: Stepper, workdir: Path, start: int) -> None:
-    config, params = stepper.config, stepper.abstract_state.variables["params"]
-    overview = parameter_overview.get_parameter_overview(params, include_stats=False)
-    replace_text(workdir / "parameters.txt", overview + "\n")
-    sizes = {name: leaf.size for name, leaf in named_leaves(params).items()}
-    trained = sum(sizes[name] for name in stepper.trainable)
-    parts = f" in {config.accum_steps} parts" if config.accum_steps > 1 else ""
-    log.info(
-        f"Training {trained:,} of {sum(sizes.values()):,} parameters for "
-        f"{config.total_steps:,} steps of batch {config.batch}{parts}, in {config.dtype} on "
-        f"{jax.device_count()} x {jax.devices()[0].device_kind}."
-        + (f" Resuming after step {start}." if start else "")
-    )

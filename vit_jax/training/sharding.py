@@ -1,60 +1,36 @@
-"""The (data, fsdp, model) mesh, and where batches and state lie on it."""
+"""Where the weights and the optimizer's state lie on the mesh. One table serves every model."""
 
+import math
 import re
 from typing import Any
 
 import jax
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from vit_jax.data.loader import Batch
-from vit_jax.errors import UserError
 from vit_jax.trees import path_name
 
-BATCH_AXES = ("data", "fsdp")
-
-# Which axis of an array the mesh's "model" axis splits: the heads, and the MLP's hidden units.
+# Which axis of an array the mesh's "model" axis splits.
 _MODEL_RULES = {
-    r"(query|key|value)/kernel$": 1,
-    r"mlp/up/kernel$": 1,
-    r"(attention/out|mlp/down)/kernel$": 0,
+    r"(query|key|value)/kernel$": 1,  # The heads.
+    r"(query|key|value)/bias$": 0,
+    r"attention/out/kernel$": 0,
+    r"mlp/up/kernel$": 1,  # The hidden units.
+    r"mlp/(up/bias|down/kernel)$": 0,
+    r"/embedding$": 0,  # The vocabulary.
 }
 
 
-def create_mesh(fsdp: int = 1, model: int = 1) -> Mesh:
-    """The data axis takes the remaining devices. One device is the 1x1x1 mesh."""
-    devices = jax.device_count()
-    if devices % (fsdp * model):
-        raise UserError(
-            f"mesh.fsdp x mesh.model = {fsdp} x {model} does not divide the {devices} device(s)."
-        )
-    shape = (devices // (fsdp * model), fsdp, model)
-    return jax.make_mesh(shape, (*BATCH_AXES, "model"), axis_types=(AxisType.Auto,) * 3)
-
-
-def batch_shards(mesh: Mesh) -> int:
-    return mesh.shape["data"] * mesh.shape["fsdp"]
-
-
-def batch_sharding(mesh: Mesh) -> NamedSharding:
-    return NamedSharding(mesh, PartitionSpec(BATCH_AXES))
-
-
-def replicated(mesh: Mesh) -> NamedSharding:
-    return NamedSharding(mesh, PartitionSpec())
-
-
-def shard_batch(batch: Batch, mesh: Mesh) -> Batch:
-    """This host's share -> the global batch on the devices."""
-    return jax.make_array_from_process_local_data(batch_sharding(mesh), batch)
-
-
 def state_shardings(state: Any, mesh: Mesh) -> Any:
-    """A sharding for every leaf. Optimizer state ends in its parameter's name, so it follows it."""
+    """A sharding for every leaf. Optimizer state ends in its parameter's name, so it follows it.
+
+    "fsdp" takes the longest other axis of all but vectors. An axis is split only if it divides.
+    """
 
     def sharding(path: tuple[Any, ...], leaf: Any) -> NamedSharding:
         spec: list[str | None] = [None] * leaf.ndim
         for pattern, axis in _MODEL_RULES.items():
-            if re.search(pattern, path_name(path)) and _splits(leaf.shape[axis], mesh, "model"):
+            matches = re.search(pattern, path_name(path)) and axis < leaf.ndim
+            if matches and _splits(leaf.shape[axis], mesh, "model"):
                 spec[axis] = "model"
         free = [
             axis
@@ -66,6 +42,11 @@ def state_shardings(state: Any, mesh: Mesh) -> Any:
         return NamedSharding(mesh, PartitionSpec(*spec))
 
     return jax.tree.map_with_path(sharding, state)
+
+
+def bytes_per_device(state: Any, shardings: Any) -> int:
+    pairs = zip(jax.tree.leaves(state), jax.tree.leaves(shardings), strict=True)
+    return sum(math.prod(where.shard_shape(x.shape)) * x.dtype.itemsize for x, where in pairs)
 
 
 def _splits(size: int, mesh: Mesh, axis: str) -> bool:

@@ -11,7 +11,9 @@ import numpy as np
 import optax
 from jax.sharding import Mesh
 
+from vit_jax import meshes
 from vit_jax.data.loader import Batch
+from vit_jax.macs import count_macs
 from vit_jax.training import optimizers, sharding
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Task
@@ -34,6 +36,7 @@ class Stepper:
 
     Attributes:
       abstract_state: shapes, types and shardings.
+      state_bytes: its size on each device.
       step: (state, global batch) -> (state, means); jitted, and it donates the state.
     """
 
@@ -46,6 +49,7 @@ class Stepper:
 
         shapes = jax.eval_shape(self._start, variables)
         self.shardings = sharding.state_shardings(shapes, mesh)
+        self.state_bytes = sharding.bytes_per_device(shapes, self.shardings)
         self.abstract_state: TrainState = jax.tree.map(
             lambda leaf, where: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=where),
             shapes,
@@ -53,8 +57,8 @@ class Stepper:
         )
         self.step = jax.jit(
             self._step,
-            in_shardings=(self.shardings, sharding.batch_sharding(mesh)),
-            out_shardings=(self.shardings, sharding.replicated(mesh)),
+            in_shardings=(self.shardings, meshes.batch_sharding(mesh)),
+            out_shardings=(self.shardings, meshes.replicated(mesh)),
             donate_argnums=0,
         )
 
@@ -66,7 +70,7 @@ class Stepper:
         def create(arrays: Mapping[str, jax.Array]) -> TrainState:
             return self._start(replace_leaves(self.task.init(self._key(_INIT_STREAM)), arrays))
 
-        return create({name: jax.device_put(x, where[name]) for name, x in pretrained.items()})
+        return create({name: meshes.place(x, where[name]) for name, x in pretrained.items()})
 
     def activation_bytes(self, batch: Batch) -> int:
         """What the backward pass would keep for `batch` if the compiler fused nothing."""
@@ -77,6 +81,20 @@ class Stepper:
 
         kept = jax.eval_shape(residuals, self.abstract_state.variables, batch)
         return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(kept))
+
+    def useful_macs(self, batch: Batch) -> int:
+        """The multiply-adds of a step on `batch`, without those that `remat` repeats."""
+        variables = self.abstract_state.variables
+
+        def count(function: Any) -> int:
+            traced = jax.make_jaxpr(lambda *inputs: function(*inputs, self._key(0)))
+            return count_macs(traced(self._params(variables), variables, batch).jaxpr)
+
+        # The backward pass costs twice the forward pass, or less where parameters are frozen.
+        thrice = 3 * count(self._loss)
+        if not self.config.frozen:
+            return thrice
+        return min(thrice, count(jax.grad(self._loss, has_aux=True)))
 
     def _key(self, stream: int) -> jax.Array:
         return jax.random.fold_in(jax.random.key(self.config.seed), stream)
@@ -108,7 +126,15 @@ class Stepper:
         self, params: Params, variables: Variables, batch: Batch, key: jax.Array
     ) -> tuple[Params, dict[str, Mean], Variables]:
         """The gradient of the batch's mean loss, its means, and the updated variables."""
-        gradient = jax.grad(self._loss, has_aux=True)
+
+        def gradient(*inputs: Any) -> tuple[Params, Any]:
+            grads, others = jax.grad(self._loss, has_aux=True)(*inputs)
+            if self.mesh.shape["data"] < self.mesh.size:
+                # Left open, the compiler shards even vectors' updates, and gathers each by itself.
+                where = self._params(self.shardings.variables)
+                grads = jax.lax.with_sharding_constraint(grads, where)
+            return grads, others
+
         parts = self.config.accum_steps
         if parts == 1:
             grads, (means, collections) = gradient(params, variables, batch, key)

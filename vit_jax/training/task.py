@@ -52,6 +52,14 @@ class Task(abc.ABC):
         self.config = config
         self.saved = saved
 
+    @classmethod
+    def for_plan(cls, config: ConfigDict) -> "Task":
+        """A task of which only `init`, `largest_batch` and `loss` need work, and only in shape.
+
+        Override it to plan from what the config states, without the data.
+        """
+        return cls(config)
+
     @abc.abstractmethod
     def init(self, key: jax.Array) -> Variables:
         """Fresh variables; runs under jit. Only "params" is trained, the rest is carried along."""
@@ -65,7 +73,10 @@ class Task(abc.ABC):
         """The batch of every step, counted from 0. See `training_batches`."""
 
     def largest_batch(self) -> Batch:
-        """Where batches differ in shape, the one that needs the most memory."""
+        """Where batches differ in shape, the one that needs the most memory.
+
+        Only its types and the shapes of its rows are used.
+        """
         return self.batches()[0]
 
     @abc.abstractmethod

@@ -10,8 +10,9 @@ from typing import Any
 from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
+from vit_jax import cloud
 from vit_jax.errors import UserError, some
-from vit_jax.files import read_json, replace_text
+from vit_jax.files import any_path, read_json, replace_text, writing_to
 from vit_jax.training import checkpoints
 from vit_jax.training.config import MAY_CHANGE
 
@@ -44,36 +45,48 @@ def flat_fields(config: ConfigDict) -> dict[str, Any]:
         ) from error
 
 
-def config_for(workdir: Path, launch: Launch) -> ConfigDict:
-    """The config to run: the stored one if there is a checkpoint, or else the launch's own."""
-    fields = dict(launch.fields)
-    stored = _read_stored(workdir)
-    if stored is not None:
-        first = stored.pop(LAUNCH_KEY)
-        resolved = flatten_dict(stored, sep=".")
-        _check_same_run(workdir, launch, first, resolved)
-        # Until its first checkpoint a run starts afresh, and so sees data that has been mended.
-        if checkpoints.list_checkpoints(workdir):
-            fields |= {
-                name: value
-                for name, value in resolved.items()
-                if name not in fields
-                or not (name in MAY_CHANGE or _moved(name, value, fields[name]))
-            }
+def as_config(fields: Mapping[str, Any]) -> ConfigDict:
     tuples = {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
     return ConfigDict(unflatten_dict(tuples, sep="."), type_safe=False).lock()
 
 
+def read_run(workdir: Path, launch: Launch) -> dict[str, Any] | None:
+    """The resolved fields of the run in `workdir`, which must be the launch's, or None."""
+    if (stored := _read_stored(workdir)) is None:
+        return None
+    first = stored.pop(LAUNCH_KEY)
+    resolved = flatten_dict(stored, sep=".")
+    _check_same_run(workdir, launch, first, resolved)
+    return resolved
+
+
+def resumed_fields(resolved: Mapping[str, Any], launch: Launch) -> dict[str, Any]:
+    """Those of the first launch, except for the few that may change."""
+    fields = dict(launch.fields)
+    return fields | {
+        name: value
+        for name, value in resolved.items()
+        if name not in fields or not (name in MAY_CHANGE or _moved(name, value, fields[name]))
+    }
+
+
 def create(workdir: Path, launch: Launch, resolved: ConfigDict) -> None:
     """Writes `config.json`. The record of the first launch stays, so its command keeps working."""
+    if read_run(workdir, launch) is not None and checkpoints.list_checkpoints(workdir):
+        raise UserError(f"Another trainer has just saved in {workdir}. Run the command again.")
     record = {"format_version": checkpoints.FORMAT_VERSION, **dataclasses.asdict(launch)}
     record = (_read_stored(workdir) or {}).get(LAUNCH_KEY, record)
     content = {**unflatten_dict(flat_fields(resolved), sep="."), LAUNCH_KEY: record}
-    try:
-        workdir.mkdir(parents=True, exist_ok=True)
+    with writing_to(workdir):
         replace_text(workdir / CONFIG_FILE, json.dumps(content, indent=2) + "\n")
-    except OSError as error:
-        raise UserError(f"Cannot write to the workdir {workdir}: {error.strerror}.") from error
+
+
+def check_visible(workdir: Path) -> None:
+    if not (workdir / CONFIG_FILE).exists():
+        raise UserError(
+            f"Cannot see what host 0 wrote to {workdir}. Each host saves its own shards, so the "
+            "workdir must be on gs:// or a file system that all share."
+        )
 
 
 def _read_stored(workdir: Path) -> dict[str, Any] | None:
@@ -119,8 +132,9 @@ def _moved(field: str, old: object, new: object) -> bool:
     """Whether the data is gone from its old place and found at a new one. The task compares it."""
     if not (field == "dataset" and isinstance(old, str) and isinstance(new, str)):
         return False
-    gone = os.path.isabs(old) and not os.path.exists(old)
-    return gone and os.path.exists(os.path.expanduser(new))
+    if old == new or not (os.path.isabs(old) or cloud.is_remote(old)):
+        return False
+    return not any_path(old).exists() and any_path(new).exists()
 
 
 def _same_file(a: object, b: object) -> bool:

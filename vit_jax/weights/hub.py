@@ -3,8 +3,9 @@
 import dataclasses
 from pathlib import Path
 
+from vit_jax import cloud
 from vit_jax.errors import UserError, first_line
-from vit_jax.files import read_json
+from vit_jax.files import any_path, read_json
 from vit_jax.weights.stored import Arrays
 
 
@@ -17,7 +18,7 @@ class Repository:
 
     def find(self, file: str) -> Path | None:
         if not self.on_hub:
-            path = Path(self.name, file)
+            path = any_path(self.name) / file
             return path if path.is_file() else None
         from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
@@ -50,7 +51,10 @@ class Repository:
         arrays: Arrays = {}
         for path in self._weight_files():
             try:
-                arrays |= safetensors.numpy.load_file(path)
+                if cloud.is_remote(path):
+                    arrays |= safetensors.numpy.load(path.read_bytes())
+                else:
+                    arrays |= safetensors.numpy.load_file(path)
             except (safetensors.SafetensorError, OSError, TypeError) as error:
                 raise UserError(f"Cannot read {path} ({error}). Download it again.") from error
         return arrays

@@ -90,13 +90,13 @@ def read(path: Path, grid: tuple[int, int] | None = None) -> Stored:
 def _read_arrays(path: Path) -> tuple[Arrays, list[str]]:
     """The arrays below whichever prefix holds the model, and a note on the others."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        with path.open("rb") as stream, zipfile.ZipFile(stream) as archive:
             members = {name.removesuffix(".npy"): name for name in archive.namelist()}
             prefix = next(
                 (each for each in _PREFIXES if f"{each}embedding/kernel" in members), None
             )
             arrays = {
-                name.removeprefix(prefix): _read_member(archive, member)
+                name.removeprefix(prefix): _read_member(archive, member, path)
                 for name, member in members.items()
                 if prefix is not None and name.startswith(prefix)
             }
@@ -114,14 +114,12 @@ def _read_arrays(path: Path) -> tuple[Arrays, list[str]]:
     return arrays, [f"Ignored what is not under {prefix}: {some(others, 3)}."] if others else []
 
 
-def _read_member(archive: zipfile.ZipFile, member: str) -> np.ndarray:
+def _read_member(archive: zipfile.ZipFile, member: str, path: Path) -> np.ndarray:
     try:
         with archive.open(member) as stream:
             array = np.lib.format.read_array(stream, allow_pickle=False)
     except ValueError:
-        raise UserError(
-            f"{member} in {archive.filename} is not a plain array of numbers."
-        ) from None
+        raise UserError(f"{member} in {path} is not a plain array of numbers.") from None
     # NumPy has no bfloat16, and stores it as two bytes of no type.
     return array.view(jnp.bfloat16) if array.dtype == "V2" else array
 

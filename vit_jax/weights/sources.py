@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vit_jax.data.preprocessing import Resolution, parse_size
 from vit_jax.errors import UserError
-from vit_jax.files import PathLike, local_path, no_such_path, read_json
+from vit_jax.files import PathLike, any_path, no_such_path, read_json
 from vit_jax.training import checkpoints
 from vit_jax.training.workdir import CONFIG_FILE, LAUNCH_KEY
 from vit_jax.weights import npz, transformers
@@ -21,7 +21,7 @@ _OTHER_FORMATS = (".safetensors", ".bin", ".pt", ".pth", ".pkl", ".ckpt", ".msgp
 
 def read_source(source: PathLike, grid: Resolution | None = None) -> Stored:
     """`grid` is the rows and columns of an `.npz` file's positions, if they are not square."""
-    path = local_path(source)
+    path = checkpoints.follow_best(any_path(source))
     if path.is_file() and path.suffix not in _OTHER_FORMATS:
         return npz.read(path, None if grid is None else parse_size(grid, "source_grid"))
     if grid is not None:

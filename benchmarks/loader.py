@@ -1,0 +1,123 @@
+"""Measures the loader on one core, and its memory as the data grows tenfold.
+
+    python benchmarks/loader.py FOLDER [--examples=100000]
+
+FOLDER holds JPEGs in class folders. They are repeated, by hard links, to make the larger sets.
+"""
+
+import argparse
+import json
+import math
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from figures import Figure, report
+
+import vit_jax
+from vit_jax.data import tfrecord
+from vit_jax.data.layouts import open_dataset
+from vit_jax.data.loader import prefetch
+from vit_jax.tasks.classification import Classification
+
+LAYOUTS = ("folders", "tfrecord", "array_record")
+BATCH, BATCHES = 64, 40
+
+
+def write(layout: str, photos: list[tuple[str, int]], count: int, root: Path) -> None:
+    copies = math.ceil(count / len(photos))
+    root.mkdir()
+    if layout == "folders":
+        for number, (file, label) in enumerate(photos):
+            first = root / "train" / str(label) / f"{number}_0.jpg"
+            first.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, first)
+            for copy in range(1, copies):
+                os.link(first, first.with_name(f"{number}_{copy}.jpg"))
+        shutil.copytree(root / "train" / "0", root / "val" / "0", copy_function=_link_one)
+        return
+
+    import tensorflow_datasets as tfds
+    from array_record.python.array_record_module import ArrayRecordWriter
+
+    label_feature = tfds.features.ClassLabel(num_classes=max(label for _, label in photos) + 1)
+    features = tfds.features.FeaturesDict({"image": tfds.features.Image(), "label": label_feature})
+    records = [features.serialize_example({"image": f, "label": label}) for f, label in photos]
+    first = root / "shard"
+    if layout == "tfrecord":
+        first.write_bytes(b"".join(map(tfrecord.frame, records)))
+    else:
+        writer = ArrayRecordWriter(str(first), "group_size:1")
+        for record in records:
+            writer.write(record)
+        writer.close()
+    splits = []
+    for split, shards in (("train", copies), ("val", 1)):
+        for shard in range(shards):
+            os.link(first, root / f"photos-{split}.{layout}-{shard:05}-of-{shards:05}")
+        splits.append(dict(name=split, shardLengths=[len(records)] * shards))
+    features.save_config(str(root))
+    info = dict(name="photos", version="1.0.0", fileFormat=layout, splits=splits)
+    (root / "dataset_info.json").write_text(json.dumps(info))
+
+
+def _link_one(source: str, target: str) -> None:
+    if source.endswith("_0.jpg"):
+        os.link(source, target)
+
+
+def measure(dataset: str) -> dict[str, float]:
+    """In a process of its own, with the ImageNet recipe's crops and flips at 224 px."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    fields: dict[str, Any] = dict(dataset=dataset, batch=BATCH, num_classes=None, train_size=None)
+    began = time.perf_counter()
+    batches = Classification(vit_jax.load_config("pretrain:imagenet", **fields)).batches()
+    batches[0]
+    started = time.perf_counter()
+    with prefetch(batches[1 : BATCHES + 1]) as stream:
+        count = sum(len(batch["label"]) for batch in stream)
+    rate = count / (time.perf_counter() - started)
+    status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
+    held, peak = (int(status[name].split()[0]) / 1024 for name in ("RssAnon", "VmHWM"))
+    return dict(start=started - began, rate=rate, held=held, peak=peak)
+
+
+def figures(folder: Path, count: int) -> Iterator[Figure]:
+    data = open_dataset(folder)
+    examples = data.split(data.first_split("train", "all"))
+    photos = [(examples[i][0], int(examples[i][1])) for i in range(len(examples))]
+    for layout in LAYOUTS:
+        for size in (count, 10 * count):
+            with tempfile.TemporaryDirectory() as scratch:
+                write(layout, photos, size, root := Path(scratch) / "data")
+                time.sleep(2)  # A folder that has only just changed is not trusted to the cache.
+                os.environ["VIT_JAX_CACHE"] = f"{scratch}/cache"
+                words = [sys.executable, __file__, str(root), "--measure"]
+                first, second = (json.loads(subprocess.check_output(words)) for _ in range(2))
+            name = f"{layout}, {size:,}"
+            yield Figure(name, f"{first['rate']:.0f}, {second['rate']:.0f} images/s a core")
+            yield Figure("  first and second start", f"{first['start']:.1f} s, {second['start']:.1f} s")
+            yield Figure("  memory held", f"{first['held']:.0f} MiB, {second['held']:.0f} MiB")
+            yield Figure("  peak, with mapped files", f"{first['peak']:.0f} MiB, {second['peak']:.0f} MiB")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--examples", type=int, default=100_000, help="of the smaller set")
+    parser.add_argument("--measure", action="store_true", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.measure:
+        print(json.dumps(measure(str(args.folder))))
+        return 0
+    return report(figures(args.folder, args.examples))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

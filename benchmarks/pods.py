@@ -1,0 +1,193 @@
+"""Checks what a pod's user relies on, through the commands.
+
+    python benchmarks/pods.py meshes FOLDER   # The same losses on every mesh. FOLDER: Multi30k.
+    python benchmarks/pods.py plans           # The large models fit their slices.
+    python benchmarks/pods.py kills           # Twenty kills lose nothing.
+    python benchmarks/pods.py damage          # Nor do twenty damaged checkpoints.
+"""
+
+import argparse
+import json
+import os
+import random
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from figures import Figure, command, report
+
+import vit_jax
+from vit_jax.training.checkpoints import list_checkpoints, read_metadata
+from vit_jax.training.logs import read_metrics
+from vit_jax.trees import named_leaves
+
+TIMES = 20
+DIGITS = ["--config=pretrain:digits", "--config.model.depth=2", "--config.model.dropout=0.1"]
+# For each: the devices of each process, and the mesh.
+MESHES: dict[str, tuple[list[int], dict[str, int]]] = {
+    "8 data": ([8], {}),
+    "8 fsdp": ([8], {"mesh.fsdp": 8}),
+    "2x2x2": ([8], {"mesh.fsdp": 2, "mesh.model": 2}),
+    "2 processes, 2x2x1": ([2, 2], {"mesh.fsdp": 2}),
+}
+PLANS = [
+    ("ViT-B/16", "v3-8"),
+    ("ViT-B/16", "v3-32"),
+    ("ViT-L/16", "v3-128"),
+    ("ViT-H/14", "v3-512"),
+    ("ViT-G/14", "v3-512"),
+]
+
+
+def flags(**fields: object) -> list[str]:
+    return [f"--config.{field}={value}" for field, value in fields.items()]
+
+
+def start(arguments: list[str], workdir: Path, devices: int = 1) -> subprocess.Popen[bytes]:
+    words = [sys.executable, "-m", "vit_jax.main", "train", f"--workdir={workdir}", *arguments]
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}
+    return subprocess.Popen(words, env=environment, stdout=subprocess.DEVNULL)
+
+
+def train(arguments: list[str], workdir: Path, devices: list[int] | None = None) -> None:
+    if devices and len(devices) > 1:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            arguments = [*arguments, f"--coordinator=127.0.0.1:{probe.getsockname()[1]}"]
+        hosts = [[f"--num-hosts={len(devices)}", f"--host-id={n}"] for n in range(len(devices))]
+    else:
+        hosts = [[]]
+    jobs = [start(arguments + h, workdir, n) for h, n in zip(hosts, devices or [1], strict=True)]
+    if any([job.wait() for job in jobs]):
+        sys.exit(f"Training in {workdir} failed.")
+
+
+def logged(workdir: Path) -> list[dict[str, Any]]:
+    """The lines of metrics.jsonl, without the one value that depends on the clock."""
+    lines = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
+    return [line | {"train/examples_per_second": None} for line in lines]
+
+
+def same_run(workdir: Path, undisturbed: Path) -> bool:
+    ours, theirs = (named_leaves(vit_jax.read_variables(w)) for w in (workdir, undisturbed))
+    states = [read_metadata(list_checkpoints(w)[0])["arrays"] for w in (workdir, undisturbed)]
+    same_weights = all(ours[name].tobytes() == theirs[name].tobytes() for name in theirs)
+    return same_weights and states[0] == states[1] and logged(workdir) == logged(undisturbed)
+
+
+def meshes(scratch: Path, corpus: Path) -> Iterator[Figure]:
+    common = flags(total_steps=20, log_every=1, batch=32, optimizer="adamw", base_lr=1e-3)
+    small = scratch / "corpus"
+    small.mkdir()
+    for name in ("train.en", "train.de", "val.en", "val.de"):
+        lines = (corpus / name).read_text().splitlines(keepends=True)
+        (small / name).write_text("".join(lines[: 2000 if "train" in name else 20]))
+    depths = {"model.encoder_depth": 1, "model.decoder_depth": 1}
+    text = flags(dataset=small, vocab_size=1000, max_length=20, **depths)
+    for task, recipe in (("ViT", DIGITS), ("translation", ["--config=translate:transformer_small", *text])):
+        losses = {}
+        for name, (devices, mesh) in {"1 device": ([1], {}), **MESHES}.items():
+            train([*recipe, *common, *flags(**mesh)], workdir := scratch / task / name, devices)
+            lines = read_metrics(workdir)
+            losses[name] = np.array([line.get("train/loss") or line["eval/loss"] for line in lines])
+        for name in MESHES:
+            gap = np.abs(losses[name] - losses["1 device"]).max()
+            yield Figure(f"{task}, {name}", f"{gap:.1e}", "1e-5", gap <= 1e-5)
+
+
+def plans() -> Iterator[Figure]:
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+    for model, target in PLANS:
+        words = ("--config=pretrain:imagenet", f"--target={target}", f"--config.model.name={model}")
+        (plan,), seconds = command("vit_jax", "plan", *words, "--json")
+        print(json.dumps(plan), file=sys.stderr)
+        peak, room = plan["peak_bytes"] / 2**30, plan["hbm_bytes"] / 2**30
+        yield Figure(f"{model} on {target}", f"{peak:.2f} GiB", f"{room:.2f} GiB", plan["fits"])
+        yield Figure("  time to plan", f"{seconds:.0f} s", "under 180 s", seconds < 180)
+
+
+def kills(scratch: Path) -> Iterator[Figure]:
+    """Each run is killed once, at any moment from its launch to its end, and launched again."""
+    recipe = [*DIGITS, *flags(total_steps=100, checkpoint_every=4, eval_every=15, log_every=1)]
+    train(recipe, scratch / "warm-up")  # Fills the compilation cache.
+    began = time.perf_counter()
+    job = start(recipe, whole := scratch / "whole")
+    while not (whole / "config.json").exists() and job.poll() is None:
+        time.sleep(0.01)
+    writes_from = time.perf_counter() - began
+    job.wait()
+    ends = time.perf_counter() - began
+
+    rng, equal, in_save = random.Random(0), 0, 0
+    for trial in range(TIMES):
+        workdir = scratch / str(trial)
+        while True:
+            job = start(recipe, workdir)
+            try:
+                job.wait(rng.uniform(writes_from - 0.5, ends))  # Before that, nothing is written.
+            except subprocess.TimeoutExpired:
+                job.kill()
+                job.wait()
+                break
+            shutil.rmtree(workdir)  # It had finished, so this was no kill.
+        in_save += any(workdir.glob("checkpoints/*.partial"))
+        train(recipe, workdir)
+        equal += same_run(workdir, whole) and not (workdir / "damaged").exists()
+    yield Figure("equal after a kill", f"{equal} of {TIMES}", f"{TIMES}", equal == TIMES)
+    yield Figure("kills during a save", f"{in_save}")
+
+
+def damage(scratch: Path) -> Iterator[Figure]:
+    """Harms a random file of the newest checkpoint of a run that has 20 steps to go."""
+    recipe = [*DIGITS, *flags(total_steps=60, checkpoint_every=20, log_every=1)]
+    train(recipe, whole := scratch / "whole")
+    rng, equal, set_aside = random.Random(0), 0, 0
+    for trial in range(TIMES):
+        workdir = Path(shutil.copytree(whole, scratch / str(trial)))
+        shutil.rmtree(workdir / "checkpoints/60")
+        files = [f for f in sorted((workdir / "checkpoints/40").rglob("*")) if f.is_file()]
+        # By the root of the size, so that both the arrays and the small files beside them are hit.
+        (file,) = rng.choices(files, [each.stat().st_size ** 0.5 for each in files])
+        data = bytearray(file.read_bytes())
+        if trial % 3 == 0:
+            data[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
+            file.write_bytes(data)
+        elif trial % 3 == 1:
+            file.write_bytes(data[: rng.randrange(len(data))])
+        else:
+            file.unlink()
+        train(recipe, workdir)
+        equal += same_run(workdir, whole)
+        set_aside += (workdir / "damaged/40").exists()
+    yield Figure("equal after damage", f"{equal} of {TIMES}", f"{TIMES}", equal == TIMES)
+    yield Figure("set aside (the rest is unread)", f"{set_aside}")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("name", choices=("meshes", "plans", "kills", "damage"))
+    parser.add_argument("folder", nargs="?", type=Path)
+    args = parser.parse_args()
+    if args.name == "meshes" and not args.folder:
+        parser.error("meshes needs a folder of parallel text")
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(scratch / "compiled")
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+        runs = dict(
+            meshes=meshes(scratch, args.folder),
+            plans=plans(),
+            kills=kills(scratch),
+            damage=damage(scratch),
+        )
+        return report(runs[args.name])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,186 @@
+"""Launches, watches and relaunches a training job on a Cloud TPU slice, through gcloud.
+
+    python scripts/cloud_tpu.py launch NAME --zone=ZONE --type=v5litepod-16 --spot -- \\
+        vit-jax train --config=pretrain:imagenet --workdir=gs://BUCKET/runs/b16 ...
+
+It needs only Python and gcloud. It has been tested against a stand-in for gcloud, and never
+against real hardware: read what --dry-run prints first.
+"""
+
+import argparse
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+RUNTIMES = {"v5litepod": "v2-alpha-tpuv5-lite", "v5p": "v2-alpha-tpuv5", "v6e": "v2-alpha-tpuv6e"}
+GONE = ("ABSENT", "PREEMPTED", "TERMINATED", "STOPPED")
+ACTIONS = {
+    "launch": "create the slice unless it is there, install this checkout, and start the job",
+    "relaunch": "stop the job, which saves, and launch it; a preempted slice is replaced",
+    "keep": "launch, and launch again after each preemption, until the job ends",
+    "watch": "follow the log of host 0",
+    "stop": "make the job save and end",
+    "delete": "stop the job and delete the slice, which ends the charges for it",
+}
+
+# These run on every host, in ~/vit-job. The job holds the lock `running` for as long as it lives.
+_PLACE = "mkdir -p ~/vit-job && cd ~/vit-job && "
+_STATUS = "if ! flock -n running true; then echo running; else cat status || echo idle; fi"
+_STOP = "flock -n running true || { kill -TERM $(cat pid); flock -w 600 running true; }"
+_INSTALL = (
+    "rm -rf code && mkdir code && tar -xzf ~/vit-job.tar.gz -C code"
+    " && python3 -m pip install --quiet --user uv"
+    " && python3 -m uv venv --quiet --allow-existing --python 3.12 venv"
+    " && python3 -m uv pip install --quiet --python venv --reinstall-package vit-seq2seq"
+    " './code[tpu]'"
+)
+_JOB = (
+    'export PATH="$HOME/vit-job/venv/bin:$PATH"; cd code; "$@" & echo $! > ../pid;'
+    " wait $!; echo $? > ../status"
+)
+
+
+class Slice:
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args = args
+
+    def launch(self) -> None:
+        args, state = self.args, self.state()
+        if state == "READY" and "running" in self.statuses():
+            sys.exit(f"A job is running on {args.name}. Use relaunch to replace it.")
+        if state in GONE:
+            if state != "ABSENT":
+                self.gcloud("delete", args.name, "--quiet")
+            runtime = args.runtime or RUNTIMES.get(args.type.split("-")[0], "tpu-ubuntu2204-base")
+            options = [f"--accelerator-type={args.type}", f"--version={runtime}"]
+            self.gcloud("create", args.name, *options, *(["--spot"] if args.spot else []))
+        with tempfile.TemporaryDirectory() as folder:
+            archive = f"{folder}/vit-job.tar.gz"
+            self.run(["git", "-C", str(ROOT), "archive", f"--output={archive}", args.revision])
+            self.gcloud("scp", archive, f"{args.name}:vit-job.tar.gz", "--worker=all")
+        self.ssh(_INSTALL)
+        # The cache goes beside the workdir, so that a new slice need not index the data again.
+        cache = f"VIT_JAX_CACHE={_workdir(args.command)}/cache"
+        job = shlex.join(
+            ["flock", "running", "bash", "-c", _JOB, "job", "env", cache, *args.command]
+        )
+        self.ssh(f"rm -f status && {{ setsid nohup {job} >> log 2>&1 < /dev/null & }} && sleep 1")
+
+    def relaunch(self) -> None:
+        self.stop()
+        self.launch()
+
+    def keep(self) -> None:
+        while True:
+            try:
+                state = self.state()
+                statuses = self.statuses() if state == "READY" else []
+                if ended := [each for each in statuses if each in ("0", "1", "2", "130")]:
+                    sys.exit(self.report(ended))
+                if state in GONE or (statuses and "running" not in statuses):
+                    self.launch()
+            except subprocess.CalledProcessError as error:  # No capacity, or preempted meanwhile.
+                print(f"{shlex.join(error.cmd[:5])} failed; trying again.", file=sys.stderr)
+            if self.args.dry_run:
+                return
+            time.sleep(self.args.poll)
+
+    def report(self, statuses: Sequence[str]) -> int:
+        status = max(map(int, statuses))
+        print(
+            f"The job has ended with status {status}. {self.args.name} is charged for until you "
+            "delete it.",
+            file=sys.stderr,
+        )
+        return status
+
+    def watch(self) -> None:
+        self.ssh("tail -n 50 -F log", worker="0")
+
+    def stop(self) -> None:
+        if self.args.dry_run or self.state() == "READY":
+            self.ssh(_STOP)
+
+    def delete(self) -> None:
+        self.stop()
+        self.gcloud("delete", self.args.name, "--quiet")
+
+    def state(self) -> str:
+        listed = self.gcloud("list", "--format=value(name.basename(),state)", capture=True)
+        states = dict(line.split() for line in listed.splitlines() if len(line.split()) == 2)
+        return states.get(self.args.name, "ABSENT")
+
+    def statuses(self) -> list[str]:
+        """Of each host: "running", "idle", or the job's exit status."""
+        return self.ssh(f"{{ {_STATUS}; }} 2> /dev/null", capture=True).split()
+
+    def ssh(self, script: str, worker: str = "all", capture: bool = False) -> str:
+        options = (f"--worker={worker}", f"--command={_PLACE}{script}")
+        return self.gcloud("ssh", self.args.name, *options, capture=capture)
+
+    def gcloud(self, *words: str, capture: bool = False) -> str:
+        where = [f"--zone={self.args.zone}"]
+        where += [f"--project={self.args.project}"] if self.args.project else []
+        return self.run(["gcloud", "compute", "tpus", "tpu-vm", *words, *where], capture)
+
+    def run(self, command: list[str], capture: bool = False) -> str:
+        if self.args.dry_run:
+            print(shlex.join(command))
+            return ""
+        stdout = subprocess.PIPE if capture else None
+        return subprocess.run(command, check=True, stdout=stdout, text=True).stdout or ""
+
+
+def _workdir(command: Sequence[str]) -> str:
+    words = [part for word in command for part in word.split("=", 1)]
+    return words[words.index("--workdir") + 1].rstrip("/") if "--workdir" in words[:-1] else ""
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog="\n".join(f"{action:<10}{summary}" for action, summary in ACTIONS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("action", choices=ACTIONS)
+    parser.add_argument("name", help="of the slice")
+    parser.add_argument("--zone", required=True)
+    parser.add_argument("--project", help="default: gcloud's")
+    parser.add_argument("--type", help="such as v3-32 or v5e-16")
+    parser.add_argument("--runtime", help="the VM's image; default: the usual one for the type")
+    parser.add_argument("--spot", action="store_true", help="cheaper, and can be preempted")
+    parser.add_argument("--revision", default="HEAD", help="the commit to install (default: HEAD)")
+    parser.add_argument("--poll", type=float, default=60, help="seconds between the checks of keep")
+    parser.add_argument("--dry-run", action="store_true", help="print the commands, and run none")
+    split = argv.index("--") if "--" in argv else len(argv)
+    args = parser.parse_args(argv[:split])
+    args.command = list(argv[split + 1 :])
+    if args.action in ("launch", "relaunch", "keep"):
+        if not args.type or not args.command:
+            parser.error(f"{args.action} needs --type, and the training command after --")
+        if not _workdir(args.command).startswith("gs://"):
+            parser.error("the command needs a --workdir on gs://, since a slice's disks are lost")
+        args.type = args.type.replace("v5e-", "v5litepod-")
+    return args
+
+
+def main(argv: Sequence[str]) -> int:
+    args = parse(argv)
+    try:
+        getattr(Slice(args), args.action)()
+    except subprocess.CalledProcessError as error:
+        sys.exit(f"Error: {shlex.join(error.cmd[:5])} failed with status {error.returncode}.")
+    except FileNotFoundError as error:
+        sys.exit(f"Error: {error.filename} is not installed.")
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,109 @@
+"""A TFDS data set of images and class labels."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from vit_jax.data.dataset import HOLDOUT_MOST, HOLDOUT_SHARE, Dataset, Examples, split_name
+from vit_jax.data.images import Encoded
+from vit_jax.data.tfds import Prepared, Records
+from vit_jax.errors import UserError, some
+from vit_jax.log import log
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class RecordExamples(Examples):
+    """`index` gives the label to hand out for each that is stored."""
+
+    records: Records
+    image_key: str
+    label_key: str
+    index: np.ndarray
+    shape: tuple[int, ...] | None
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        features, name = self.records[index], self.records.name_of(index)
+        label = features[self.label_key].int64_list.value[0]
+        if not 0 <= label < len(self.index):
+            raise UserError(f"The {name} has no label (it says {label}). Choose another split.")
+        return Encoded(features[self.image_key].bytes_list.value[0], name), self.index[label]
+
+    def relabel(self, new_index: np.ndarray) -> "RecordExamples":
+        return dataclasses.replace(self, index=new_index[self.index].astype(np.int32))
+
+    def hold_out(self) -> tuple["RecordExamples", "RecordExamples"]:
+        """The last examples, since TFDS has shuffled them."""
+        cut = len(self) - min(int(HOLDOUT_SHARE * len(self)), HOLDOUT_MOST)
+        rest, held = self.records.between(0, cut), self.records.between(cut, len(self))
+        return dataclasses.replace(self, records=rest), dataclasses.replace(self, records=held)
+
+    def is_labelled(self) -> bool:
+        return self.records[0][self.label_key].int64_list.value[0] >= 0
+
+    def classes_present(self) -> np.ndarray:
+        return self.index  # To know better, one would have to read them all.
+
+    def fixed_shape(self) -> tuple[int, ...] | None:
+        return self.shape
+
+    def fingerprint(self) -> str:
+        return self.records.fingerprint()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TfdsDataset(Dataset):
+    prepared: Prepared
+    template: RecordExamples
+
+    def split(self, name: str) -> Examples:
+        if name == "holdout" or (split_name(name) or name) in self.splits:
+            return super().split(name)
+        return dataclasses.replace(self.template, records=self.prepared.records(name))
+
+    def for_training(self, eval_split: str) -> tuple[Any, Any]:
+        train, held_out = splits = super().for_training(eval_split)
+        assert isinstance(train, RecordExamples) and isinstance(held_out, RecordExamples)
+        if shared := train.records.shared_with(held_out.records):
+            log.warning(f"{shared:,} examples of {eval_split} are trained on. See train_split.")
+        if len(held_out):
+            held_out[0]  # A split without labels must show now, and not hours into the run.
+        return splits
+
+    def first_split(self, *names: str) -> str:
+        """Passes over a split whose labels are secret, as ImageNet's "test" is."""
+        for name in names:
+            examples = self.splits.get(name)
+            if isinstance(examples, RecordExamples) and examples.is_labelled():
+                return name
+        return "holdout"
+
+
+def read(prepared: Prepared) -> Dataset:
+    features = prepared.info.features
+    image, label = (_choose(prepared, kind) for kind in ("Image", "ClassLabel"))
+    classes, shape = tuple(features[label].names), tuple(features[image].shape)
+    fixed = shape if None not in shape and shape[-1] in (1, 3) else None
+    index = np.arange(len(classes), dtype=np.int32)
+    template = RecordExamples(Records([]), image, label, index, fixed)
+    splits = {
+        ours: dataclasses.replace(template, records=prepared.records(theirs))
+        for ours, theirs in prepared.splits.items()
+    }
+    return TfdsDataset(prepared.name, splits, classes, prepared=prepared, template=template)
+
+
+def _choose(prepared: Prepared, kind: str) -> str:
+    """The feature of that kind that is marked for supervised learning, or else the only one."""
+    fitting = prepared.features_of(kind)
+    preferred = (*(prepared.info.supervised_keys or ()), "image", "label")
+    chosen = [name for name in preferred if name in fitting][:1] or fitting
+    if len(chosen) != 1:
+        raise UserError(
+            f"{prepared.name} needs one {kind} feature, and has {len(chosen)}. Its "
+            f"features are: {some(prepared.features_of('FeatureConnector'), 10)}."
+        )
+    return chosen[0]

@@ -1,0 +1,126 @@
+"""Joins the processes of a job on several hosts, and lets them agree."""
+
+import itertools
+import json
+import logging
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import jax
+from jax._src import distributed, hardware_utils, xla_bridge
+from tqdm import tqdm
+
+from vit_jax.errors import UserError
+from vit_jax.log import log
+
+T = TypeVar("T")
+
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+_PATIENCE_MS = 24 * 3600 * 1000  # For a slow host. A dead one is found by its missing heartbeat.
+_EXIT_PATIENCE_S = 30  # A host that fails alone waits this long for the others, then ends them.
+_rounds = itertools.count()
+
+
+def connect(
+    coordinator: str | None = None, num_hosts: int | None = None, host_id: int | None = None
+) -> None:
+    """Joins the job that the arguments name, or else that of Slurm or the TPU slice, if any."""
+    if (coordinator, num_hosts, host_id) != (None, None, None):
+        options = _explicit(coordinator, num_hosts, host_id)
+    elif jax.distributed.is_initialized() or xla_bridge.backends_are_initialized():
+        options = None  # Too late, so it is left to the program that calls us.
+    else:
+        options = detect(os.environ, hardware_utils.num_available_tpu_chips_and_device_id()[0])
+    if options is not None and not jax.distributed.is_initialized():
+        jax.distributed.initialize(**options, shutdown_timeout_seconds=_EXIT_PATIENCE_S)
+    if jax.distributed.is_initialized() and not is_leader():
+        log.setLevel(logging.ERROR)
+
+
+def detect(environment: Mapping[str, str], tpu_chips: int) -> dict[str, Any] | None:
+    """The options of `jax.distributed.initialize`; None for a plain local run. Asks no server."""
+    # SLURM_NTASKS alone is also set in the batch script itself, which is a single process.
+    if int(environment.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        options: dict[str, Any] = dict(cluster_detection_method="slurm")
+        gpus = environment.get("CUDA_VISIBLE_DEVICES")
+        # jax would take the one GPU that has the task's number, and leave the others idle.
+        if gpus and environment.get("SLURM_STEP_NUM_NODES") == environment["SLURM_STEP_NUM_TASKS"]:
+            options["local_device_ids"] = list(range(len(gpus.split(","))))
+        return options
+    if not tpu_chips or "tpu" not in (environment.get("JAX_PLATFORMS") or "tpu"):
+        return None
+    if workers := environment.get("TPU_WORKER_HOSTNAMES"):  # GKE, Colab and Kaggle.
+        return {} if "," in workers else None
+    return None if "TPU_SKIP_MDS_QUERY" in environment else {}
+
+
+def _explicit(coordinator: str | None, count: int | None, index: int | None) -> dict[str, Any]:
+    if coordinator is None or count is None or index is None:
+        raise UserError("--coordinator, --num-hosts and --host-id go together. Give all three.")
+    address = re.fullmatch(r"(.+):(\d+)", coordinator)
+    if not address or not 0 < int(address[2]) < 2**16:
+        raise UserError(f"--coordinator takes HOST:PORT of host 0, not {coordinator!r}.")
+    if not 0 <= index < count:
+        raise UserError(f"--host-id must lie from 0 to {count - 1}, not {index}.")
+    return dict(
+        coordinator_address=coordinator,
+        num_processes=count,
+        process_id=index,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=coordinator if address[1] in _LOOPBACK else None,
+    )
+
+
+def is_leader() -> bool:
+    """Host 0 alone writes logs and tends the workdir."""
+    return jax.process_index() == 0
+
+
+def everywhere(action: Callable[[], T], error: type[UserError] = UserError) -> T:
+    """Runs `action` on every host. If it raises a `UserError` on any, it does on all.
+
+    That is an `error` only if all that were raised are.
+    """
+    if jax.process_count() == 1:
+        return action()
+    failure: tuple[str, bool] | None = None
+    try:
+        result = action()
+    except UserError as raised:
+        failure = (str(raised), isinstance(raised, error))
+    failures = [(host, *each) for host, each in enumerate(gather(failure)) if each]
+    if not failures:
+        return result
+    host, message, as_expected = min(failures, key=lambda each: each[2])
+    raise (error if as_expected else UserError)(f"On host {host}: {message}" if host else message)
+
+
+def on_leader(action: Callable[[], T]) -> T:
+    """Runs `action` on host 0, and gives all hosts its result, as JSON data, or its `UserError`."""
+    return gather(everywhere(lambda: action() if is_leader() else None))[0]
+
+
+def gather(value: Any) -> list[Any]:
+    """Every host's `value`, as JSON data. All must call it, from their main thread."""
+    if jax.process_count() == 1:
+        return [value]
+    client: Any = distributed.global_state.client
+    if client is None:
+        raise UserError("On several hosts, call jax.distributed.initialize() before any other jax.")
+    prefix = f"vit_jax/{next(_rounds)}"
+    client.key_value_set(f"{prefix}/{jax.process_index()}", json.dumps(value))
+    keys = (f"{prefix}/{host}" for host in range(jax.process_count()))
+    return [json.loads(client.blocking_key_value_get(key, _PATIENCE_MS)) for key in keys]
+
+
+def progress(items: Iterable[T], title: str, total: int | None = None) -> Iterable[T]:
+    """With a bar on host 0, once it has taken three seconds."""
+    return tqdm(items, title, total, leave=False, delay=3, disable=not is_leader())
+
+
+def show(text: str) -> None:
+    """Prints a command's result once, and not once for each host."""
+    if is_leader():
+        print(text)

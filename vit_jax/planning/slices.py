@@ -1,0 +1,105 @@
+"""Cloud TPU slices by name, and devices that stand for them."""
+
+import dataclasses
+import importlib.util
+import math
+import os
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from jax.experimental import topologies
+
+from vit_jax.errors import UserError, first_line
+
+
+class Generation(NamedTuple):
+    """Rates are of one device: a core up to v3, and a chip from v4 on."""
+
+    hertz: float
+    flops_per_cycle: int  # In bfloat16.
+    cores_per_chip: int  # What a slice's name counts.
+    dimensions: int
+    chips: tuple[int, ...]
+
+
+_POWERS = tuple(2**n for n in range(13))
+GENERATIONS = {
+    "v2": Generation(700e6, 2**15, 2, 2, (4, 16, 64, 128, 256)),
+    "v3": Generation(940e6, 2**16, 2, 2, (4, *_POWERS[4:11])),
+    "v4": Generation(1050e6, 2**18, 2, 3, _POWERS[2:12]),
+    "v5e": Generation(1500e6, 2**17, 1, 2, (1, *_POWERS[2:9])),
+    "v5p": Generation(1750e6, 2**18, 2, 3, _POWERS[2:13]),
+    "v6e": Generation(1750e6, 2**19, 1, 2, (1, *_POWERS[2:9])),
+}
+
+# With these libtpu asks no metadata server, writes no logs, and lets two plans run at once.
+_OFFLINE = dict(
+    TPU_SKIP_MDS_QUERY="1",
+    TPU_WORKER_HOSTNAMES="localhost",
+    TPU_WORKER_ID="0",
+    TPU_ACCELERATOR_TYPE="v3-8",
+    TPU_LOG_DIR="disabled",
+    ALLOW_MULTIPLE_LIBTPU_LOAD="1",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Slice:
+    generation: str
+    cores: int
+
+    @classmethod
+    def named(cls, name: str) -> "Slice":
+        match = re.fullmatch(r"(v\w+)-(\d+)", name.lower().replace("v5litepod", "v5e"))
+        if not match or match[1] not in GENERATIONS:
+            raise UserError(
+                f"Unknown target {name!r}. Name a slice such as v3-8 or v5e-256, of the "
+                f"generations {', '.join(GENERATIONS)}."
+            )
+        facts = GENERATIONS[match[1]]
+        sizes = [chips * facts.cores_per_chip for chips in facts.chips]
+        if int(match[2]) not in sizes:
+            known = ", ".join(f"{match[1]}-{size}" for size in sizes)
+            raise UserError(f"Unknown target {name!r}. The sizes of {match[1]} are {known}.")
+        return cls(match[1], int(match[2]))
+
+    def __str__(self) -> str:
+        return f"{self.generation}-{self.cores}"
+
+    @property
+    def facts(self) -> Generation:
+        return GENERATIONS[self.generation]
+
+    @property
+    def topology(self) -> str:
+        """The grid of chips that is nearest to a square or a cube."""
+        chips, dimensions = self.cores // self.facts.cores_per_chip, self.facts.dimensions
+        doublings = int(math.log2(chips))
+        sides = [2 ** ((doublings + axis) // dimensions) for axis in range(dimensions)]
+        return "x".join(map(str, [2, 2, 1] if sides == [1, 2, 2] else sides))
+
+    def devices(self) -> Sequence[Any]:
+        """They can be compiled for, and nothing else."""
+        if importlib.util.find_spec("libtpu") is None:
+            raise UserError(
+                "A plan needs the TPU compiler, which runs on Linux without a TPU: "
+                "pip install 'vit-seq2seq[tpu]'."
+            )
+        options: dict[str, Any] = {}
+        if self.generation == "v4":
+            options["chip_config_name"] = "megacore"  # As it is rented: both cores are one device.
+        if self.cores == 1:
+            options["chips_per_host_bounds"] = (1, 1, 1)
+        added = _OFFLINE.keys() - os.environ.keys()
+        os.environ.update({name: _OFFLINE[name] for name in added})
+        try:
+            name = f"{self.generation}:{self.topology}"
+            return topologies.get_topology_desc(name, "tpu", **options).devices
+        except RuntimeError as error:
+            raise UserError(
+                f"The TPU compiler cannot describe {self}: {first_line(error)}"
+            ) from error
+        finally:
+            for variable in added:  # They would mislead a real job that this process starts.
+                del os.environ[variable]

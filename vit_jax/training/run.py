@@ -1,0 +1,169 @@
+"""One launch of a run: checks all input, takes the workdir, restores the state, starts the loop."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+from clu import parameter_overview
+from ml_collections import ConfigDict
+
+from vit_jax import hosts, meshes
+from vit_jax.errors import TrainingDiverged, UserError, some
+from vit_jax.files import replace_text, writing_to
+from vit_jax.log import log
+from vit_jax.training import checkpoints, checksums, recovery, stopping
+from vit_jax.training import workdir as workdirs
+from vit_jax.training.config import check_given
+from vit_jax.training.fitting import fit
+from vit_jax.training.lock import WorkdirLock
+from vit_jax.training.logs import RunLog, read_metrics
+from vit_jax.training.loop import Loop, is_due, score
+from vit_jax.training.saving import CheckpointWriter
+from vit_jax.training.step import Stepper, TrainState
+from vit_jax.training.task import Task, find_task
+from vit_jax.trees import named_leaves
+
+
+def run(launch: workdirs.Launch, workdir: Path) -> dict[str, Any]:
+    """Trains until the run is finished, and returns the metrics of its last step."""
+    with WorkdirLock(workdir) as lock:
+        stepper, state = _resume(launch, lock) or _start(launch, lock)
+        try:
+            _train(stepper, state, lock)
+        except TrainingDiverged as cause:
+            sound = checkpoints.list_checkpoints(workdir)
+            kept = (
+                f"The last sound checkpoint is {sound[0]}"
+                if sound
+                else "No checkpoint was saved yet"
+            )
+            raise TrainingDiverged(
+                f"{cause} {kept}. Try a lower base_lr or a longer warm-up, in a new workdir."
+            ) from None
+        return hosts.on_leader(lambda: _metrics_at(workdir, stepper.config.total_steps))
+
+
+def _resume(launch: workdirs.Launch, lock: WorkdirLock) -> tuple[Stepper, TrainState] | None:
+    """None if there is no checkpoint to go on from."""
+
+    def claim() -> dict[str, Any] | None:
+        if (stored := workdirs.read_run(lock.workdir, launch)) is not None:
+            lock.acquire()
+        return stored
+
+    if (stored := hosts.on_leader(claim)) is None:
+        return None
+    fields = workdirs.resumed_fields(stored, launch)
+    hosts.everywhere(lambda: workdirs.check_visible(lock.workdir))
+    steppers: list[Stepper] = []
+
+    def restore(checkpoint: Path) -> tuple[Stepper, TrainState]:
+        saved = hosts.everywhere(
+            lambda: checkpoints.read_metadata(checkpoint), checkpoints.DamagedCheckpoint
+        )
+        if not steppers:
+            steppers.append(_prepare(fields, saved["meaning"]))
+        return steppers[0], checkpoints.read_state(checkpoint, steppers[0].abstract_state)
+
+    return recovery.resume(lock.workdir, stored["checkpoint_every"], restore)
+
+
+def _start(launch: workdirs.Launch, lock: WorkdirLock) -> tuple[Stepper, TrainState]:
+    """Until its first checkpoint a run starts afresh, and so sees data that has been mended."""
+    stepper = _prepare(launch.fields, None)
+
+    def create() -> None:
+        lock.acquire()
+        workdirs.create(lock.workdir, launch, stepper.config)
+
+    # Every check has passed: only now is a new workdir written.
+    hosts.on_leader(create)
+    hosts.everywhere(lambda: workdirs.check_visible(lock.workdir))
+    return stepper, stepper.create_state(stepper.task.pretrained())
+
+
+def _prepare(fields: Mapping[str, Any], saved: Mapping[str, Any] | None) -> Stepper:
+    config = workdirs.as_config(fields)
+
+    def create_task() -> Task:
+        check_given(config)
+        return find_task(config.task)(config, saved)
+
+    task = hosts.everywhere(create_task)
+    if jax.process_count() > 1:
+        _check_hosts_agree(task)
+    stepper = fit(task).stepper
+    if not saved:
+        with jax.set_mesh(stepper.mesh):  # Shows a fault in the data before the workdir is written.
+            hosts.everywhere(lambda: task.batches()[0])
+    return stepper
+
+
+def _check_hosts_agree(task: Task) -> None:
+    own = workdirs.flat_fields(task.config) | {"the data": checksums.of_json(task.metadata())}
+    own.pop("dataset", None)  # Each may keep its copy in another place.
+    first, *others = hosts.gather(own)
+    for host, other in enumerate(others, 1):
+        if differing := [name for name in first | other if first.get(name) != other.get(name)]:
+            raise UserError(
+                f"Hosts 0 and {host} differ in {some(differing)}. All need the same command, code "
+                "and data."
+            )
+
+
+def _train(stepper: Stepper, state: TrainState, lock: WorkdirLock) -> None:
+    task, config, workdir, start = stepper.task, stepper.config, lock.workdir, int(state.step)
+    evaluators = hosts.everywhere(task.evaluators)
+    scores = hosts.on_leader(lambda: _earlier_scores(workdir, config))
+    owes_evaluation = bool(start and evaluators) and is_due(config, "eval", start)
+    owes_evaluation &= all(step != start for step, _ in scores)
+    with (
+        stopping.deferring_signals(),
+        jax.set_mesh(stepper.mesh),
+        CheckpointWriter(lock, config, task.metadata(), start) as writer,
+    ):
+        for step, earlier in scores:
+            writer.is_best(step, earlier)
+        writer.tidy()  # What a kill left undone. It comes first, since it may free a full disk.
+        hosts.everywhere(writer.wait)
+        if start == config.total_steps and not owes_evaluation:
+            log.info(f"{workdir} has finished its {start} steps. Nothing to do.")
+            return
+        hosts.on_leader(lambda: _describe(stepper, workdir, start))
+        with hosts.everywhere(lambda: RunLog(lock, start, config.total_steps, task.unit)) as logs:
+            Loop(stepper, state, evaluators, writer, logs).run(owes_evaluation)
+
+
+def _earlier_scores(workdir: Path, config: ConfigDict) -> list[tuple[int, float]]:
+    """Of the evaluated steps that still have a checkpoint."""
+    saved = {int(each.name) for each in checkpoints.list_checkpoints(workdir)}
+    return [
+        (record["step"], score(config, record, "eval/"))
+        for record in read_metrics(workdir)
+        if record["step"] in saved and not any(name.startswith("train/") for name in record)
+    ]
+
+
+def _metrics_at(workdir: Path, step: int) -> dict[str, Any]:
+    records = [record for record in read_metrics(workdir) if record["step"] == step]
+    return {name: value for record in records for name, value in record.items()}
+
+
+def _describe(stepper: Stepper, workdir: Path, start: int) -> None:
+    config, params = stepper.config, stepper.abstract_state.variables["params"]
+    overview = parameter_overview.get_parameter_overview(params, include_stats=False)
+    with writing_to(workdir):
+        replace_text(workdir / "parameters.txt", overview + "\n")
+    sizes = {name: leaf.size for name, leaf in named_leaves(params).items()}
+    trained = sum(sizes[name] for name in stepper.trainable)
+    parts = f" in {config.accum_steps} parts" if config.accum_steps > 1 else ""
+    where = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
+    if stepper.mesh.shape["data"] < stepper.mesh.size:
+        where += f" ({meshes.describe(stepper.mesh)})"
+    log.info(
+        f"Training {trained:,} of {sum(sizes.values()):,} parameters for "
+        f"{config.total_steps:,} steps of batch {config.batch}{parts}, in {config.dtype} on "
+        f"{jax.device_count()} x {jax.devices()[0].device_kind}{where}."
+        + (f" Resuming after step {start}." if start else "")
+    )
