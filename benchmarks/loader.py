@@ -102,13 +102,19 @@ def figures(folder: Path, count: int) -> Iterator[Figure]:
                 first, second = (json.loads(subprocess.check_output(words)) for _ in range(2))
             name = f"{layout}, {size:,}"
             yield Figure(name, f"{first['rate']:.0f}, {second['rate']:.0f} images/s a core")
-            yield Figure("  first and second start", f"{first['start']:.1f} s, {second['start']:.1f} s")
+            yield Figure(
+                "  first and second start", f"{first['start']:.1f} s, {second['start']:.1f} s"
+            )
             yield Figure("  memory held", f"{first['held']:.0f} MiB, {second['held']:.0f} MiB")
-            yield Figure("  peak, with mapped files", f"{first['peak']:.0f} MiB, {second['peak']:.0f} MiB")
+            yield Figure(
+                "  peak, with mapped files", f"{first['peak']:.0f} MiB, {second['peak']:.0f} MiB"
+            )
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--examples", type=int, default=100_000, help="of the smaller set")
     parser.add_argument("--measure", action="store_true", help=argparse.SUPPRESS)

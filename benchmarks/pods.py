@@ -1,9 +1,9 @@
 """Checks what a pod's user relies on, through the commands.
 
-    python benchmarks/pods.py meshes FOLDER   # The same losses on every mesh. FOLDER: Multi30k.
-    python benchmarks/pods.py plans           # The large models fit their slices.
-    python benchmarks/pods.py kills           # Twenty kills lose nothing.
-    python benchmarks/pods.py damage          # Nor do twenty damaged checkpoints.
+python benchmarks/pods.py meshes FOLDER   # The same losses on every mesh. FOLDER: Multi30k.
+python benchmarks/pods.py plans           # The large models fit their slices.
+python benchmarks/pods.py kills           # Twenty kills lose nothing.
+python benchmarks/pods.py damage          # Nor do twenty damaged checkpoints.
 """
 
 import argparse
@@ -90,12 +90,15 @@ def meshes(scratch: Path, corpus: Path) -> Iterator[Figure]:
         (small / name).write_text("".join(lines[: 2000 if "train" in name else 20]))
     depths = {"model.encoder_depth": 1, "model.decoder_depth": 1}
     text = flags(dataset=small, vocab_size=1000, max_length=20, **depths)
-    for task, recipe in (("ViT", DIGITS), ("translation", ["--config=translate:transformer_small", *text])):
+    for task, recipe in (
+        ("ViT", DIGITS),
+        ("translation", ["--config=translate:transformer_small", *text]),
+    ):
         losses = {}
         for name, (devices, mesh) in {"1 device": ([1], {}), **MESHES}.items():
             train([*recipe, *common, *flags(**mesh)], workdir := scratch / task / name, devices)
-            lines = read_metrics(workdir)
-            losses[name] = np.array([line.get("train/loss") or line["eval/loss"] for line in lines])
+            records = read_metrics(workdir)
+            losses[name] = np.array([r.get("train/loss") or r["eval/loss"] for r in records])
         for name in MESHES:
             gap = np.abs(losses[name] - losses["1 device"]).max()
             yield Figure(f"{task}, {name}", f"{gap:.1e}", "1e-5", gap <= 1e-5)
@@ -170,7 +173,9 @@ def damage(scratch: Path) -> Iterator[Figure]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("name", choices=("meshes", "plans", "kills", "damage"))
     parser.add_argument("folder", nargs="?", type=Path)
     args = parser.parse_args()

@@ -8,6 +8,7 @@ against real hardware: read what --dry-run prints first.
 """
 
 import argparse
+import contextlib
 import shlex
 import subprocess
 import sys
@@ -19,11 +20,12 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 RUNTIMES = {"v5litepod": "v2-alpha-tpuv5-lite", "v5p": "v2-alpha-tpuv5", "v6e": "v2-alpha-tpuv6e"}
 GONE = ("ABSENT", "PREEMPTED", "TERMINATED", "STOPPED")
+_LONG_RUN = 3600  # Seconds after which a failure no longer counts with those before it.
 ACTIONS = {
     "launch": "create the slice unless it is there, install this checkout, and start the job",
     "relaunch": "stop the job, which saves, and launch it; a preempted slice is replaced",
     "keep": "launch, and launch again after each preemption, until the job ends",
-    "watch": "follow the log of host 0",
+    "watch": "follow the log",
     "stop": "make the job save and end",
     "delete": "stop the job and delete the slice, which ends the charges for it",
 }
@@ -31,7 +33,10 @@ ACTIONS = {
 # These run on every host, in ~/vit-job. The job holds the lock `running` for as long as it lives.
 _PLACE = "mkdir -p ~/vit-job && cd ~/vit-job && "
 _STATUS = "if ! flock -n running true; then echo running; else cat status || echo idle; fi"
-_STOP = "flock -n running true || { kill -TERM $(cat pid); flock -w 600 running true; }"
+_STOP = (
+    "flock -n running true || { kill -TERM $(cat pid); flock -w 600 running true; }"
+    " || { kill -KILL $(cat pid); flock -w 60 running true; }"
+)
 _INSTALL = (
     "rm -rf code && mkdir code && tar -xzf ~/vit-job.tar.gz -C code"
     " && python3 -m pip install --quiet --user uv"
@@ -48,11 +53,14 @@ _JOB = (
 class Slice:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
+        self._commit = ""  # Fixed at the first launch, so that a run keeps its code.
 
     def launch(self) -> None:
         args, state = self.args, self.state()
         if state == "READY" and "running" in self.statuses():
             sys.exit(f"A job is running on {args.name}. Use relaunch to replace it.")
+        git = ["git", "-C", str(ROOT)]
+        self._commit = self._commit or self.run([*git, "rev-parse", args.revision], True).strip()
         if state in GONE:
             if state != "ABSENT":
                 self.gcloud("delete", args.name, "--quiet")
@@ -61,7 +69,7 @@ class Slice:
             self.gcloud("create", args.name, *options, *(["--spot"] if args.spot else []))
         with tempfile.TemporaryDirectory() as folder:
             archive = f"{folder}/vit-job.tar.gz"
-            self.run(["git", "-C", str(ROOT), "archive", f"--output={archive}", args.revision])
+            self.run([*git, "archive", f"--output={archive}", self._commit or args.revision])
             self.gcloud("scp", archive, f"{args.name}:vit-job.tar.gz", "--worker=all")
         self.ssh(_INSTALL)
         # The cache goes beside the workdir, so that a new slice need not index the data again.
@@ -76,38 +84,45 @@ class Slice:
         self.launch()
 
     def keep(self) -> None:
+        launched, failures, since = False, 0, time.monotonic()
         while True:
             try:
                 state = self.state()
                 statuses = self.statuses() if state == "READY" else []
-                if ended := [each for each in statuses if each in ("0", "1", "2", "130")]:
-                    sys.exit(self.report(ended))
-                if state in GONE or (statuses and "running" not in statuses):
+                if "running" in statuses:
+                    launched = True
+                elif statuses or state in GONE:
+                    if launched and statuses:
+                        failures = 1 if time.monotonic() - since > _LONG_RUN else failures + 1
+                        if set(statuses) == {"0"} or failures > self.args.retries:
+                            self.finish(statuses)
+                    launched = False
                     self.launch()
+                    launched, since = True, time.monotonic()
             except subprocess.CalledProcessError as error:  # No capacity, or preempted meanwhile.
                 print(f"{shlex.join(error.cmd[:5])} failed; trying again.", file=sys.stderr)
             if self.args.dry_run:
                 return
             time.sleep(self.args.poll)
 
-    def report(self, statuses: Sequence[str]) -> int:
-        status = max(map(int, statuses))
+    def finish(self, statuses: Sequence[str]) -> None:
         print(
-            f"The job has ended with status {status}. {self.args.name} is charged for until you "
-            "delete it.",
+            f"The job has ended with status {', '.join(sorted(set(statuses)))}. {self.args.name} "
+            "is charged for until you delete it.",
             file=sys.stderr,
         )
-        return status
+        sys.exit(set(statuses) != {"0"})
 
     def watch(self) -> None:
-        self.ssh("tail -n 50 -F log", worker="0")
+        self.ssh("tail -n 50 -F log")  # Of all, since gcloud's worker 0 need not be jax's host 0.
 
     def stop(self) -> None:
         if self.args.dry_run or self.state() == "READY":
             self.ssh(_STOP)
 
     def delete(self) -> None:
-        self.stop()
+        with contextlib.suppress(subprocess.CalledProcessError):  # A stuck slice must go too.
+            self.stop()
         self.gcloud("delete", self.args.name, "--quiet")
 
     def state(self) -> str:
@@ -119,8 +134,8 @@ class Slice:
         """Of each host: "running", "idle", or the job's exit status."""
         return self.ssh(f"{{ {_STATUS}; }} 2> /dev/null", capture=True).split()
 
-    def ssh(self, script: str, worker: str = "all", capture: bool = False) -> str:
-        options = (f"--worker={worker}", f"--command={_PLACE}{script}")
+    def ssh(self, script: str, capture: bool = False) -> str:
+        options = ("--worker=all", f"--command={_PLACE}{script}")
         return self.gcloud("ssh", self.args.name, *options, capture=capture)
 
     def gcloud(self, *words: str, capture: bool = False) -> str:
@@ -156,6 +171,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--spot", action="store_true", help="cheaper, and can be preempted")
     parser.add_argument("--revision", default="HEAD", help="the commit to install (default: HEAD)")
     parser.add_argument("--poll", type=float, default=60, help="seconds between the checks of keep")
+    parser.add_argument("--retries", type=int, default=2, help="of keep, after failures in a row")
     parser.add_argument("--dry-run", action="store_true", help="print the commands, and run none")
     split = argv.index("--") if "--" in argv else len(argv)
     args = parser.parse_args(argv[:split])

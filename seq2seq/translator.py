@@ -147,6 +147,7 @@ class Translator:
         """Sorted by length, and padded to powers of two so that few shapes are compiled."""
         check_count("beam", beam)
         check_number("alpha", alpha)
+        hosts.check_same({"the sentences": hash(tuple(map(tuple, sources)))})
         shards = meshes.batch_shards(self._mesh)
         if batch is None:
             batch = min(_power_of_two(len(sources)), 32 * shards)

@@ -85,6 +85,9 @@ def test_a_cache_in_a_bucket_spares_a_new_machine_the_listing(bucket, tmp_path, 
     assert seen == [(5, True), (5, False)]
     write_class_folders(bucket.folder / "data", {"green": 1})
     assert open_dataset(f"{bucket.url}/data").classes == ("blue", "green", "red")
+    (bucket.folder / "data/red/0.png").unlink()
+    shutil.rmtree(bucket.folder / "cache")
+    assert len(open_dataset(f"{bucket.url}/data").split("all")) == 5
 
 
 def test_a_lease_keeps_a_second_trainer_out_but_not_an_heir(bucket):
@@ -95,6 +98,7 @@ def test_a_lease_keeps_a_second_trainer_out_but_not_an_heir(bucket):
             second.acquire()
         first.check()
         first._released.set()  # Its beat stops, as that of a killed or frozen process does.
+        first._heart.join()
         second.acquire()
         with pytest.raises(vit_jax.UserError, match="over, so this one stops"):
             first.check()

@@ -43,6 +43,7 @@ def finish(jobs, status=0):
     return [[json.loads(line) for line in text.splitlines() if line[:1] == "{"] for text in printed]
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_host_saves_on_both_and_one_host_goes_on(tmp_path, colours):
     fields = dict(total_steps=400, checkpoint_every=400, eval_every=3, log_every=1, best_metric="")
     fields |= {"base_lr": 1e-4}
@@ -64,8 +65,9 @@ def test_a_signal_to_one_host_saves_on_both_and_one_host_goes_on(tmp_path, colou
     assert_close(*losses, 1e-5)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("mesh", [{"mesh.fsdp": 2}, {"mesh.model": 2}])
+@pytest.mark.parametrize(
+    "mesh", [{"mesh.fsdp": 2}, pytest.param({"mesh.model": 2}, marks=pytest.mark.slow)]
+)
 def test_two_hosts_go_on_from_one_past_a_damaged_checkpoint(tmp_path, colours, trained, mesh):
     workdir = shutil.copytree(trained, tmp_path / "run")
     flip_weight_bit(workdir / "checkpoints/12")
@@ -117,6 +119,22 @@ def test_a_mistake_on_one_host_stops_both(tmp_path, colours, flag, message):
     with two_hosts(tiny_command(tmp_path, colours), [flag]) as jobs:
         finish(jobs, 2)
         assert all(message in job.errors() for job in jobs)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["fewer test images", "unreadable images"])
+def test_a_bad_copy_of_the_data_on_one_host_ends_both(tmp_path, colours, fault):
+    copy = shutil.copytree(colours, tmp_path / "copy")
+    if "fewer" in fault:
+        (copy / "test/red/3.png").unlink()
+    for file in copy.glob("test/*/*") if "unreadable" in fault else ():
+        file.write_text("")
+    command = tiny_command(tmp_path / "run", colours)
+    with two_hosts(command, [f"--config.dataset={copy}"], devices=1) as jobs:
+        statuses = [job.wait(200) for job in jobs]
+        message = "differ in the evaluation data" if "fewer" in fault else "Cannot read the image"
+        assert message in jobs[1].errors()
+        assert statuses == [2, 2] if "fewer" in fault else all(statuses)
 
 
 SLURM = dict(SLURM_NTASKS="2", SLURM_STEP_NUM_TASKS="2", SLURM_STEP_NUM_NODES="2")

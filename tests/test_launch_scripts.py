@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -65,7 +66,7 @@ def test_a_dry_run_prints_and_runs_nothing(tpu, tmp_path):
     assert [words[4] for words in printed if words[0] == "gcloud"] == [
         *("list", "create", "scp", "ssh", "ssh")
     ]
-    assert {"--accelerator-type=v5litepod-16", "--spot", "--zone=z"} <= set(printed[1])
+    assert {"--accelerator-type=v5litepod-16", "--spot", "--zone=z"} <= set(printed[2])
     assert not (tmp_path / "calls").exists()
     assert "gs://" in tpu("launch", "--type=v3-8", "--", "trainer", "--workdir=run").stderr
 
@@ -88,6 +89,20 @@ def test_a_job_is_launched_stopped_and_kept_alive_through_a_preemption(tpu, tmp_
     launches = list(map(json.loads, (tmp_path / "launches").read_text().splitlines()))
     assert launches == [["gs://b/run/cache", "--workdir=gs://b/run", ODD]] * 2
     assert not (tmp_path / "ran").exists()
+
+
+def test_keep_gives_up_on_a_job_that_keeps_failing_and_then_takes_a_mended_one(tpu, tmp_path):
+    def job(status):
+        script = f"echo {status} >> ~/tries; exit {status}"
+        return [*JOB[:4], "sh", "-c", script, "--workdir=gs://b/run"]
+
+    assert tpu("keep", "--retries=1", *job(2)).returncode == 1
+    assert tpu("keep", *job(0)).returncode == 0
+    assert (tmp_path / "tries").read_text().split() == ["2", "2", "0"]
+    shutil.rmtree(tmp_path / "vit-job")
+    (tmp_path / "vit-job").touch()  # Every ssh now fails.
+    assert tpu("delete").returncode == 0
+    assert not (tmp_path / "state").exists()
 
 
 @pytest.mark.parametrize(("status", "printed"), [(143, "requeue 7\n"), (0, ""), (2, "")])

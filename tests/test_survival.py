@@ -29,8 +29,9 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 import vit_jax
 from vit_jax import meshes
+from vit_jax.data.images import decode
 from vit_jax.tasks.classification import Classification
-from vit_jax.training import checksums, loop
+from vit_jax.training import checkpoints, checksums, loop
 from vit_jax.training.evaluation import Evaluator
 from vit_jax.training.lock import WorkdirLock
 
@@ -109,6 +110,34 @@ def test_a_newer_format_is_refused_and_left_alone(workdir, colours, version):
         with pytest.raises(vit_jax.UserError, match=rf"format version {version}.*Upgrade"):
             attempt()
     assert snapshot(workdir) == before
+
+
+def test_a_fault_of_the_file_system_is_no_damage(workdir, colours, monkeypatch):
+    def fail(*_, **__):
+        raise ValueError(f"Error reading local file: {os.strerror(errno.EIO)}")
+
+    monkeypatch.setattr(checkpoints.ocp.PyTreeCheckpointHandler, "restore", fail)
+    with pytest.raises(vit_jax.UserError, match="Cannot read the checkpoint"):
+        train_tiny(workdir, colours)
+    assert saved_steps(workdir) == [6, 12]
+
+
+def test_an_old_damaged_checkpoint_is_not_deleted_with_its_age(workdir, colours):
+    (workdir / "checkpoints/6" / METADATA).unlink()
+    train_tiny(workdir, colours, keep_checkpoints=1)
+    assert (saved_steps(workdir), (workdir / "damaged/6/variables").exists()) == ([12], True)
+
+
+def test_an_unreadable_image_costs_no_steps(tmp_path, colours, monkeypatch):
+    batches = Classification.batches
+
+    def spoil(index, batch):
+        return decode("absent.png") if index == 8 else batch
+
+    monkeypatch.setattr(Classification, "batches", lambda t: batches(t).map_with_index(spoil))
+    with pytest.raises(vit_jax.UserError, match=r"absent\.png"):
+        train_tiny(tmp_path, colours)
+    assert saved_steps(tmp_path) == [6, 8]
 
 
 def test_changed_code_is_no_damage(workdir, colours, monkeypatch):
@@ -193,11 +222,12 @@ def test_training_works_outside_the_main_thread(workdir, colours):
     assert results[0]["step"] == 12
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_lose_nothing_and_a_second_trainer_is_refused(tmp_path, colours):
     fields = {"total_steps": 60, "checkpoint_every": 2, "eval_every": 7, "log_every": 1}
     train_tiny(tmp_path / "whole", colours, **fields)
     rng, cut = random.Random(0), tmp_path / "cut"
-    for step in (5, 20):
+    for step in (5, 15, 30):
         with start_command(tiny_command(cut, colours, **fields)) as job:
             wait_for_step(job, cut, step)
             job.send_signal(signal.SIGSTOP)

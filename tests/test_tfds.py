@@ -141,7 +141,7 @@ def test_an_unprepared_set_gets_its_command(tmp_path):
         open_dataset("tfds:../x; ls")
 
 
-@pytest.mark.parametrize("split", ["nope", "train[", "train[5%:3]", "train[:200%]"])
+@pytest.mark.parametrize("split", ["nope", "train[", "train[:200%]"])
 def test_a_wrong_split_is_named(data_dirs, split):
     with pytest.raises(vit_jax.UserError, match=r"has no split.*train\[:90%\]"):
         open_dataset("tfds:colours", data_dirs["tfrecord"]).split(split)

@@ -26,7 +26,8 @@ def prepare(data_dir, name, features, splits, *, kind="array_record", config=Non
 
     Toy.name = name
     builder = Toy(data_dir=str(data_dir), file_format="array_record")
-    options = tfds.download.DownloadConfig(try_download_gcs=False, num_shards=2)
+    shards = min(2, *map(len, splits.values()))
+    options = tfds.download.DownloadConfig(try_download_gcs=False, num_shards=shards)
     with tfds.core.utils.temporary_assignment(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True):
         builder.download_and_prepare(download_config=options)
     folder = data_dir / name / (config or "") / version

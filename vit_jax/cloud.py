@@ -9,6 +9,7 @@ from typing import Any, cast
 from vit_jax.errors import UserError, first_line
 
 SCHEME = "gs://"
+_RETRIES = 11  # With gcsfs's growing pauses, about three minutes.
 
 
 def is_remote(path: str | os.PathLike[str]) -> bool:
@@ -34,6 +35,11 @@ def filesystem() -> Any:
     gcs.dircache.use_listings_cache = False
     gcs.dircache.clear()
     return gcs
+
+
+def is_network_error(error: BaseException) -> bool:
+    """Those of the clients are mostly no `OSError`."""
+    return type(error).__module__.startswith(("gcsfs", "aiohttp", "google."))
 
 
 def list_folder(path: Path) -> list[tuple[Path, bool]]:
@@ -62,3 +68,4 @@ def _check_bucket(bucket: str) -> None:
             f"Cannot open the bucket {SCHEME}{bucket} ({cause}). Check its name, and that this "
             "machine may use it (`gcloud auth application-default login`)."
         ) from error
+    gcs.retries = _RETRIES  # Only now, so that a wrong name or no network shows at once.

@@ -98,7 +98,9 @@ def read_part(file: str, start: int = 0, stop: int | None = None) -> bytes:
         with open(file, "rb", buffering=0) as stream:
             stream.seek(start)
             return stream.read(-1 if stop is None else stop - start)
-    except OSError as error:
+    except Exception as error:
+        if not (isinstance(error, OSError) or cloud.is_network_error(error)):
+            raise
         raise UserError(f"Cannot read {file}: {reason(error)}.") from error
 
 
@@ -134,9 +136,10 @@ def writing_to(folder: Path, errors: type[Exception] = OSError) -> Iterator[None
     """Turns a full disk and the like into a clear error."""
     try:
         yield
-    except UserError:
-        raise
-    except errors as error:
+    except Exception as error:
+        expected = isinstance(error, errors) or cloud.is_network_error(error)
+        if isinstance(error, UserError) or not expected:
+            raise
         raise UserError(
             f"Cannot write to {folder}: {reason(error)}. Nothing that was saved before is harmed: "
             "mend this and run the same command again."

@@ -5,6 +5,8 @@ import json
 import logging
 import os
 import re
+import signal
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -12,7 +14,7 @@ import jax
 from jax._src import distributed, hardware_utils, xla_bridge
 from tqdm import tqdm
 
-from vit_jax.errors import UserError
+from vit_jax.errors import UserError, some
 from vit_jax.log import log
 
 T = TypeVar("T")
@@ -35,6 +37,8 @@ def connect(
         options = detect(os.environ, hardware_utils.num_available_tpu_chips_and_device_id()[0])
     if options is not None and not jax.distributed.is_initialized():
         jax.distributed.initialize(**options, shutdown_timeout_seconds=_EXIT_PATIENCE_S)
+        if jax.process_count() == 1 and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)  # jax took it, to tell other hosts.
     if jax.distributed.is_initialized() and not is_leader():
         log.setLevel(logging.ERROR)
 
@@ -113,6 +117,17 @@ def gather(value: Any) -> list[Any]:
     client.key_value_set(f"{prefix}/{jax.process_index()}", json.dumps(value))
     keys = (f"{prefix}/{host}" for host in range(jax.process_count()))
     return [json.loads(client.blocking_key_value_get(key, _PATIENCE_MS)) for key in keys]
+
+
+def check_same(facts: Mapping[str, Any]) -> None:
+    """Hosts that differ would hang in a collective, or mix their data unseen."""
+    first, *others = gather(facts)
+    for host, other in enumerate(others, 1):
+        if differing := [name for name in first | other if first.get(name) != other.get(name)]:
+            raise UserError(
+                f"Hosts 0 and {host} differ in {some(differing)}. All need the same command, code "
+                "and data."
+            )
 
 
 def progress(items: Iterable[T], title: str, total: int | None = None) -> Iterable[T]:

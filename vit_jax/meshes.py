@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import mesh_utils
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
 
 from vit_jax import hardware
 from vit_jax.errors import UserError
@@ -61,7 +61,7 @@ def shard_batch(batch: Mapping[str, Any], mesh: Mesh) -> dict[str, jax.Array]:
     return jax.make_array_from_process_local_data(batch_sharding(mesh), batch)
 
 
-def place(tree: Any, sharding: NamedSharding) -> Any:
+def place(tree: Any, sharding: Sharding) -> Any:
     """Arrays that every host has -> global ones. No device gets more than its shard."""
     if jax.process_count() == 1:
         return jax.device_put(tree, sharding)

@@ -7,15 +7,16 @@ import json
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from vit_jax import cloud
+from vit_jax import cloud, hosts
 from vit_jax.errors import reason
-from vit_jax.files import any_path, local_path, writing_to
+from vit_jax.files import any_path, local_path, read_part, writing_to
 from vit_jax.log import log
 
 Columns = Mapping[str, np.ndarray]  # Arrays of one dimension.
@@ -42,8 +43,8 @@ def cached(
     """
     name = hashlib.sha256(json.dumps([_VERSION, key]).encode()).hexdigest()[:24]
     local, shared = _folders()
-    if shared and not (local / name / _INDEX).exists():
-        _download(shared / name, local / name)
+    if shared:
+        _mirror(shared / name, local / name)
     if (columns := _map(local / name)) is not None and is_fresh(columns):
         return columns
 
@@ -53,7 +54,7 @@ def cached(
         size += sum(array.nbytes for array in piece.values())
         if always or size >= LEAST_BYTES:
             columns = _store(itertools.chain(held, pieces), local / name)
-            if shared:
+            if shared and hosts.is_leader():
                 _upload(local / name, shared / name)
             return columns
     names = {name for piece in held for name in piece}
@@ -85,7 +86,7 @@ def _map(folder: Path) -> Columns | None:
             name: np.asarray(np.memmap(folder / name, dtype, "r", shape=(size,)))
             if size
             else np.zeros(0, dtype)
-            for name, (dtype, size) in json.loads((folder / _INDEX).read_bytes()).items()
+            for name, (dtype, size) in json.loads((folder / _INDEX).read_bytes())["columns"].items()
         }
     except (OSError, ValueError):  # Absent, or cut short.
         return None
@@ -100,7 +101,7 @@ def _store(pieces: Iterable[Columns], folder: Path) -> Columns:
                     file.write(array.tobytes())
                 index[name] = (array.dtype.str, index.get(name, ("", 0))[1] + array.size)
         with writing_to(draft):
-            (draft / _INDEX).write_text(json.dumps(index))
+            (draft / _INDEX).write_text(json.dumps({"columns": index, "made": time.time()}))
         columns = _map(draft)
     assert columns is not None
     return columns
@@ -127,11 +128,14 @@ def _publishing(folder: Path) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _download(remote: Path, folder: Path) -> None:
-    if (remote / _INDEX).exists():
-        index = cloud.filesystem().cat(str(remote / _INDEX))
+def _mirror(remote: Path, folder: Path) -> None:
+    if not (remote / _INDEX).exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        return
+    index = read_part(str(remote / _INDEX))
+    if not (folder / _INDEX).exists() or (folder / _INDEX).read_bytes() != index:
         with _publishing(folder) as draft, writing_to(draft):
-            for name in filter(str.isidentifier, json.loads(index)):
+            for name in filter(str.isidentifier, json.loads(index)["columns"]):
                 cloud.filesystem().get_file(str(remote / name), str(draft / name))
             (draft / _INDEX).write_bytes(index)
 

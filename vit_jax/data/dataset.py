@@ -153,7 +153,9 @@ class Dataset:
         examples = {}
         for split, (images, labels) in splits.items():
             array = images if isinstance(images, np.ndarray) else Strings.of(images)
-            examples[split] = ListedExamples(array, np.int32([index[each] for each in labels]))
+            examples[split] = ListedExamples(
+                array, np.array([index[each] for each in labels], np.int32)
+            )
         return cls(name, examples, tuple(classes), indexed)
 
     def __post_init__(self) -> None:

@@ -63,7 +63,7 @@ def estimate(fields: Mapping[str, Any], target: Slice) -> Estimate:
     )
     try:
         with jax.set_mesh(stepper.mesh):
-            compiled = stepper.step.lower(stepper.abstract_state, fitted.batch).compile()
+            compiled: Any = stepper.step.lower(stepper.abstract_state, fitted.batch).compile()
     except jax.errors.JaxRuntimeError as error:
         if (needed := _needed_bytes(str(error), stepper.state_bytes)) is None:
             raise

@@ -160,7 +160,10 @@ class Classification(Task):
         )
 
     def largest_batch(self) -> Batch:
-        return {"image": np.zeros((1, *self.preprocessing.shape), np.uint8), "label": np.int32([0])}
+        return {
+            "image": np.zeros((1, *self.preprocessing.shape), np.uint8),
+            "label": np.zeros(1, np.int32),
+        }
 
     def loss(self, variables: Variables, batch: Batch, key: jax.Array) -> Loss:
         logits, collections = self.model.apply(

@@ -5,6 +5,8 @@ order of fields is part of the format. Whatever is read is checked against its c
 """
 
 import contextlib
+import errno
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -16,11 +18,12 @@ import orbax.checkpoint as ocp
 from etils import epath
 from flax.traverse_util import unflatten_dict
 
-from vit_jax import hosts, meshes
+from vit_jax import cloud, hosts, meshes
 from vit_jax.errors import UserError, reason, some
 from vit_jax.files import PathLike, absolute, any_path, no_such_path, read_json, read_text
 from vit_jax.log import log
 from vit_jax.training import checksums
+from vit_jax.training.stacking import stack_named, unstack_named
 from vit_jax.training.step import TrainState
 from vit_jax.trees import Variables, named_leaves, replace_leaves
 
@@ -30,9 +33,13 @@ BEST_FILE = "best"  # In the workdir; holds the path of the best checkpoint.
 ITEMS = ("variables", "optimizer")
 
 # Faults of the machine or the network, which say nothing about the checkpoint.
+_PASSING_CODES = (
+    *(errno.EACCES, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM),
+    *(errno.EHOSTDOWN, errno.ENOTCONN, errno.ESTALE, errno.ETIMEDOUT),
+)
 _NO_DAMAGE = re.compile(
-    "RESOURCE_EXHAUSTED|UNAVAILABLE|DEADLINE_EXCEEDED|PERMISSION_DENIED|UNAUTHENTICATED|"
-    "retry attempts failed|Permission denied|Forbidden|Too many open files|Stale file handle"
+    "RESOURCE_EXHAUSTED|UNAVAILABLE|DEADLINE_EXCEEDED|PERMISSION_DENIED|UNAUTHENTICATED|Forbidden|"
+    + "|".join(["retry attempts failed", *map(os.strerror, _PASSING_CODES)])
 )
 
 T = TypeVar("T")
@@ -144,7 +151,7 @@ def describe(array: Any) -> dict[str, Any]:
 
 
 def _read_item(checkpoint: Path, item: str, abstract: Any, expected: Mapping[str, Any]) -> Any:
-    wanted = named_leaves(abstract)
+    wanted = unstack_named(named_leaves(abstract))
     if other := _unlike(wanted, expected):
         raise UserError(
             f"{checkpoint} is of another model than the code now builds: they differ in "
@@ -154,7 +161,7 @@ def _read_item(checkpoint: Path, item: str, abstract: Any, expected: Mapping[str
     arrays = hosts.everywhere(lambda: _restore(checkpoint, item, how, expected), DamagedCheckpoint)
     found = {name: each.checksum for name, each in checksums.summarise(arrays).items()}
     hosts.everywhere(lambda: _verify(checkpoint, found, expected), DamagedCheckpoint)
-    return replace_leaves(abstract, arrays)
+    return replace_leaves(abstract, stack_named(arrays, named_leaves(abstract)))
 
 
 def _restore(
@@ -201,5 +208,5 @@ def _naming_damage(checkpoint: Path) -> Iterator[None]:
 
 def _is_passing(error: BaseException) -> bool:
     passing = (MemoryError, ConnectionError, TimeoutError, jax.errors.JaxRuntimeError)
-    of_network = type(error).__module__.startswith(("gcsfs", "aiohttp", "google"))
-    return isinstance(error, passing) or of_network or bool(_NO_DAMAGE.search(str(error)))
+    known = isinstance(error, passing) or cloud.is_network_error(error)
+    return known or bool(_NO_DAMAGE.search(str(error)))

@@ -1,5 +1,6 @@
 """Evaluation that counts every example once."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from vit_jax import hosts, meshes
+from vit_jax.data.dataset import Examples
 from vit_jax.data.loader import Batch, Source, evaluation_batches, prefetch
 from vit_jax.errors import check_count
 from vit_jax.training import stopping
@@ -39,8 +41,16 @@ class Evaluator:
         self._batch = min(batch, len(source))
         self._sum = jax.jit(self._sum_real_rows)
 
+    @functools.cached_property
+    def identity(self) -> tuple[int, str]:
+        """What all hosts must agree on."""
+        if jax.process_count() > 1 and isinstance(self._source, Examples):
+            return len(self._source), self._source.fingerprint()
+        return len(self._source), ""
+
     def __call__(self, variables: Variables, mesh: Mesh) -> dict[str, float]:
         """The mean of each measure, and the `count` of examples."""
+        hosts.check_same({"the evaluation data": self.identity})
         shards = meshes.batch_shards(mesh)
         size = -(-self._batch // shards) * shards
         sums: list[tuple[dict[str, Mean], jax.Array]] = []

@@ -45,7 +45,11 @@ class WorkdirLock:
 
     def check(self) -> None:
         """To be called before a write."""
-        if self._heart is not None and (lease := self._read_lease()).get("token") != self._token:
+        if self._heart is None:
+            return
+        with writing_to(self.workdir):
+            lease = self._read_lease()
+        if lease.get("token") != self._token:
             raise UserError(
                 f"Another trainer ({lease.get('owner', 'now gone')}) has taken {self.workdir} "
                 "over, so this one stops."

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from vit_jax import cloud, hosts
 from vit_jax.data import tfrecord
+from vit_jax.errors import UserError, reason
 from vit_jax.files import replace_text, writing_to
 from vit_jax.log import log, printable
 from vit_jax.training.lock import WorkdirLock
@@ -134,7 +135,12 @@ class RunLog:
                     self._event(step=step, summary=summary.scalar(tag, value))
             self._metrics.append((json.dumps(record) + "\n").encode())
         if time.monotonic() > self._flushed_at + _FLUSH_SECONDS:
-            self.flush()
+            try:
+                self.flush()
+            except UserError as error:  # The lines are kept, and the next checkpoint insists.
+                if not (error.__cause__ and cloud.is_network_error(error.__cause__)):
+                    raise
+                log.warning(f"The logs are not uploaded yet: {reason(error.__cause__)}.")
 
     def _event(self, **fields: Any) -> None:
         # Not through SummaryWriter, whose thread dies on a full disk and leaves the caller waiting.

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,8 +10,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from vit_jax import meshes
-from vit_jax.data.loader import prefetch
-from vit_jax.errors import TrainingDiverged
+from vit_jax.data.loader import Batch, prefetch
+from vit_jax.errors import TrainingDiverged, UserError
 from vit_jax.log import log
 from vit_jax.training import stopping
 from vit_jax.training.logs import RunLog
@@ -54,7 +54,7 @@ class Loop:
     def _train(self) -> None:
         config, start = self._config, self._step
         with prefetch(self._stepper.task.batches()[start : config.total_steps]) as batches:
-            for batch in batches:
+            for batch in self._saving_on_fault(batches):
                 on_devices = meshes.shard_batch(batch, self._stepper.mesh)
                 self._state, means = self._stepper.step(self._state, on_devices)
                 self._step += 1
@@ -76,6 +76,16 @@ class Loop:
                 self._writer.check()
                 stopping.check()
 
+    def _saving_on_fault(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        try:
+            yield from batches
+        except UserError:
+            # A run that has never saved starts afresh on the mended data. One host of several
+            # cannot save, since the others do not know.
+            if self._writer.latest and jax.process_count() == 1:
+                self._save()
+            raise
+
     def _report(self) -> None:
         if not self._pending:
             return
@@ -91,7 +101,9 @@ class Loop:
         self._writer.save(self._step, self._state, as_best=as_best)
 
     def _evaluate(self) -> None:
-        results = [each(self._state.variables, self._stepper.mesh) for each in self._evaluators]
+        variables = self._state.model_variables()
+        results = [each(variables, self._stepper.mesh) for each in self._evaluators]
+        del variables  # It may be a copy, and a save makes another.
         values = {name: value for each in results for name, value in each.items()}
         self._log.evaluation(self._step, values)
         metric = self._config.best_metric

@@ -10,6 +10,7 @@ import optax
 from ml_collections import ConfigDict
 
 from vit_jax.errors import UserError, unknown
+from vit_jax.training.stacking import STACK
 
 # From the share of the steps after warm-up that is done, to the share of the rate that is left.
 DECAYS: dict[str, Callable[[Any], Any]] = {
@@ -50,8 +51,9 @@ def _muon(config: ConfigDict) -> optax.GradientTransformation:
         if name.startswith(("embedding/", "head/")) or not name.endswith("/kernel"):
             return None
         # A query, key or value kernel is [D, heads, d]; every other has its outputs last.
-        inputs = 1 if name.split("/")[-2] in ("query", "key", "value") else rank - 1
-        return optax.contrib.MuonDimensionNumbers(tuple(range(inputs)), tuple(range(inputs, rank)))
+        axes = tuple(range(STACK in name, rank))
+        inputs = 1 if name.split("/")[-2] in ("query", "key", "value") else -1
+        return optax.contrib.MuonDimensionNumbers(axes[:inputs], axes[inputs:])
 
     # A rate of -1 leaves the bare direction. At an RMS of 0.2 it takes the same rates as Adam's.
     return optax.contrib.muon(

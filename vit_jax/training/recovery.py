@@ -1,7 +1,7 @@
 """Finds the newest sound checkpoint of a run, and sets the damaged ones aside."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -37,13 +37,14 @@ def resume(workdir: Path, first_save: int, read: Callable[[Path], T]) -> T | Non
             f"{' '.join(damage.values())} No sound one is left. Restore one from a copy, or move "
             f"{workdir / checkpoints.FOLDER} away to train from the start."
         )
-    hosts.on_leader(lambda: _set_aside(workdir, list(damage.items())))
+    hosts.on_leader(lambda: set_aside(workdir, damage))
     return result
 
 
-def _set_aside(workdir: Path, damage: Sequence[tuple[Path, str]]) -> None:
+def set_aside(workdir: Path, damage: Mapping[Path, str]) -> None:
+    """`damage` has the message for each checkpoint."""
     folder = workdir / DAMAGED_FOLDER
-    for checkpoint, message in damage:
+    for checkpoint, message in damage.items():
         names = (checkpoint.name + (f".{n}" if n else "") for n in itertools.count())
         place = next(folder / name for name in names if not (folder / name).exists())
         with writing_to(workdir):
@@ -52,4 +53,4 @@ def _set_aside(workdir: Path, damage: Sequence[tuple[Path, str]]) -> None:
             else:
                 folder.mkdir(exist_ok=True)
                 checkpoint.rename(place)
-        log.warning(f"{message} It is now in {place}, and the run goes on from before it.")
+        log.warning(f"{message} It is now in {place}, and the run does without it.")

@@ -9,7 +9,7 @@ from clu import parameter_overview
 from ml_collections import ConfigDict
 
 from vit_jax import hosts, meshes
-from vit_jax.errors import TrainingDiverged, UserError, some
+from vit_jax.errors import TrainingDiverged
 from vit_jax.files import replace_text, writing_to
 from vit_jax.log import log
 from vit_jax.training import checkpoints, checksums, recovery, stopping
@@ -103,18 +103,13 @@ def _prepare(fields: Mapping[str, Any], saved: Mapping[str, Any] | None) -> Step
 def _check_hosts_agree(task: Task) -> None:
     own = workdirs.flat_fields(task.config) | {"the data": checksums.of_json(task.metadata())}
     own.pop("dataset", None)  # Each may keep its copy in another place.
-    first, *others = hosts.gather(own)
-    for host, other in enumerate(others, 1):
-        if differing := [name for name in first | other if first.get(name) != other.get(name)]:
-            raise UserError(
-                f"Hosts 0 and {host} differ in {some(differing)}. All need the same command, code "
-                "and data."
-            )
+    hosts.check_same(own)
 
 
 def _train(stepper: Stepper, state: TrainState, lock: WorkdirLock) -> None:
     task, config, workdir, start = stepper.task, stepper.config, lock.workdir, int(state.step)
     evaluators = hosts.everywhere(task.evaluators)
+    hosts.check_same({"the evaluation data": [getattr(e, "identity", None) for e in evaluators]})
     scores = hosts.on_leader(lambda: _earlier_scores(workdir, config))
     owes_evaluation = bool(start and evaluators) and is_due(config, "eval", start)
     owes_evaluation &= all(step != start for step, _ in scores)
@@ -151,11 +146,12 @@ def _metrics_at(workdir: Path, step: int) -> dict[str, Any]:
 
 
 def _describe(stepper: Stepper, workdir: Path, start: int) -> None:
-    config, params = stepper.config, stepper.abstract_state.variables["params"]
+    config, params = stepper.config, stepper.abstract_state.model_variables()["params"]
     overview = parameter_overview.get_parameter_overview(params, include_stats=False)
     with writing_to(workdir):
         replace_text(workdir / "parameters.txt", overview + "\n")
-    sizes = {name: leaf.size for name, leaf in named_leaves(params).items()}
+    held = named_leaves(stepper.abstract_state.variables["params"])
+    sizes = {name: leaf.size for name, leaf in held.items()}
     trained = sum(sizes[name] for name in stepper.trainable)
     parts = f" in {config.accum_steps} parts" if config.accum_steps > 1 else ""
     where = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""

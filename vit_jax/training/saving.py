@@ -14,8 +14,9 @@ from ml_collections import ConfigDict
 from vit_jax import hosts
 from vit_jax.errors import TrainingDiverged
 from vit_jax.files import absolute, replace_text, writing_to
-from vit_jax.training import checkpoints, checksums
+from vit_jax.training import checkpoints, checksums, recovery
 from vit_jax.training.lock import WorkdirLock
+from vit_jax.training.stacking import unstack_named
 from vit_jax.training.step import TrainState
 from vit_jax.trees import named_leaves
 
@@ -45,9 +46,13 @@ class CheckpointWriter:
         """
         if step == self.latest:
             return
-        items = {item: named_leaves(getattr(state, item)) for item in checkpoints.ITEMS}
+        items = {
+            item: unstack_named(named_leaves(getattr(state, item))) for item in checkpoints.ITEMS
+        }
         listed = {item: _list_arrays(arrays, step) for item, arrays in items.items()}
-        metadata = checkpoints.seal({**self._metadata, "step": step, "arrays": listed, "as_best": as_best})
+        metadata = checkpoints.seal(
+            {**self._metadata, "step": step, "arrays": listed, "as_best": as_best}
+        )
         checkpoint = self._workdir / checkpoints.FOLDER / str(step)
         hosts.everywhere(self.wait)
         hosts.on_leader(lambda: self._begin(checkpoint))
@@ -99,36 +104,39 @@ class CheckpointWriter:
             return
         self._lock.check()
         with writing_to(self._workdir):
-            found = {int(each.name): each for each in checkpoints.list_checkpoints(self._workdir)}
-            if best and best[1] not in found:
-                return  # Its save has failed, so the best before it must stay.
+            found, regular = {}, []
+            for checkpoint in checkpoints.list_checkpoints(self._workdir):
+                try:
+                    if not checkpoints.read_metadata(checkpoint)["as_best"]:
+                        regular.append(int(checkpoint.name))
+                    found[int(checkpoint.name)] = checkpoint
+                except checkpoints.DamagedCheckpoint as error:
+                    recovery.set_aside(self._workdir, {checkpoint: str(error)})
             pointer = self._workdir / checkpoints.BEST_FILE
-            if best and checkpoints.follow_best(pointer) != found[best[1]]:
+            if best and best[1] in found and checkpoints.follow_best(pointer) != found[best[1]]:
                 replace_text(pointer, f"{checkpoints.FOLDER}/{best[1]}\n")
             elif not best and pointer.is_file():
                 pointer.unlink()
-            regular = [step for step, each in found.items() if not _saved_as_best(each)]
-            kept = {*regular[: self._keep], max(found, default=None), best and best[1]}
-            for step in found.keys() - kept:
-                checkpoints.marker(found[step]).write_bytes(b"")
+            # By the file, so that the best before stays if the save of a better one has failed.
+            kept = {found[step] for step in (*regular[: self._keep], *list(found)[:1])}
+            for checkpoint in set(found.values()) - kept - {checkpoints.follow_best(pointer)}:
+                checkpoints.marker(checkpoint).write_bytes(b"")
             delete_partial(self._workdir)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, *_: object) -> None:
         try:
             self.wait()
-        except Exception:
-            if hosts.is_leader():
-                with contextlib.suppress(Exception):  # To give a full disk its space back.
-                    self._lock.check()
-                    delete_partial(self._workdir)
-            raise
         finally:
             self._thread.shutdown()
-            with contextlib.suppress(Exception):  # It would only repeat the error of `wait`.
+            with contextlib.suppress(Exception):  # It would only repeat the error of a save.
                 self._orbax.close()
+            if hosts.is_leader():
+                with contextlib.suppress(Exception):  # Gives a full disk its space back.
+                    self._lock.check()
+                    delete_partial(self._workdir)
 
 
 def delete_partial(workdir: Path) -> None:
@@ -143,13 +151,6 @@ def delete_partial(workdir: Path) -> None:
         step = name.partition(".")[0]
         if step.isdecimal() and path == checkpoints.marker(folder / step):
             path.unlink()
-
-
-def _saved_as_best(checkpoint: Path) -> bool:
-    try:
-        return checkpoints.read_metadata(checkpoint)["as_best"]
-    except checkpoints.DamagedCheckpoint:
-        return False
 
 
 def _list_arrays(arrays: Mapping[str, Any], step: int) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from vit_jax.training.stacking import STACK
 from vit_jax.trees import path_name
 
 # Which axis of an array the mesh's "model" axis splits.
@@ -27,19 +28,22 @@ def state_shardings(state: Any, mesh: Mesh) -> Any:
     """
 
     def sharding(path: tuple[Any, ...], leaf: Any) -> NamedSharding:
-        spec: list[str | None] = [None] * leaf.ndim
+        name = path_name(path)
+        stack = [None] * (STACK in name)
+        shape = leaf.shape[len(stack) :]
+        spec: list[str | None] = [None] * len(shape)
         for pattern, axis in _MODEL_RULES.items():
-            matches = re.search(pattern, path_name(path)) and axis < leaf.ndim
-            if matches and _splits(leaf.shape[axis], mesh, "model"):
+            matches = re.search(pattern, name) and axis < len(shape)
+            if matches and _splits(shape[axis], mesh, "model"):
                 spec[axis] = "model"
         free = [
             axis
-            for axis, size in enumerate(leaf.shape)
+            for axis, size in enumerate(shape)
             if spec[axis] is None and _splits(size, mesh, "fsdp")
         ]
-        if free and leaf.ndim > 1:
-            spec[max(free, key=lambda axis: leaf.shape[axis])] = "fsdp"
-        return NamedSharding(mesh, PartitionSpec(*spec))
+        if free and len(shape) > 1:
+            spec[max(free, key=lambda axis: shape[axis])] = "fsdp"
+        return NamedSharding(mesh, PartitionSpec(*stack, *spec))
 
     return jax.tree.map_with_path(sharding, state)
 

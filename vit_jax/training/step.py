@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 from vit_jax import meshes
 from vit_jax.data.loader import Batch
 from vit_jax.macs import count_macs
-from vit_jax.training import optimizers, sharding
+from vit_jax.training import optimizers, sharding, stacking
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Task
 from vit_jax.trees import Variables, named_leaves, replace_leaves
@@ -27,8 +27,12 @@ _INIT_STREAM, _STEP_STREAM = 0, 1
 @flax.struct.dataclass
 class TrainState:
     step: jax.Array  # Steps finished.
-    variables: Variables
+    variables: Variables  # With `model.scan`, as `stacking` leaves them.
     optimizer: optax.OptState
+
+    def model_variables(self) -> Variables:
+        """As the model takes them."""
+        return _unstacked(self.variables)
 
 
 class Stepper:
@@ -42,7 +46,9 @@ class Stepper:
 
     def __init__(self, task: Task, mesh: Mesh) -> None:
         self.task, self.config, self.mesh = task, task.config, mesh
-        variables = jax.eval_shape(lambda: task.init(self._key(_INIT_STREAM)))
+        scans = (self.config.get("model") or {}).get("scan")
+        self._stacks = bool(scans) and not self.config.frozen  # A stack is frozen whole, or not.
+        variables = jax.eval_shape(self._initial_variables, {})
         names = named_leaves(variables["params"])
         self.trainable = optimizers.trainable_names(names, self.config.frozen or ())
         self.optimizer = optimizers.create_optimizer(self.config, self.trainable)
@@ -64,13 +70,16 @@ class Stepper:
 
     def create_state(self, pretrained: Mapping[str, np.ndarray]) -> TrainState:
         """Already sharded. The compiler drops the initialisers of the pretrained arrays."""
-        where = named_leaves(self.shardings.variables)
+        where = named_leaves(self.abstract_state.model_variables())
+        donated = () if self._stacks else 0  # A stack cannot reuse its parts' memory.
 
-        @functools.partial(jax.jit, out_shardings=self.shardings, donate_argnums=0)
+        @functools.partial(jax.jit, out_shardings=self.shardings, donate_argnums=donated)
         def create(arrays: Mapping[str, jax.Array]) -> TrainState:
-            return self._start(replace_leaves(self.task.init(self._key(_INIT_STREAM)), arrays))
+            return self._start(self._initial_variables(arrays))
 
-        return create({name: meshes.place(x, where[name]) for name, x in pretrained.items()})
+        return create(
+            {name: meshes.place(x, where[name].sharding) for name, x in pretrained.items()}
+        )
 
     def activation_bytes(self, batch: Batch) -> int:
         """What the backward pass would keep for `batch` if the compiler fused nothing."""
@@ -99,6 +108,12 @@ class Stepper:
     def _key(self, stream: int) -> jax.Array:
         return jax.random.fold_in(jax.random.key(self.config.seed), stream)
 
+    def _initial_variables(self, pretrained: Mapping[str, jax.Array]) -> Variables:
+        variables = replace_leaves(self.task.init(self._key(_INIT_STREAM)), pretrained)
+        if not self._stacks:
+            return variables
+        return {**variables, "params": stacking.stack_blocks(variables["params"])}
+
     def _params(self, variables: Variables) -> Params:
         leaves = named_leaves(variables["params"])
         return {name: leaves[name] for name in self.trainable}
@@ -118,7 +133,7 @@ class Stepper:
     def _loss(
         self, params: Params, variables: Variables, batch: Batch, key: jax.Array
     ) -> tuple[jax.Array, tuple[dict[str, Mean], Variables]]:
-        loss = self.task.loss(_with_params(variables, params), batch, key)
+        loss = self.task.loss(_unstacked(_with_params(variables, params)), batch, key)
         means = {"loss": Mean(loss.total, loss.weight), **loss.metrics}
         return loss.total, (jax.tree.map(jnp.float32, means), dict(loss.collections))
 
@@ -157,6 +172,11 @@ class Stepper:
         weight = means["loss"].weight
         grads = optax.tree.scale(1 / jnp.where(weight > 0, weight, 1), grads)
         return grads, means, variables | collections
+
+
+def _unstacked(variables: Variables) -> Variables:
+    """Under jit this is free, since the compiler cancels it against the model's own stacking."""
+    return {**variables, "params": stacking.unstack_blocks(variables["params"])}
 
 
 def _with_params(variables: Variables, params: Any) -> Variables:
