@@ -50,7 +50,7 @@ setup(
     extras_require={
         "tpu": ["jax[tpu]", "gcsfs>=2025.5"],
         "gcs": ["gcsfs>=2025.5"],
-        "tfds-build": ["tensorflow>=2.20"],
+        "tfds-build": ["tensorflow>=2.20", "apache-beam", "mlcroissant"],  # What `tfds` imports.
         "cuda": ["jax[cuda13]"],
         "test": [
             "gcsfs>=2025.5",

@@ -24,6 +24,7 @@ import numpy as np
 from figures import Figure, command, report
 
 import vit_jax
+from seq2seq.data.corpus import Corpus
 from vit_jax.training.checkpoints import list_checkpoints, read_metadata
 from vit_jax.training.logs import read_metrics
 from vit_jax.trees import named_leaves
@@ -85,9 +86,10 @@ def meshes(scratch: Path, corpus: Path) -> Iterator[Figure]:
     common = flags(total_steps=20, log_every=1, batch=32, optimizer="adamw", base_lr=1e-3)
     small = scratch / "corpus"
     small.mkdir()
-    for name in ("train.en", "train.de", "val.en", "val.de"):
-        lines = (corpus / name).read_text().splitlines(keepends=True)
-        (small / name).write_text("".join(lines[: 2000 if "train" in name else 20]))
+    for split, count in (("train", 2000), ("val", 20)):
+        pairs = Corpus(corpus, "en", "de").read(split)
+        for language, lines in (("en", pairs.sources), ("de", pairs.targets)):
+            (small / f"{split}.{language}").write_text("\n".join(lines[:count]), encoding="utf-8")
     depths = {"model.encoder_depth": 1, "model.decoder_depth": 1}
     text = flags(dataset=small, vocab_size=1000, max_length=20, **depths)
     for task, recipe in (

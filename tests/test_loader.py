@@ -1,10 +1,10 @@
 import threading
 
-import jax
 import numpy as np
 import pytest
 
 from vit_jax import machine
+from vit_jax.data import loader
 from vit_jax.data.loader import evaluation_batches, prefetch, training_batches
 
 
@@ -36,11 +36,10 @@ def test_a_batch_depends_on_seed_and_step_alone(name):
 
 def test_two_hosts_read_the_halves_of_one_hosts_batch(monkeypatch):
     whole, halves = column(batches(), "noise", [7]), []
-    monkeypatch.setattr(jax, "process_count", lambda: 2)
-    for host in range(2):
-        monkeypatch.setattr(jax, "process_index", lambda host=host: host)
-        halves += column(batches(), "noise", [7])
-    assert halves == whole
+    for rows in ([0, 2], [1, 3]):
+        monkeypatch.setattr(loader, "host_rows", lambda batch, rows=rows: rows)
+        halves.append(column(batches(), "noise", [7]))
+    assert halves == [whole[::2], whole[1::2]]
 
 
 def test_evaluation_masks_the_filling():

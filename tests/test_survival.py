@@ -251,7 +251,7 @@ def test_a_second_trainer_harms_nothing(workdir, colours):
 
 
 @pytest.mark.parametrize("largest", [3_000, 9_000])
-def test_a_failing_write_is_named_and_harms_nothing(workdir, trained, colours, largest, capsys):
+def test_a_failing_write_is_named_and_harms_nothing(workdir, trained, colours, largest, caplog):
     """A limit on the size of files stands in for a full disk: the logs fail, or the checkpoint."""
     resource = pytest.importorskip("resource")
     shutil.rmtree(workdir / "checkpoints/12")
@@ -262,6 +262,7 @@ def test_a_failing_write_is_named_and_harms_nothing(workdir, trained, colours, l
             train_tiny(workdir, colours)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not [record for record in caplog.records if record.exc_info]
     assert snapshot(workdir / "checkpoints") == before
     train_tiny(workdir, colours)
     assert_same_run(workdir, trained)

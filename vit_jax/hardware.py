@@ -2,12 +2,31 @@
 
 import contextlib
 import contextvars
+import importlib.util
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
+from jax._src import hardware_utils
 
 from vit_jax.machine import usable_memory
+
+# With these libtpu asks no metadata server, writes no logs, and lets two plans run at once.
+OFFLINE_LIBTPU = dict(
+    TPU_SKIP_MDS_QUERY="1",
+    TPU_WORKER_HOSTNAMES="localhost",
+    TPU_WORKER_ID="0",
+    TPU_ACCELERATOR_TYPE="v3-8",
+    TPU_LOG_DIR="disabled",
+    ALLOW_MULTIPLE_LIBTPU_LOAD="1",
+)
+
+TPU_CHIPS = hardware_utils.num_available_tpu_chips_and_device_id()[0]  # Of this machine.
+
+# Installed only for `plan`, libtpu would greet every other command with errors.
+if importlib.util.find_spec("libtpu") and not TPU_CHIPS:
+    os.environ.update({k: v for k, v in OFFLINE_LIBTPU.items() if k not in os.environ})
 
 _planned: contextvars.ContextVar[Sequence[Any]] = contextvars.ContextVar("planned", default=())
 

@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import jax
-from jax._src import distributed, hardware_utils, xla_bridge
+from jax._src import distributed, xla_bridge
 from tqdm import tqdm
 
 from vit_jax.errors import UserError, some
+from vit_jax.hardware import TPU_CHIPS
 from vit_jax.log import log
 
 T = TypeVar("T")
@@ -34,7 +35,7 @@ def connect(
     elif jax.distributed.is_initialized() or xla_bridge.backends_are_initialized():
         options = None  # Too late, so it is left to the program that calls us.
     else:
-        options = detect(os.environ, hardware_utils.num_available_tpu_chips_and_device_id()[0])
+        options = detect(os.environ, TPU_CHIPS)
     if options is not None and not jax.distributed.is_initialized():
         jax.distributed.initialize(**options, shutdown_timeout_seconds=_EXIT_PATIENCE_S)
         if jax.process_count() == 1 and threading.current_thread() is threading.main_thread():

@@ -7,7 +7,6 @@ import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from types import ModuleType
-from typing import Any
 
 import vit_jax
 from vit_jax.commands import arguments
@@ -23,7 +22,6 @@ def run(
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale cannot spell.
     reuse_freed_memory()
-    sys.unraisablehook = _unless_from_a_failed_read
     parser = argparse.ArgumentParser(name, description=description)
     try:
         with warnings.catch_warnings():
@@ -39,12 +37,6 @@ def run(
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return 0
-
-
-def _unless_from_a_failed_read(event: Any) -> None:
-    """orbax gives up on a damaged checkpoint with reads in flight, and each then complains."""
-    if str(event.exc_value) != "Event loop is closed":
-        sys.__unraisablehook__(event)
 
 
 def _dispatch(

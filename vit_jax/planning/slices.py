@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from jax.experimental import topologies
 
 from vit_jax.errors import UserError, first_line
+from vit_jax.hardware import OFFLINE_LIBTPU
 
 
 class Generation(NamedTuple):
@@ -32,16 +33,6 @@ GENERATIONS = {
     "v5p": Generation(1750e6, 2**18, 2, 3, _POWERS[2:13]),
     "v6e": Generation(1750e6, 2**19, 1, 2, (1, *_POWERS[2:9])),
 }
-
-# With these libtpu asks no metadata server, writes no logs, and lets two plans run at once.
-_OFFLINE = dict(
-    TPU_SKIP_MDS_QUERY="1",
-    TPU_WORKER_HOSTNAMES="localhost",
-    TPU_WORKER_ID="0",
-    TPU_ACCELERATOR_TYPE="v3-8",
-    TPU_LOG_DIR="disabled",
-    ALLOW_MULTIPLE_LIBTPU_LOAD="1",
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,8 +82,8 @@ class Slice:
             options["chip_config_name"] = "megacore"  # As it is rented: both cores are one device.
         if self.cores == 1:
             options["chips_per_host_bounds"] = (1, 1, 1)
-        added = _OFFLINE.keys() - os.environ.keys()
-        os.environ.update({name: _OFFLINE[name] for name in added})
+        added = OFFLINE_LIBTPU.keys() - os.environ.keys()
+        os.environ.update({name: OFFLINE_LIBTPU[name] for name in added})
         try:
             name = f"{self.generation}:{self.topology}"
             return topologies.get_topology_desc(name, "tpu", **options).devices

@@ -22,7 +22,7 @@ from vit_jax import cloud, hosts, meshes
 from vit_jax.errors import UserError, reason, some
 from vit_jax.files import PathLike, absolute, any_path, no_such_path, read_json, read_text
 from vit_jax.log import log
-from vit_jax.training import checksums
+from vit_jax.training import checksums, orbax_noise
 from vit_jax.training.stacking import stack_named, unstack_named
 from vit_jax.training.step import TrainState
 from vit_jax.trees import Variables, named_leaves, replace_leaves
@@ -90,7 +90,7 @@ def seal(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 def read_metadata(checkpoint: Path) -> dict[str, Any]:
     """`step`, `task`, `arrays`, and under `meaning` what that task's `metadata` gave."""
-    with _naming_damage(checkpoint):
+    with _naming_damage(checkpoint, "metadata"):
         metadata = read_json(checkpoint / "metadata" / "metadata")
     version, sealed = metadata.get("format_version"), seal(metadata)
     if isinstance(version, int) and version > FORMAT_VERSION:
@@ -168,7 +168,8 @@ def _restore(
     checkpoint: Path, item: str, how: Mapping[str, Any], expected: Mapping[str, Any]
 ) -> dict[str, Any]:
     # The handler and not a checkpointer, whose barrier would hang if one host's shard is damaged.
-    with _naming_damage(checkpoint), contextlib.closing(ocp.PyTreeCheckpointHandler()) as reader:
+    handler = contextlib.closing(ocp.PyTreeCheckpointHandler())
+    with _naming_damage(checkpoint, item), handler as reader:
         folder = epath.Path(absolute(checkpoint / item))
         arrays = reader.restore(folder, args=ocp.args.PyTreeRestore(restore_args=dict(how)))
     if other := _unlike(arrays, expected):
@@ -194,16 +195,19 @@ def _damaged(checkpoint: Path, cause: str) -> DamagedCheckpoint:
 
 
 @contextlib.contextmanager
-def _naming_damage(checkpoint: Path) -> Iterator[None]:
+def _naming_damage(checkpoint: Path, item: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # orbax raises a bare Exception for a truncated file.
+        orbax_noise.hush()
         cause: BaseException = error
         while cause.__cause__ and not _is_passing(cause):
             cause = cause.__cause__
         if _is_passing(cause):
             raise UserError(f"Cannot read the checkpoint {checkpoint}: {reason(cause)}.") from error
-        raise _damaged(checkpoint, reason(error).rstrip(".")) from error
+        # tensorstore names the array first, and then goes on for a page.
+        said = reason(cause).partition(" in OCDBT")[0].rstrip(".")
+        raise _damaged(checkpoint, f"cannot read its {item}: {said}") from error
 
 
 def _is_passing(error: BaseException) -> bool:

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 from vit_jax import hosts
 from vit_jax.errors import TrainingDiverged
 from vit_jax.files import absolute, replace_text, writing_to
-from vit_jax.training import checkpoints, checksums, recovery
+from vit_jax.training import checkpoints, checksums, orbax_noise, recovery
 from vit_jax.training.lock import WorkdirLock
 from vit_jax.training.stacking import unstack_named
 from vit_jax.training.step import TrainState
@@ -35,6 +35,7 @@ class CheckpointWriter:
         self._lock, self._workdir, self._keep = lock, lock.workdir, config.keep_checkpoints
         self._metadata = dict(task=config.task, meaning=meaning)
         self._best: tuple[float, int] | None = None
+        orbax_noise.hush()
         self._orbax = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler())
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="checkpoints")
         self._background: list[Future[None]] = []
