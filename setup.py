@@ -26,6 +26,7 @@ setup(
         "clu>=0.0.12",
         "einops>=0.8",
         "etils[epath]>=1.13",
+        "filelock",  # jax needs it to bound its cache.
         "flax>=0.12.8",
         "google-crc32c>=1.5",
         "grain>=0.2.19",

@@ -70,9 +70,11 @@ def train(arguments: list[str], workdir: Path, devices: list[int] | None = None)
 
 
 def logged(workdir: Path) -> list[dict[str, Any]]:
-    """The lines of metrics.jsonl, without the one value that depends on the clock."""
+    """The lines of metrics.jsonl, without the values that depend on the clock."""
     lines = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
-    return [line | {"train/examples_per_second": None} for line in lines]
+    return [
+        line | dict.fromkeys(["train/examples_per_second", "train/utilisation"]) for line in lines
+    ]
 
 
 def same_run(workdir: Path, undisturbed: Path) -> bool:

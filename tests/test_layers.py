@@ -6,7 +6,7 @@ from helpers import assert_close, random_images
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vit_jax.layers.attention import attend
+from vit_jax.layers.attention import attend, attention_weights
 from vit_jax.layers.drop_path import drop_path, drop_path_rates
 from vit_jax.layers.dropout import drop
 from vit_jax.layers.resize import RESIZE_METHODS, resize_grid
@@ -45,8 +45,8 @@ def test_bilinear_keeps_a_plane_flat(old, new):
 def test_masked_attention_is_finite_in_16_bits(dtype):
     q, k, v = (jnp.asarray(8 * random_images(3, 2, 4, seed=seed), dtype) for seed in range(3))
     mask = np.array([[1, 1, 0], [0, 0, 0], [0, 0, 1]], bool)
-    output, weights = attend(q, k, v, mask=mask)
-    grads = jax.grad(lambda *qkv: attend(*qkv, mask=mask)[0].sum(), (0, 1, 2))(q, k, v)
+    output, weights = attend(q, k, v, mask=mask), attention_weights(q, k, mask)
+    grads = jax.grad(lambda *qkv: attend(*qkv, mask=mask).sum(), (0, 1, 2))(q, k, v)
     assert all(jnp.isfinite(each).all() for each in (output, *grads))
     assert not weights[:, ~mask].any()
     assert not output[1].any()
@@ -55,7 +55,7 @@ def test_masked_attention_is_finite_in_16_bits(dtype):
 
 def test_attention_dropout_is_drawn_for_each_example_and_keeps_the_mean():
     x = jnp.ones((500, 8, 1, 2))
-    output, _ = attend(x, x, x, dropout=0.25, dropout_key=jax.random.key(0))
+    output = attend(x, x, x, dropout=0.25, dropout_key=jax.random.key(0))
     assert not np.array_equal(output[0], output[1])
     assert output.mean() == pytest.approx(1, abs=0.02)
 

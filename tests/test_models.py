@@ -133,7 +133,7 @@ def test_auto_takes_bfloat16_where_it_pays(
     device = SimpleNamespace(platform=platform, compute_capability=capability)
     monkeypatch.setattr(jax, "devices", lambda: [device])
     monkeypatch.setattr(jax, "__version_info__", version)
-    monkeypatch.setattr(precision, "_cpu_flags", lambda: flags)
+    monkeypatch.setattr(precision, "cpu_flags", lambda: flags)
     assert vit_jax.create_model("vit_b16").dtype == ("bfloat16" if faster else "float32")
 
 

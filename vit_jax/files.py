@@ -156,3 +156,12 @@ def run_python_file(path: Path) -> ModuleType:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def cache_folders(kind: str) -> tuple[Path, Path | None]:
+    """The local one, and one on gs:// that outlives a preempted machine."""
+    chosen = os.environ.get("VIT_JAX_CACHE", "")
+    home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    if cloud.is_remote(chosen):
+        return local_path(home) / "vit_jax" / kind, any_path(chosen) / kind
+    return (local_path(chosen) if chosen else local_path(home) / "vit_jax") / kind, None

@@ -5,12 +5,33 @@ import contextvars
 import importlib.util
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax._src import hardware_utils
 
 from vit_jax.machine import usable_memory
+
+
+class Generation(NamedTuple):
+    """Of TPUs. Rates are of one device: a core up to v3, and a chip from v4 on."""
+
+    hertz: float
+    flops_per_cycle: int  # In bfloat16.
+    cores_per_chip: int  # What a slice's name counts.
+    dimensions: int
+    chips: tuple[int, ...]
+
+
+_POWERS = tuple(2**n for n in range(13))
+GENERATIONS = {
+    "v2": Generation(700e6, 2**15, 2, 2, (4, 16, 64, 128, 256)),
+    "v3": Generation(940e6, 2**16, 2, 2, (4, *_POWERS[4:11])),
+    "v4": Generation(1050e6, 2**18, 2, 3, _POWERS[2:12]),
+    "v5e": Generation(1500e6, 2**17, 1, 2, (1, *_POWERS[2:9])),
+    "v5p": Generation(1750e6, 2**18, 2, 3, _POWERS[2:13]),
+    "v6e": Generation(1750e6, 2**19, 1, 2, (1, *_POWERS[2:9])),
+}
 
 # With these libtpu asks no metadata server, writes no logs, and lets two plans run at once.
 OFFLINE_LIBTPU = dict(
@@ -43,6 +64,14 @@ def pretending(devices: Sequence[Any]) -> Iterator[None]:
 def devices() -> Sequence[Any]:
     """Those of all hosts."""
     return _planned.get() or jax.devices()
+
+
+def platform() -> str:
+    """What a model that is being traced will run on: "cpu", "gpu" or "tpu"."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    if chosen and not _planned.get():
+        return chosen if isinstance(chosen, str) else chosen.platform
+    return devices()[0].platform
 
 
 def device_memory() -> int:

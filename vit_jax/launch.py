@@ -6,6 +6,7 @@ from ml_collections import ConfigDict
 
 import vit_jax.tasks  # noqa: F401
 from vit_jax import hosts
+from vit_jax.compiling import keep_compiled
 from vit_jax.config_files import flatten_overrides, list_configs, load_config
 from vit_jax.files import PathLike, any_path
 from vit_jax.planning import plan_run
@@ -21,6 +22,7 @@ def train(config: PathLike | ConfigDict, workdir: PathLike, /, **overrides: Any)
     other hosts, unless jax has been used already.
     """
     hosts.connect()
+    keep_compiled()
     return run(_launch(config, overrides), any_path(workdir))
 
 

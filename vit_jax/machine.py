@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import math
 import os
 import platform
@@ -22,6 +23,13 @@ def usable_cores() -> int:
 def usable_memory() -> int:
     limit = _numbers("memory.max") or _numbers("memory/memory.limit_in_bytes")
     return min([psutil.virtual_memory().total, *limit])
+
+
+@functools.cache
+def cpu_flags() -> frozenset[str]:
+    """The processor's instruction sets, such as "avx2", among other words. Empty but on Linux."""
+    info = Path("/proc/cpuinfo")
+    return frozenset(info.read_text().split() if info.exists() else ())
 
 
 def reuse_freed_memory() -> None:

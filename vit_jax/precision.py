@@ -1,6 +1,5 @@
 """Chooses the type that models compute in. Weights are always float32."""
 
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -8,6 +7,7 @@ import jax.numpy as jnp
 
 from vit_jax import hardware
 from vit_jax.errors import check_choice
+from vit_jax.machine import cpu_flags
 
 
 def compute_dtype(dtype: Any) -> str:
@@ -27,9 +27,4 @@ def bfloat16_is_faster(device: Any) -> bool:
         capability = str(getattr(device, "compute_capability", "0"))
         return capability.startswith("gfx") or float(capability) >= 8
     # XLA uses the processor's bfloat16 instructions from jax 0.12 on.
-    return jax.__version_info__ >= (0, 12) and bool({"avx512_bf16", "amx_bf16"} & _cpu_flags())
-
-
-def _cpu_flags() -> set[str]:
-    info = Path("/proc/cpuinfo")
-    return set(info.read_text().split()) if info.exists() else set()
+    return jax.__version_info__ >= (0, 12) and bool({"avx512_bf16", "amx_bf16"} & cpu_flags())

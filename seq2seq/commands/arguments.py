@@ -17,6 +17,9 @@ def add_source(parser: argparse.ArgumentParser) -> None:
 
 
 def load_source(args: argparse.Namespace) -> "seq2seq.Translator":
+    from vit_jax.compiling import keep_compiled
+
+    keep_compiled()
     return seq2seq.load(args.source, average=args.average, dtype=args.dtype)
 
 

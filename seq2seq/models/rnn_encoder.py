@@ -46,7 +46,7 @@ class RnnEncoder(nn.Module):
         visible = mask[:, None, None]
         if self.self_attention == "dot":
             head = x[:, :, None]
-            x += attend(head, head, head, mask=visible)[0][:, :, 0]
+            x += attend(head, head, head, mask=visible)[:, :, 0]
         elif self.self_attention == "qkv":
             x += Attention(heads=1, dtype=self.dtype, name="attention")(x, mask=visible)
         return x * mask[..., None], summary

@@ -39,6 +39,9 @@ def add_source(parser: argparse.ArgumentParser) -> None:
 
 
 def load_source(args: argparse.Namespace) -> "Pretrained":
+    from vit_jax.compiling import keep_compiled
+
+    keep_compiled()
     options = {"position_resize": args.position_resize} if args.position_resize else {}
     return vit_jax.load(
         args.source,

@@ -1,12 +1,13 @@
 """Random views of a training image."""
 
 import dataclasses
+import functools
 import math
 
 import numpy as np
 
-from vit_jax.data.images import ImageLike, decode
-from vit_jax.data.preprocessing import Box, Preprocessing
+from vit_jax.data.images import Box, ImageLike, decode_crop
+from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.errors import UserError, check_count
 
 
@@ -35,9 +36,9 @@ class Augmentation:
     ) -> np.ndarray:
         """Gives uint8 [H, W, C]."""
         if self.min_crop_area < 1:
-            picture = decode(image, preprocessing.channels)
-            box = inception_crop(*picture.size, self.min_crop_area, rng)
-            pixels = preprocessing.resize(picture, box)
+            draw = functools.partial(inception_crop, min_area=self.min_crop_area, rng=rng)
+            crop = decode_crop(image, preprocessing.channels, draw, preprocessing.resolution)
+            pixels = preprocessing.resize(*crop)
         else:
             pixels = preprocessing.pixels(image)
         if self.shift:

@@ -16,7 +16,7 @@ import numpy as np
 
 from vit_jax import cloud, hosts
 from vit_jax.errors import reason
-from vit_jax.files import any_path, local_path, read_part, writing_to
+from vit_jax.files import cache_folders, read_part, writing_to
 from vit_jax.log import log
 
 Columns = Mapping[str, np.ndarray]  # Arrays of one dimension.
@@ -42,7 +42,7 @@ def cached(
       always: store even a small result.
     """
     name = hashlib.sha256(json.dumps([_VERSION, key]).encode()).hexdigest()[:24]
-    local, shared = _folders()
+    local, shared = cache_folders("data")
     if shared:
         _mirror(shared / name, local / name)
     if (columns := _map(local / name)) is not None and is_fresh(columns):
@@ -69,15 +69,6 @@ def stamps(files: Sequence[Path]) -> list[Any]:
         return [(str(file), versions.get(str(file))) for file in files]
     statuses = ((str(file.absolute()), file.stat()) for file in files)
     return [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in statuses]
-
-
-def _folders() -> tuple[Path, Path | None]:
-    """The local one, and one on gs:// that outlives a preempted machine."""
-    chosen = os.environ.get("VIT_JAX_CACHE", "")
-    home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    if cloud.is_remote(chosen):
-        return local_path(home) / "vit_jax" / "data", any_path(chosen) / "data"
-    return (local_path(chosen) if chosen else local_path(home) / "vit_jax") / "data", None
 
 
 def _map(folder: Path) -> Columns | None:

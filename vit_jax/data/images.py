@@ -1,12 +1,15 @@
 """The one image decoder, for training, evaluation and prediction."""
 
+import contextlib
 import dataclasses
 import io
+import math
 import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from vit_jax import cloud
 from vit_jax.errors import UserError
@@ -22,6 +25,7 @@ class Encoded:
 
 
 ImageLike = PathLike | Encoded | Image.Image | np.ndarray
+Box = tuple[float, float, float, float]  # Left, top, right, bottom.
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
 
@@ -65,15 +69,43 @@ def _unreadable(error: OSError) -> None:
 
 def decode(image: ImageLike, channels: int = 3) -> Image.Image:
     """A file, a Pillow image or a uint8 array [H, W] or [H, W, C] -> upright RGB or grey."""
-    if isinstance(image, Image.Image):
-        return _as_shown(image, channels)
+    with _opened(image) as opened:
+        return _as_shown(opened, channels)
+
+
+def decode_crop(
+    image: ImageLike, channels: int, choose: Callable[[int, int], Box], size: tuple[int, int]
+) -> tuple[Image.Image, Box]:
+    """The picture and a box in it, which `choose` draws from the upright width and height.
+
+    A JPEG file is decoded at a half, a quarter or an eighth of its size if the box then still has
+    twice the rows and columns of `size`. That is lossy, so it is for training only.
+    """
+    with _opened(image) as opened:
+        if opened is image or opened.format not in ("JPEG", "MPO"):
+            picture = _as_shown(opened, channels)
+            return picture, choose(*picture.size)
+        width, height = opened.size
+        on_its_side = opened.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        left, top, right, bottom = choose(height, width) if on_its_side else choose(width, height)
+        spare = min((bottom - top) / size[0], (right - left) / size[1]) / 2
+        reduced = opened.draft(None, (math.ceil(width / spare), math.ceil(height / spare)))
+        scale = reduced[1][2] / width if reduced else 1
+        picture = _as_shown(opened, channels)
+    right, bottom = min(right * scale, picture.width), min(bottom * scale, picture.height)
+    return picture, (left * scale, top * scale, right, bottom)
+
+
+@contextlib.contextmanager
+def _opened(image: ImageLike) -> Iterator[Image.Image]:
     if isinstance(image, str | os.PathLike) and cloud.is_remote(image):
         image = Encoded(read_part(os.fspath(image)), os.fspath(image))
     if not isinstance(image, str | os.PathLike | Encoded):
-        return _as_shown(_from_array(np.asarray(image)), channels)
+        yield image if isinstance(image, Image.Image) else _from_array(np.asarray(image))
+        return
     try:
         with Image.open(io.BytesIO(image.data) if isinstance(image, Encoded) else image) as opened:
-            return _as_shown(opened, channels)
+            yield opened
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         name = image.name if isinstance(image, Encoded) else image
         raise UserError(f"Cannot read the image {name}: {error}") from error

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from vit_jax.data.images import ImageLike, decode
+from vit_jax.data.images import Box, ImageLike, decode
 from vit_jax.errors import UserError, check_choice, check_number
 
 Resolution = int | str | tuple[int, int]
-Box = tuple[float, float, float, float]  # Left, top, right, bottom.
 
 _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 

@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from vit_jax.layers import attention_kernels
 from vit_jax.layers.dropout import drop
-from vit_jax.layers.intermediates import expose
+from vit_jax.layers.intermediates import expose, is_inspected
+from vit_jax.layers.linear import Linear
 
 
 def masked_softmax(scores: Array, mask: Array | None) -> Array:
@@ -20,6 +22,12 @@ def masked_softmax(scores: Array, mask: Array | None) -> Array:
     return jnp.where(mask, jax.nn.softmax(jnp.where(mask, scores, jnp.finfo(scores.dtype).min)), 0)
 
 
+def attention_weights(query: Array, key: Array, mask: Array | None = None) -> Array:
+    """softmax(QK^T / sqrt(d)) as [..., heads, Q, K], for the arguments of `attend`."""
+    scores = jnp.einsum("...qhd,...khd->...hqk", query * query.shape[-1] ** -0.5, key)
+    return masked_softmax(scores, mask).astype(query.dtype)
+
+
 def attend(
     query: Array,
     key: Array,
@@ -28,8 +36,8 @@ def attend(
     mask: Array | None = None,
     dropout: float = 0.0,
     dropout_key: Array | None = None,
-) -> tuple[Array, Array]:
-    """softmax(QK^T / sqrt(d)) V, with the softmax in float32.
+) -> Array:
+    """softmax(QK^T / sqrt(d)) V as [..., Q, heads, d], with the softmax in float32.
 
     Args:
       query: [..., Q, heads, d].
@@ -39,17 +47,14 @@ def attend(
         see nothing gives zeros.
       dropout: the share of weights to drop, for each example and head on its own.
       dropout_key: needed if `dropout` is not 0.
-
-    Returns:
-      The output [..., Q, heads, d], and the weights before dropout [..., heads, Q, K].
     """
-    query = query * query.shape[-1] ** -0.5
-    scores = jnp.einsum("...qhd,...khd->...hqk", query, key)
-    kept = weights = masked_softmax(scores, mask).astype(value.dtype)
+    if mask is None and not dropout and (kernel := attention_kernels.choose(query, key)):
+        return kernel(query * query.shape[-1] ** -0.5, key, value)
+    weights = attention_weights(query, key, mask)
     if dropout:
         assert dropout_key is not None
-        kept = drop(weights, dropout, dropout_key)
-    return jnp.einsum("...hqk,...khd->...qhd", kept, value), weights
+        weights = drop(weights, dropout, dropout_key)
+    return jnp.einsum("...hqk,...khd->...qhd", weights, value)
 
 
 class Attention(nn.Module):
@@ -80,11 +85,8 @@ class Attention(nn.Module):
     ) -> Array:
         context = x if context is None else context
         width = x.shape[-1]
-        dense = functools.partial(
-            nn.DenseGeneral, kernel_init=nn.initializers.xavier_uniform(), dtype=self.dtype
-        )
         to_heads = functools.partial(
-            dense, (self.heads, width // self.heads), use_bias=self.qkv_bias
+            Linear, (self.heads, width // self.heads), use_bias=self.qkv_bias, dtype=self.dtype
         )
         slots = 0 if mask is None else mask.shape[-1]
 
@@ -100,16 +102,30 @@ class Attention(nn.Module):
             return jnp.moveaxis(cached, -1, -3)
 
         dropout = self.dropout if train else 0.0
-        y, weights = attend(
-            to_heads(name="query")(x),
-            project("key"),
-            project("value"),
-            mask=mask,
-            dropout=dropout,
-            dropout_key=self.make_rng("dropout") if dropout else None,
-        )
-        expose(self, "weights", weights)
-        return dense(width, axis=(-2, -1), name="out")(y)
+        query = to_heads(name="query")(x)
+        shown = self.is_initializing() or is_inspected(self)
+        if x.shape[-2] == 1 and not (shown or dropout or once) and mask is None and slot is None:
+            y = self._for_one_query(query, context)
+        else:
+            key, value = project("key"), project("value")
+            noise = self.make_rng("dropout") if dropout else None
+            y = attend(query, key, value, mask=mask, dropout=dropout, dropout_key=noise)
+            if is_inspected(self):
+                expose(self, "weights", attention_weights(query, key, mask))
+        return Linear(width, axis=(-2, -1), dtype=self.dtype, name="out")(y)
+
+    def _for_one_query(self, query: Array, context: Array) -> Array:
+        """The same result with no key or value made: q(Wx) = (qW)x, and sum p(Wx) = W(sum px).
+
+        The keys' bias would move all scores alike, and the values' is added once.
+        """
+        params = jax.tree.map(lambda x: x.astype(self.dtype), self.variables["params"])
+        context, query = context.astype(self.dtype), query[..., 0, :, :] * query.shape[-1] ** -0.5
+        probes = jnp.einsum("...hd,chd->...hc", query, params["key"]["kernel"])
+        weights = masked_softmax(jnp.einsum("...hc,...kc->...hk", probes, context), None)
+        seen = jnp.einsum("...hk,...kc->...hc", weights.astype(self.dtype), context)
+        y = jnp.einsum("...hc,chd->...hd", seen, params["value"]["kernel"])
+        return (y + params["value"].get("bias", 0))[..., None, :, :]
 
 
 def _write(cache: Array | None, new: Array, slot: Array | int, slots: int) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from vit_jax.errors import UserError
+from vit_jax.layers.linear import product
 from vit_jax.layers.resize import resize_grid
 
 
@@ -32,7 +33,9 @@ class PatchEmbedding(nn.Module):
             )
         # A convolution whose stride is its size, written as the matrix product that it is.
         patches = images.reshape(batch, height // p, p, width // p, p, channels).swapaxes(2, 3)
-        projection = nn.DenseGeneral(self.width, axis=(-3, -2, -1), dtype=self.dtype)
+        projection = nn.DenseGeneral(
+            self.width, axis=(-3, -2, -1), dtype=self.dtype, dot_general=product
+        )
         nn.share_scope(self, projection)
         return projection(patches)
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from vit_jax.layers.dropout import dropout
+from vit_jax.layers.linear import Linear
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu_tanh": functools.partial(jax.nn.gelu, approximate=True),
@@ -28,9 +29,7 @@ class Mlp(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, *, train: bool = False) -> Array:
-        dense = functools.partial(
-            nn.Dense, kernel_init=nn.initializers.xavier_uniform(), dtype=self.dtype
-        )
+        dense = functools.partial(Linear, dtype=self.dtype)
         y = ACTIVATIONS[self.activation](dense(self.hidden, name="up")(x))
         y = dropout(self, y, self.dropout, train)
         return dense(x.shape[-1], name="down")(y)

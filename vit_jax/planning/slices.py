@@ -6,33 +6,12 @@ import math
 import os
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from jax.experimental import topologies
 
 from vit_jax.errors import UserError, first_line
-from vit_jax.hardware import OFFLINE_LIBTPU
-
-
-class Generation(NamedTuple):
-    """Rates are of one device: a core up to v3, and a chip from v4 on."""
-
-    hertz: float
-    flops_per_cycle: int  # In bfloat16.
-    cores_per_chip: int  # What a slice's name counts.
-    dimensions: int
-    chips: tuple[int, ...]
-
-
-_POWERS = tuple(2**n for n in range(13))
-GENERATIONS = {
-    "v2": Generation(700e6, 2**15, 2, 2, (4, 16, 64, 128, 256)),
-    "v3": Generation(940e6, 2**16, 2, 2, (4, *_POWERS[4:11])),
-    "v4": Generation(1050e6, 2**18, 2, 3, _POWERS[2:12]),
-    "v5e": Generation(1500e6, 2**17, 1, 2, (1, *_POWERS[2:9])),
-    "v5p": Generation(1750e6, 2**18, 2, 3, _POWERS[2:13]),
-    "v6e": Generation(1750e6, 2**19, 1, 2, (1, *_POWERS[2:9])),
-}
+from vit_jax.hardware import GENERATIONS, OFFLINE_LIBTPU, Generation
 
 
 @dataclasses.dataclass(frozen=True)

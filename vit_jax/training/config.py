@@ -21,6 +21,7 @@ MAY_CHANGE = (
     "eval_every",
     "checkpoint_every",
     "keep_checkpoints",
+    "profile_steps",
     "tfds_data_dir",
 )
 
@@ -57,6 +58,7 @@ def trainer_config(task: str) -> ConfigDict:
     config.checkpoint_every = placeholder(int)
     config.keep_checkpoints = 3
     config.best_metric = placeholder(str)
+    config.profile_steps = 0
 
     config.mesh = ConfigDict(dict(fsdp=1, model=1))
     return config
@@ -86,6 +88,7 @@ def check_given(config: ConfigDict) -> None:
             check_count(field, config[field])
     if config.warmup_steps is not None:
         check_count("warmup_steps", config.warmup_steps, least=0)
+    check_count("profile_steps", config.profile_steps, least=0)
     for field in ("epochs", "base_lr"):
         if config[field] is not None:
             check_number(field, config[field])

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from vit_jax import hosts, meshes
+from vit_jax.compiling import jit_forward
 from vit_jax.data.dataset import Examples
 from vit_jax.data.loader import Batch, Source, evaluation_batches, prefetch
 from vit_jax.errors import check_count
@@ -39,7 +40,7 @@ class Evaluator:
         check_count("batch", batch)
         self._source, self._transform, self._measure = source, transform, measure
         self._batch = min(batch, len(source))
-        self._sum = jax.jit(self._sum_real_rows)
+        self._sum = jit_forward(self._sum_real_rows)
 
     @functools.cached_property
     def identity(self) -> tuple[int, str]:

@@ -17,6 +17,7 @@ from vit_jax.training import stopping
 from vit_jax.training.logs import RunLog
 from vit_jax.training.metrics import Mean, average
 from vit_jax.training.optimizers import learning_rate
+from vit_jax.training.profiling import Trace, Utilisation
 from vit_jax.training.saving import CheckpointWriter
 from vit_jax.training.step import Stepper, TrainState
 
@@ -31,9 +32,11 @@ class Loop:
         evaluators: Sequence[Callable[..., Mapping[str, float | str]]],
         writer: CheckpointWriter,
         run_log: RunLog,
+        trace: Trace,
     ) -> None:
         self._stepper, self._config, self._evaluators = stepper, stepper.config, evaluators
         self._writer, self._log = writer, run_log
+        self._trace, self._utilisation = trace, Utilisation(stepper)
         self._state, self._step = state, writer.latest
         self._rate = jax.jit(learning_rate(self._config))
         self._pending: list[dict[str, Mean]] = []  # Still on the device: reading would wait for it.
@@ -56,11 +59,13 @@ class Loop:
         with prefetch(self._stepper.task.batches()[start : config.total_steps]) as batches:
             for batch in self._saving_on_fault(batches):
                 on_devices = meshes.shard_batch(batch, self._stepper.mesh)
+                self._utilisation.add(on_devices)
                 self._state, means = self._stepper.step(self._state, on_devices)
                 self._step += 1
                 self._pending.append(means)
                 if self._step == start + 1:
                     self._clock = time.perf_counter()  # The step is compiled by now.
+                self._trace.after_step(self._step - start, means)
                 # Two steps ahead keeps the devices busy, and leaves little to finish on a signal.
                 jax.block_until_ready(self._pending[-3:-2])
                 if any(
@@ -90,9 +95,13 @@ class Loop:
         if not self._pending:
             return
         values = _read_back(self._pending, self._step)
-        speed = len(self._pending) * self._config.batch / (time.perf_counter() - self._clock)
-        rate = float(self._rate(np.int32(self._step - 1)))
-        self._log.train(self._step, dict(values, learning_rate=rate, examples_per_second=speed))
+        seconds = time.perf_counter() - self._clock
+        values.update(
+            learning_rate=float(self._rate(np.int32(self._step - 1))),
+            examples_per_second=len(self._pending) * self._config.batch / seconds,
+            utilisation=self._utilisation.take(seconds),
+        )
+        self._log.train(self._step, values)
         self._pending = []
 
     def _save(self, *, as_best: bool = False) -> None:

@@ -19,6 +19,7 @@ from vit_jax.training.fitting import fit
 from vit_jax.training.lock import WorkdirLock
 from vit_jax.training.logs import RunLog, read_metrics
 from vit_jax.training.loop import Loop, is_due, score
+from vit_jax.training.profiling import Trace
 from vit_jax.training.saving import CheckpointWriter
 from vit_jax.training.step import Stepper, TrainState
 from vit_jax.training.task import Task, find_task
@@ -126,8 +127,11 @@ def _train(stepper: Stepper, state: TrainState, lock: WorkdirLock) -> None:
             log.info(f"{workdir} has finished its {start} steps. Nothing to do.")
             return
         hosts.on_leader(lambda: _describe(stepper, workdir, start))
-        with hosts.everywhere(lambda: RunLog(lock, start, config.total_steps, task.unit)) as logs:
-            Loop(stepper, state, evaluators, writer, logs).run(owes_evaluation)
+        with (
+            hosts.everywhere(lambda: RunLog(lock, start, config.total_steps, task.unit)) as logs,
+            Trace(workdir, config.profile_steps) as trace,
+        ):
+            Loop(stepper, state, evaluators, writer, logs, trace).run(owes_evaluation)
 
 
 def _earlier_scores(workdir: Path, config: ConfigDict) -> list[tuple[int, float]]:

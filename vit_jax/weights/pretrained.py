@@ -10,6 +10,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
+from vit_jax.compiling import jit_forward
 from vit_jax.data.preprocessing import Preprocessing, Resolution, parse_size
 from vit_jax.errors import UserError
 from vit_jax.files import PathLike
@@ -77,7 +78,7 @@ class Pretrained:
 
     @functools.cached_property
     def _forward(self) -> Callable[[Variables, Any], jax.Array]:
-        return jax.jit(functools.partial(self.model.apply, train=False))
+        return jit_forward(functools.partial(self.model.apply, train=False))
 
 
 def load(

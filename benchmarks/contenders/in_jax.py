@@ -1,0 +1,94 @@
+"""Our ViT as the commands run it, and the stock one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+import vit_jax
+from contenders import stock
+from contenders.protocol import CLASSES, Case, Entry, serve
+from vit_jax import meshes
+from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.machine import reuse_freed_memory
+from vit_jax.models.shapes import initializer
+from vit_jax.tasks.classification import Classification, classification_config
+from vit_jax.training.config import check_given
+from vit_jax.training.fitting import fit
+from vit_jax.weights.stored import Description
+
+
+def default_config(case: Case) -> ConfigDict:
+    """The classification task's defaults: AdamW, and gradient clipping, which no peer pays for."""
+    config = classification_config()
+    config.model.name = f"vit_{case.size}16"
+    config.update(batch=case.batch, dtype=case.dtype, resolution=case.resolution, base_lr=1e-4)
+    config.update(num_classes=CLASSES, train_size=1_000_000, total_steps=1000)
+    return config
+
+
+def ours(case: Case) -> Entry:
+    reuse_freed_memory()
+    pixels, labels = _examples(case)
+    if case.work == "inference":
+        name, view = f"vit_{case.size}16", Preprocessing((case.resolution, case.resolution))
+        model = vit_jax.create_model(name, CLASSES, dtype=case.dtype)
+        variables: Any = jax.jit(initializer(model, view.shape))(jax.random.key(0))
+        variables["params"]["head"]["kernel"] += 0.01
+        net = vit_jax.Pretrained(model, variables, (), Description(name, {}, CLASSES, None, view))
+        images = jax.device_put(view.normalize(pixels))
+        return _entry(case.dtype, lambda _: (None, net(images)), None)
+
+    check_given(config := default_config(case))
+    stepper = fit(Classification.for_plan(config)).stepper
+    jax.set_mesh(stepper.mesh)
+    batch = meshes.shard_batch(dict(image=pixels, label=labels), stepper.mesh)
+    return _entry(case.dtype, lambda state: stepper.step(state, batch), stepper.create_state({}))
+
+
+def stock_flax(case: Case) -> Entry:
+    pixels, labels = _examples(case)
+    images, labels = jax.device_put((Preprocessing().normalize(pixels), labels))
+    if case.work == "inference":
+        variables = jax.jit(lambda: stock.initial_state(case)[0])()
+        forward = jax.jit(stock.StockViT(*case.dimensions).apply)
+        return _entry("float32", lambda _: (None, forward(variables, images)), None)
+    step = jax.jit(stock.training_step(case), donate_argnums=0)
+    state = jax.jit(lambda: stock.initial_state(case))()
+    return _entry("float32", lambda state: step(state, images, labels), state)
+
+
+def matmul(case: Case) -> Entry:
+    """Two products of the MLP's shapes, on `batch` rows."""
+    width = case.dimensions[0]
+    shapes = (case.batch, width), (width, 4 * width), (4 * width, width)
+    arrays = [jax.random.normal(jax.random.key(0), shape, case.dtype) for shape in shapes]
+    reuse_freed_memory()
+    product = jax.jit(lambda x, up, down: x @ up @ down)
+    return _entry(case.dtype, lambda _: (None, product(*arrays)), None)
+
+
+def _examples(case: Case) -> tuple[np.ndarray, Any]:
+    rng, side = np.random.default_rng(0), case.resolution
+    pixels = rng.integers(256, size=(case.batch, side, side, 3), dtype=np.uint8)
+    return pixels, rng.integers(CLASSES, size=case.batch, dtype=np.int32)
+
+
+def _entry(precision: str, advance: Callable[[Any], tuple[Any, Any]], state: Any) -> Entry:
+    def run(repeats: int) -> None:
+        nonlocal state
+        for _ in range(repeats):
+            state, result = advance(state)
+        jax.block_until_ready((state, result))
+
+    def device_peak() -> int | None:
+        return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+
+    jax.block_until_ready(state)
+    return Entry(precision, {"jit": run}, device_peak)
+
+
+if __name__ == "__main__":
+    serve({"ours": ours, "stock Flax": stock_flax, "matmul": matmul})

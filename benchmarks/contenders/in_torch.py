@@ -1,0 +1,85 @@
+"""The ViTs of transformers and timm, eager and compiled, with fused attention and fused AdamW."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from contenders.protocol import CLASSES, Case, Entry, serve
+
+
+def from_transformers(case: Case) -> Entry:
+    import transformers
+
+    width, depth, heads = case.dimensions
+    config = transformers.ViTConfig(
+        hidden_size=width,
+        num_hidden_layers=depth,
+        num_attention_heads=heads,
+        intermediate_size=4 * width,
+        image_size=case.resolution,
+    )
+    config.num_labels, config._attn_implementation = CLASSES, "sdpa"
+    model = transformers.ViTForImageClassification(config)
+    return _entry(case, model, lambda images: model(pixel_values=images).logits)
+
+
+def from_timm(case: Case) -> Entry:
+    import timm
+
+    size = dict(ti="tiny", s="small", b="base", l="large")[case.size]
+    model = timm.create_model(
+        f"vit_{size}_patch16_224", img_size=case.resolution, num_classes=CLASSES
+    )
+    return _entry(case, model, model)
+
+
+def _entry(case: Case, model: Any, forward: Callable[[Any], Any]) -> Entry:
+    """In bfloat16, inference has the weights in that type, and training has autocast."""
+    device = "cpu" if case.platform == "cpu" else "cuda"
+    trains, dtype = case.work == "training", getattr(torch, case.dtype)
+    stored = torch.float32 if trains else dtype
+    model.to(device, stored).train(trains)
+    images = torch.randn(case.batch, 3, case.resolution, case.resolution).to(device, stored)
+    labels = torch.randint(CLASSES, (case.batch,), device=device)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True) if trains else None
+
+    def run(forward: Callable[[Any], Any], repeats: int) -> None:
+        for _ in range(repeats):
+            if optimizer is None:
+                with torch.inference_mode():
+                    forward(images)
+                continue
+            with torch.autocast(device, torch.bfloat16, enabled=dtype == torch.bfloat16):
+                loss = torch.nn.functional.cross_entropy(forward(images), labels)
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        if device == "cuda":
+            torch.cuda.synchronize()
+
+    modes = {"eager": forward, "compiled": torch.compile(forward)}
+    return Entry(
+        case.dtype,
+        {name: functools.partial(run, each) for name, each in modes.items()},
+        lambda: torch.cuda.max_memory_allocated() if device == "cuda" else None,
+    )
+
+
+def matmul(case: Case) -> Entry:
+    """As `in_jax.matmul`. The machine's rate is the better of the two."""
+    device, width = "cpu" if case.platform == "cpu" else "cuda", case.dimensions[0]
+    shapes = (case.batch, width), (width, 4 * width), (4 * width, width)
+    x, up, down = (torch.randn(s).to(device, getattr(torch, case.dtype)) for s in shapes)
+
+    def run(repeats: int) -> None:
+        for _ in range(repeats):
+            y = x @ up @ down
+        y[0, 0].item()
+
+    return Entry(case.dtype, {"eager": run}, lambda: None)
+
+
+if __name__ == "__main__":
+    serve({"transformers": from_transformers, "timm": from_timm, "matmul": matmul})

@@ -1,0 +1,66 @@
+"""A contender's side of a race. Only the standard library, since peers have their own Python."""
+
+import dataclasses
+import json
+import os
+import resource
+import sys
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+CLASSES = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """`work` is "inference", or "training" for a whole AdamW step."""
+
+    work: str
+    size: str
+    batch: int
+    dtype: str
+    platform: str = "cpu"
+    resolution: int = 224
+
+    @property
+    def dimensions(self) -> tuple[int, int, int]:
+        """Width, depth and heads. The patch is 16, and the MLP four times the width."""
+        return dict(ti=(192, 12, 3), s=(384, 12, 6), b=(768, 12, 12), l=(1024, 24, 16))[self.size]
+
+    def __str__(self) -> str:
+        model = f"ViT-{self.size.capitalize()}/16"
+        return f"{model} {self.work}, batch {self.batch}, {self.resolution} px, {self.dtype}"
+
+
+class Entry(NamedTuple):
+    """
+    Attributes:
+      modes: by name, what does the work a given number of times and waits for the device.
+      device_peak: the most bytes that were in use on an accelerator; None on a CPU.
+    """
+
+    precision: str
+    modes: Mapping[str, Callable[[int], object]]
+    device_peak: Callable[[], int | None]
+
+
+def serve(builders: Mapping[str, Callable[[Case], Entry]]) -> None:
+    """Answers each line of stdin, `[mode, repeats]`, with the seconds for one and the peak."""
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Libraries print too.
+
+    def answer(value: Any) -> None:
+        print(json.dumps(value), file=answers, flush=True)
+
+    entry = builders[sys.argv[1]](Case(**json.loads(sys.argv[2])))
+    answer([entry.precision, list(entry.modes)])
+    for line in sys.stdin:
+        mode, repeats = json.loads(line)
+        began = time.perf_counter()
+        entry.modes[mode](repeats)
+        seconds = (time.perf_counter() - began) / repeats
+        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        answer(
+            [seconds, entry.device_peak() or resident * (1 if sys.platform == "darwin" else 1024)]
+        )

@@ -1,0 +1,173 @@
+"""Races our ViT against a stock Flax one, transformers and timm.
+
+    python benchmarks/speed.py cpu       # Inference and training.
+    python benchmarks/speed.py gpu       # Training in bfloat16, on the first NVIDIA GPU.
+    python benchmarks/speed.py tpu       # Compiled only, so with no TPU.
+    python benchmarks/speed.py scaling   # Ours alone, over batches and resolutions.
+
+--peers names the Python that has torch and transformers, and perhaps timm.
+"""
+
+import argparse
+import dataclasses
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from contenders import stock
+from contenders.in_jax import default_config
+from contenders.protocol import CLASSES, Case
+from figures import Figure, report
+from race import Contender, Result, race
+
+import vit_jax
+from vit_jax import hardware, meshes
+from vit_jax.models.shapes import measure
+from vit_jax.planning import hlo
+from vit_jax.planning.slices import Slice
+from vit_jax.precision import compute_dtype
+
+OURS, STOCK = Contender("ours", "in_jax"), Contender("stock Flax", "in_jax")
+GPU_CASES = [
+    Case("training", "b", 128, "bfloat16", "gpu"),
+    Case("training", "l", 48, "bfloat16", "gpu"),
+    Case("training", "b", 32, "bfloat16", "gpu", 384),
+]
+_MATMUL_ROWS = dict(cpu=1536, gpu=32768)
+
+
+def cpu_cases() -> Iterator[tuple[Case, dict[str, float]]]:
+    """Each with the least speed-up over the best peer, or over one by name."""
+    current, default = jax.__version_info__ >= (0, 12), compute_dtype("auto")
+    for dtype, least in (("float32", 1.1), ("bfloat16", 1.2))[: 1 + current]:
+        for batch in (1, 8):
+            yield Case("inference", "b", batch, dtype), {"": least} if current else {STOCK.name: 1}
+    targets = {"": 1.1, STOCK.name: 1.5} if current else {STOCK.name: 1}
+    yield Case("training", "s", 8, default), targets
+
+
+def compare(case: Case, targets: dict[str, float], args: argparse.Namespace) -> Iterator[Figure]:
+    names = [name for name in ("transformers", "timm") if _imports(args.peers, name)]
+    peers = [Contender(name, "in_torch", args.peers) for name in names]
+    if missing := {name or "transformers" for name in targets} - {STOCK.name, *names}:
+        sys.exit(f"{args.peers} cannot import torch and {missing.pop()}. Give --peers=PYTHON.")
+    rate = matmul_rate(case, args.peers if peers else None)
+    ours, *others = race(
+        case, [OURS, STOCK, *(peers if set(targets) != {STOCK.name} else [])], args.rounds
+    )
+
+    print(f"\n{case}. This machine multiplies matrices at {rate / 1e9:,.0f} GFLOP/s.")
+    print(
+        f"{'':<24}{'Type':<10}{'Images/s':>9}{'':<8}{'Ours':>6}{'Of rate':>9}{'Compile':>9}{'Peak':>11}"
+    )
+    for each in (ours, *others):
+        print(
+            f"{f'{each.name}, {each.mode}':<24}{each.precision:<10}{case.batch / each.median:9.2f}"
+            f"{f' ±{each.spread:.1%}':<8}{ours.speed_up_over(each):5.2f}x"
+            f"{flops(case) / each.median / rate:9.0%}{each.compile_seconds:7.1f} s"
+            f"{each.peak_bytes / 2**30:7.2f} GiB"
+        )
+    for name, least in targets.items():
+        ratio = min(ours.speed_up_over(each) for each in others if name in ("", each.name))
+        yield Figure(
+            f"over {name or 'the best peer'}", f"{ratio:.2f}x", f"{least}x", ratio >= least
+        )
+
+
+def flops(case: Case) -> float:
+    """Of the whole model, as papers count it. Ours does a little less for the same result."""
+    model = vit_jax.create_model(f"vit_{case.size}16", CLASSES)
+    macs = measure(model, (case.resolution, case.resolution, 3)).macs
+    return 2 * macs * case.batch * (3 if case.work == "training" else 1)
+
+
+def matmul_rate(case: Case, peers: str | None) -> float:
+    """The best of jax and torch, in float32 and in the case's type, on ViT-B's MLP."""
+    contenders = [Contender("matmul", "in_jax")]
+    contenders += [Contender("matmul", "in_torch", peers)] if peers else []
+    rows, results = _MATMUL_ROWS[case.platform], list[Result]()
+    for dtype in {"float32", case.dtype}:
+        results += race(Case("inference", "b", rows, dtype, case.platform), contenders, rounds=2)
+    return 2 * 2 * rows * 768 * 3072 / min(min(each.seconds) for each in results)
+
+
+def tpu() -> Iterator[Figure]:
+    for name in ("v3-8", "v5e-8"):
+        case = Case("training", "b", 8 * 64, "bfloat16")
+        ours = vit_jax.plan(default_config(case), name)
+        baseline = compile_stock(case, Slice.named(name))
+        for what, mine, theirs, unit, most in (
+            ("cycles", ours["estimated_cycles"], baseline[0], (1e6, "M"), 0.8),
+            ("peak", ours["peak_bytes"], baseline[1], (2**30, " GiB"), 0.6),
+        ):
+            sizes = " of ".join(f"{each / unit[0]:.4g}{unit[1]}" for each in (mine, theirs))
+            ratio = mine / theirs
+            yield Figure(f"{name}, {what}", f"{ratio:.3f}: {sizes}", f"{most}", ratio <= most)
+
+
+def compile_stock(case: Case, target: Slice) -> tuple[int, int]:
+    """The cycles and the peak bytes of the stock step, data-parallel."""
+    with hardware.pretending(target.devices()):
+        mesh = meshes.create_mesh()
+    whole, rows = meshes.replicated(mesh), meshes.batch_sharding(mesh)
+    step = jax.jit(
+        stock.training_step(case),
+        in_shardings=(whole, rows, rows),
+        out_shardings=whole,
+        donate_argnums=0,
+    )
+    compiled: Any = step.lower(
+        jax.eval_shape(lambda: stock.initial_state(case)),
+        jax.ShapeDtypeStruct((case.batch, case.resolution, case.resolution, 3), np.float32),
+        jax.ShapeDtypeStruct((case.batch,), np.int32),
+    ).compile()
+    return hlo.measure(compiled.as_text()).cycles, compiled.memory_analysis().peak_memory_in_bytes
+
+
+def scaling() -> Iterator[Figure]:
+    base = Case("training", "ti", 2, compute_dtype("auto"))
+    cases = [dataclasses.replace(base, batch=batch) for batch in (2, 8, 32)]
+    cases += [dataclasses.replace(base, resolution=side) for side in (384, 512, 768)]
+    for case in cases:
+        (ours,) = race(case, [OURS], rounds=3)
+        measured = (
+            f"{1000 * ours.median / case.batch:.0f} ms an image, {ours.peak_bytes / 2**30:.2f} GiB"
+        )
+        yield Figure(str(case) + " ", measured)
+
+
+def _imports(python: str, module: str) -> bool:
+    return not subprocess.run(
+        [python, "-c", f"import torch, {module}"], capture_output=True
+    ).returncode
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("name", choices=("cpu", "gpu", "tpu", "scaling"))
+    parser.add_argument("--peers", default=sys.executable, metavar="PYTHON")
+    parser.add_argument("--rounds", type=int, default=7, choices=range(2, 100), metavar="N")
+    parser.add_argument("--only", default="", metavar="TEXT", help="the cases whose title has it")
+    args = parser.parse_args()
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+
+    def figures() -> Iterator[Figure]:
+        if args.name in ("tpu", "scaling"):
+            yield from tpu() if args.name == "tpu" else scaling()
+            return
+        cases = cpu_cases() if args.name == "cpu" else ((c, {"timm": 1.0}) for c in GPU_CASES)
+        for case, targets in cases:
+            if args.only in str(case):
+                yield from compare(case, targets, args)
+
+    return report(figures())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

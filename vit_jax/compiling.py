@@ -1,0 +1,60 @@
+"""Keeps compiled programs between launches, and compiles forward passes for this machine."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax._src import core
+from jax.experimental.compilation_cache import compilation_cache
+
+from vit_jax import hardware
+from vit_jax.files import cache_folders
+from vit_jax.machine import cpu_flags
+
+_MOST_BYTES = 2**30
+
+
+def keep_compiled() -> None:
+    """Turns on jax's persistent cache, unless the user has set that up, or off."""
+    settings = jax.config.values
+    if settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"]:
+        return
+    local, shared = cache_folders("compiled")
+    if not shared:
+        with contextlib.suppress(OSError):
+            local.mkdir(parents=True, exist_ok=True)
+            # jax dates an entry once it is whole, and never replaces one that a kill cut short.
+            for entry in local.glob("*-cache"):
+                if not entry.with_name(entry.name.removesuffix("cache") + "atime").exists():
+                    entry.unlink(missing_ok=True)
+        if not (local.is_dir() and os.access(local, os.W_OK)):
+            return
+        jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
+    jax.config.update("jax_compilation_cache_dir", str(shared or local))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    compilation_cache.reset_cache()  # jax decides at its first compilation whether it has a cache.
+
+
+def jit_forward(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit`, for a function that takes no gradient."""
+    plain = jax.jit(function)
+    if not _older_products_are_faster():
+        return plain
+    options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+    tuned = jax.jit(function, compiler_options=options)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        # Only the outermost jit may have options.
+        return (tuned if core.trace_state_clean() else plain)(*arguments)
+
+    return call
+
+
+def _older_products_are_faster() -> bool:
+    """jax 0.12 multiplies with YNNPACK, which Eigen beats on large matrices without AVX-512."""
+    avx2_only = "avx2" in cpu_flags() and "avx512f" not in cpu_flags()
+    return avx2_only and jax.__version_info__ >= (0, 12) and hardware.platform() == "cpu"

@@ -1,0 +1,72 @@
+"""Faster ways to the result of `attend`, for attention with no mask and no dropout.
+
+Each takes a scaled query [..., Q, heads, d], and a key and a value [..., K, heads, d].
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from vit_jax import hardware
+
+Kernel = Callable[[Array, Array, Array], Array]
+
+_FEWEST_QUERIES = 16  # Below that, the scores are no larger than the keys.
+
+
+def choose(query: Array, key: Array) -> Kernel | None:
+    """None where the plain equations are as fast, or nothing else will do."""
+    if query.shape[-3] < _FEWEST_QUERIES:
+        return None
+    if hardware.platform() == "tpu":
+        return summed_by_product
+    if hardware.platform() == "gpu" and _cudnn_takes(query.shape[-3:], key.shape[-3:], query.dtype):
+        return cudnn
+    return normalised_last if hardware.platform() == "cpu" else None
+
+
+def normalised_last(query: Array, key: Array, value: Array) -> Array:
+    """Divides the output by the softmax's denominator, and not the many more weights."""
+    scores = jnp.einsum("...qhd,...khd->...hqk", query, key).astype(jnp.float32)
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+    sums = jnp.einsum("...hqk,...khd->...hqd", weights.astype(value.dtype), value)
+    return (sums / weights.sum(-1, keepdims=True)).astype(value.dtype).swapaxes(-2, -3)
+
+
+def summed_by_product(query: Array, key: Array, value: Array) -> Array:
+    """A row of ones below the values makes the matrix unit add up the softmax's denominator.
+
+    That spares a pass over the scores. Tokens go last, which is how a TPU lays them out.
+    """
+    query, key, value = (jnp.moveaxis(each, -3, -1) for each in (query, key, value))
+    scores = jnp.einsum("...hdq,...hdk->...hkq", query, key)
+    highest = jax.lax.stop_gradient(scores.max(-2, keepdims=True))
+    # Makes the compiler store the scores' gradient, and not derive it for the query and the key.
+    scores = jax.lax.optimization_barrier(scores)
+    weights = jnp.exp(scores.astype(jnp.float32) - highest).astype(value.dtype)
+    value = jnp.pad(value, [(0, 0)] * (value.ndim - 2) + [(0, 1), (0, 0)], constant_values=1)
+    sums = jnp.einsum("...hdk,...hkq->...hdq", value, weights)
+    output = sums[..., :-1, :].astype(jnp.float32) / sums[..., -1:, :]
+    return jnp.moveaxis(output.astype(value.dtype), -1, -3)
+
+
+def cudnn(query: Array, key: Array, value: Array) -> Array:
+    """NVIDIA's fused kernel, which never stores the scores. It has first derivatives only."""
+    flat = (each.reshape(-1, *each.shape[-3:]) for each in (query, key, value))
+    output = jax.nn.dot_product_attention(*flat, scale=1.0, implementation="cudnn")
+    return output.reshape(query.shape)
+
+
+@functools.cache
+def _cudnn_takes(query: tuple[int, ...], key: tuple[int, ...], dtype: Any) -> bool:
+    """Asks jax, since the limits depend on the card and on the version of cuDNN."""
+    shapes = [jax.ShapeDtypeStruct((1, *shape), dtype) for shape in (query, key, key)]
+    try:
+        jax.eval_shape(jax.grad(lambda inputs: cudnn(*inputs).sum()), shapes)
+    except (NotImplementedError, RuntimeError, ValueError):
+        return False
+    return True
