@@ -45,8 +45,11 @@ def cpu_cases() -> Iterator[tuple[Case, dict[str, float]]]:
     current, default = jax.__version_info__ >= (0, 12), compute_dtype("auto")
     for dtype, least in (("float32", 1.1), ("bfloat16", 1.2))[: 1 + current]:
         for batch in (1, 8):
-            yield Case("inference", "b", batch, dtype), {"": least} if current else {STOCK.name: 1}
-    targets = {"": 1.1, STOCK.name: 1.5} if current else {STOCK.name: 1}
+            yield (
+                Case("inference", "b", batch, dtype),
+                {"": least} if current else {STOCK.name: 1.0},
+            )
+    targets = {"": 1.1, STOCK.name: 1.5} if current else {STOCK.name: 1.0}
     yield Case("training", "s", 8, default), targets
 
 
@@ -62,7 +65,8 @@ def compare(case: Case, targets: dict[str, float], args: argparse.Namespace) -> 
 
     print(f"\n{case}. This machine multiplies matrices at {rate / 1e9:,.0f} GFLOP/s.")
     print(
-        f"{'':<24}{'Type':<10}{'Images/s':>9}{'':<8}{'Ours':>6}{'Of rate':>9}{'Compile':>9}{'Peak':>11}"
+        f"{'':<24}{'Type':<10}{'Images/s':>9}{'':<8}{'Ours':>6}{'Of rate':>9}{'Compile':>9}"
+        f"{'Peak':>11}"
     )
     for each in (ours, *others):
         print(

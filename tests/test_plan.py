@@ -9,9 +9,10 @@ from helpers import SMALL
 
 import vit_jax
 from vit_jax import hardware, meshes
+from vit_jax.hardware import GENERATIONS
 from vit_jax.main import main
 from vit_jax.planning import hlo
-from vit_jax.planning.slices import GENERATIONS, Slice
+from vit_jax.planning.slices import Slice
 from vit_jax.training.config import check_given
 from vit_jax.training.fitting import fit
 from vit_jax.training.task import find_task
@@ -144,7 +145,7 @@ def test_doubling_a_loop_doubles_its_cycles(field):
 @pytest.mark.parametrize(
     ("fields", "remedy"),
     [
-        ({"batch": 4096, "resolution": 256, "model.patch_size": 8}, "accum_steps"),
+        ({"batch": 8192, "resolution": 256, "model.patch_size": 8}, "accum_steps"),
         ({"model.width": 8192, "model.mlp_dim": 65536, "model.depth": 1}, "mesh.fsdp"),
         ({"batch": 8, "resolution": 320, "model.depth": 32, "model.heads": 4}, "model.remat"),
     ],

@@ -85,15 +85,18 @@ def decode_crop(
         if opened is image or opened.format not in ("JPEG", "MPO"):
             picture = _as_shown(opened, channels)
             return picture, choose(*picture.size)
-        width, height = opened.size
-        on_its_side = opened.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        left, top, right, bottom = choose(height, width) if on_its_side else choose(width, height)
+        stored, orientation = opened.size, opened.getexif().get(ExifTags.Base.Orientation)
+        width, height = stored[::-1] if orientation in (5, 6, 7, 8) else stored
+        left, top, right, bottom = choose(width, height)
         spare = min((bottom - top) / size[0], (right - left) / size[1]) / 2
-        reduced = opened.draft(None, (math.ceil(width / spare), math.ceil(height / spare)))
-        scale = reduced[1][2] / width if reduced else 1
+        reduced = opened.draft(None, (math.ceil(stored[0] / spare), math.ceil(stored[1] / spare)))
+        scale = reduced[1][2] / stored[0] if reduced else 1
         picture = _as_shown(opened, channels)
-    right, bottom = min(right * scale, picture.width), min(bottom * scale, picture.height)
-    return picture, (left * scale, top * scale, right, bottom)
+    # The last row and column are only partly real, and turning may have made them the first.
+    x = picture.width - width * scale if orientation in (2, 3, 6, 7) else 0
+    y = picture.height - height * scale if orientation in (3, 4, 7, 8) else 0
+    right, bottom = min(x + right * scale, picture.width), min(y + bottom * scale, picture.height)
+    return picture, (x + left * scale, y + top * scale, right, bottom)
 
 
 @contextlib.contextmanager

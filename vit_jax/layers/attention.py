@@ -36,6 +36,7 @@ def attend(
     mask: Array | None = None,
     dropout: float = 0.0,
     dropout_key: Array | None = None,
+    lean: bool = False,
 ) -> Array:
     """softmax(QK^T / sqrt(d)) V as [..., Q, heads, d], with the softmax in float32.
 
@@ -47,8 +48,9 @@ def attend(
         see nothing gives zeros.
       dropout: the share of weights to drop, for each example and head on its own.
       dropout_key: needed if `dropout` is not 0.
+      lean: allows a kernel to compute the scores again for the gradient, and not keep them.
     """
-    if mask is None and not dropout and (kernel := attention_kernels.choose(query, key)):
+    if mask is None and not dropout and (kernel := attention_kernels.choose(query, key, lean)):
         return kernel(query * query.shape[-1] ** -0.5, key, value)
     weights = attention_weights(query, key, mask)
     if dropout:
@@ -71,6 +73,7 @@ class Attention(nn.Module):
     qkv_bias: bool = True
     dropout: float = 0.0
     dtype: Any = jnp.float32
+    lean: bool = False
 
     @nn.compact
     def __call__(
@@ -109,7 +112,9 @@ class Attention(nn.Module):
         else:
             key, value = project("key"), project("value")
             noise = self.make_rng("dropout") if dropout else None
-            y = attend(query, key, value, mask=mask, dropout=dropout, dropout_key=noise)
+            y = attend(
+                query, key, value, mask=mask, dropout=dropout, dropout_key=noise, lean=self.lean
+            )
             if is_inspected(self):
                 expose(self, "weights", attention_weights(query, key, mask))
         return Linear(width, axis=(-2, -1), dtype=self.dtype, name="out")(y)

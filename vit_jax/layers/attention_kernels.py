@@ -18,12 +18,12 @@ Kernel = Callable[[Array, Array, Array], Array]
 _FEWEST_QUERIES = 16  # Below that, the scores are no larger than the keys.
 
 
-def choose(query: Array, key: Array) -> Kernel | None:
+def choose(query: Array, key: Array, lean: bool) -> Kernel | None:
     """None where the plain equations are as fast, or nothing else will do."""
-    if query.shape[-3] < _FEWEST_QUERIES:
+    if isinstance(query.shape[-3], int) and query.shape[-3] < _FEWEST_QUERIES:
         return None
     if hardware.platform() == "tpu":
-        return summed_by_product
+        return functools.partial(summed_by_product, lean=lean)
     if hardware.platform() == "gpu" and _cudnn_takes(query.shape[-3:], key.shape[-3:], query.dtype):
         return cudnn
     return normalised_last if hardware.platform() == "cpu" else None
@@ -37,19 +37,23 @@ def normalised_last(query: Array, key: Array, value: Array) -> Array:
     return (sums / weights.sum(-1, keepdims=True)).astype(value.dtype).swapaxes(-2, -3)
 
 
-def summed_by_product(query: Array, key: Array, value: Array) -> Array:
+def summed_by_product(query: Array, key: Array, value: Array, lean: bool) -> Array:
     """A row of ones below the values makes the matrix unit add up the softmax's denominator.
 
     That spares a pass over the scores. Tokens go last, which is how a TPU lays them out.
     """
     query, key, value = (jnp.moveaxis(each, -3, -1) for each in (query, key, value))
-    scores = jnp.einsum("...hdq,...hdk->...hkq", query, key)
-    highest = jax.lax.stop_gradient(scores.max(-2, keepdims=True))
-    # Makes the compiler store the scores' gradient, and not derive it for the query and the key.
-    scores = jax.lax.optimization_barrier(scores)
-    weights = jnp.exp(scores.astype(jnp.float32) - highest).astype(value.dtype)
-    value = jnp.pad(value, [(0, 0)] * (value.ndim - 2) + [(0, 1), (0, 0)], constant_values=1)
-    sums = jnp.einsum("...hdk,...hkq->...hdq", value, weights)
+    score = functools.partial(jnp.einsum, "...hdq,...hdk->...hkq")
+    highest = jax.lax.stop_gradient(score(query, key).max(-2, keepdims=True))
+
+    def weigh(query: Array, key: Array, value: Array) -> Array:
+        # Makes the compiler store the scores' gradient, and not derive it for query and key each.
+        scores = jax.lax.optimization_barrier(score(query, key))
+        weights = jnp.exp(scores.astype(jnp.float32) - highest).astype(value.dtype)
+        value = jnp.pad(value, [(0, 0)] * (value.ndim - 2) + [(0, 1), (0, 0)], constant_values=1)
+        return jnp.einsum("...hdk,...hkq->...hdq", value, weights)
+
+    sums = (jax.checkpoint(weigh) if lean else weigh)(query, key, value)
     output = sums[..., :-1, :].astype(jnp.float32) / sums[..., -1:, :]
     return jnp.moveaxis(output.astype(value.dtype), -1, -3)
 

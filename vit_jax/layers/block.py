@@ -41,6 +41,7 @@ class Block(nn.Module):
       dropout: on each branch's output. `mlp_dropout` is on the MLP's hidden units.
       leading: if set, only so many leading tokens are computed and returned. They still attend to
         all tokens, so they equal those of the whole output.
+      lean: see `attend`.
     """
 
     heads: int
@@ -53,6 +54,7 @@ class Block(nn.Module):
     attention_dropout: float = 0.0
     mlp_dropout: float = 0.0
     leading: int | None = None
+    lean: bool = False
     dtype: Any = jnp.float32
 
     @nn.compact
@@ -69,7 +71,7 @@ class Block(nn.Module):
 
         def attention(name: str) -> Attention:
             return Attention(
-                self.heads, self.qkv_bias, self.attention_dropout, self.dtype, name=name
+                self.heads, self.qkv_bias, self.attention_dropout, self.dtype, self.lean, name=name
             )
 
         def to_self(y: Array) -> Array:

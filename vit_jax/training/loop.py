@@ -60,7 +60,8 @@ class Loop:
             for batch in self._saving_on_fault(batches):
                 on_devices = meshes.shard_batch(batch, self._stepper.mesh)
                 self._utilisation.add(on_devices)
-                self._state, means = self._stepper.step(self._state, on_devices)
+                with jax.profiler.StepTraceAnnotation("train_step", step_num=self._step + 1):
+                    self._state, means = self._stepper.step(self._state, on_devices)
                 self._step += 1
                 self._pending.append(means)
                 if self._step == start + 1:

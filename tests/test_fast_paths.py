@@ -1,0 +1,148 @@
+"""Each exact fast path equals the plain one, gradients too; the lossy one keeps its bound."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import SMALL, assert_close, assert_trees_close, random_images, random_variables
+from PIL import ExifTags, Image
+from sklearn.datasets import load_sample_image
+
+import vit_jax
+from vit_jax import compiling, hardware
+from vit_jax.data.images import decode, decode_crop
+from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.layers import attention_kernels as kernels
+from vit_jax.layers.attention import Attention, attend
+from vit_jax.macs import count_macs
+
+QKV = [random_images(2, 3, tokens, 2, 8, seed=n) * 3 for n, tokens in enumerate((17, 21, 21))]
+
+
+def plain(query, key, value):
+    return attend(query, key, value, mask=np.True_)  # No kernel takes a mask.
+
+
+def with_derivatives(function, inputs, forward_mode=True):
+    def measure(*inputs):
+        output, backward = jax.vjp(function, *inputs)
+        results = dict(output=output, backward=backward(jnp.cos(output)))
+        if forward_mode:
+            results["forward"] = jax.jvp(function, inputs, jax.tree.map(jnp.sin, inputs))[1]
+        return jax.tree.map(jnp.float32, results)
+
+    return jax.jit(measure)(*inputs)
+
+
+@pytest.fixture
+def on(monkeypatch):
+    """Makes the layers choose as they would on a platform."""
+    kernels._cudnn_takes.cache_clear()
+    yield lambda platform: monkeypatch.setattr(hardware, "platform", lambda: platform)
+    kernels._cudnn_takes.cache_clear()
+
+
+@pytest.mark.parametrize(("platform", "lean"), [("cpu", False), ("tpu", False), ("tpu", True)])
+def test_a_kernel_equals_plain_attention(on, platform, lean):
+    on(platform)
+    assert kernels.choose(*QKV[:2], lean)
+    expected = with_derivatives(plain, QKV)
+    assert_trees_close(with_derivatives(lambda *x: attend(*x, lean=lean), QKV), expected)
+
+    def errors(function):
+        found = with_derivatives(function, [x.astype(jnp.bfloat16) for x in QKV], False)
+        return np.array(
+            [np.std(a - b) for a, b in zip(found["backward"], expected["backward"], strict=True)]
+        )
+
+    assert (errors(lambda *x: attend(*x, lean=lean)) < 1.5 * errors(plain)).all()
+    assert np.isfinite(attend(QKV[0] * 1e4, *QKV[1:], lean=lean)).all()
+
+
+def test_a_lean_kernel_keeps_no_scores(on):
+    on("tpu")
+
+    def kept(lean):
+        backward = jax.eval_shape(lambda: jax.vjp(lambda *x: attend(*x, lean=lean), *QKV)[1])
+        return [leaf.shape[-2:] for leaf in jax.tree.leaves(backward)]
+
+    assert (21, 17) in kept(False)
+    assert (21, 17) not in kept(True)
+
+
+def test_cudnn_equals_plain_attention(on, monkeypatch):
+    """Without a GPU, XLA's version of the same call stands in, which checks only the call."""
+    asked, real = [], jax.nn.dot_product_attention
+
+    def spy(*inputs, implementation, **options):
+        asked.append(implementation)
+        here = implementation if jax.default_backend() == "gpu" else "xla"
+        return real(*inputs, implementation=here, **options)
+
+    on("gpu")
+    monkeypatch.setattr(jax.nn, "dot_product_attention", spy)
+    inputs = [(x / 3).astype(jnp.bfloat16) for x in QKV]
+    expected = with_derivatives(plain, inputs, False)
+    assert_trees_close(with_derivatives(attend, inputs, False), expected, 2e-2)
+    assert asked == ["cudnn", "cudnn"]  # Once to ask, and once to run.
+
+
+def test_what_cudnn_refuses_takes_the_plain_path(on):
+    on("gpu")
+    assert kernels.choose(*QKV[:2], False) is None
+    assert_close(attend(*QKV), plain(*QKV))
+
+
+@pytest.mark.parametrize("qkv_bias", [True, False])
+def test_one_query_needs_no_keys_or_values(qkv_bias):
+    layer, inputs = Attention(2, qkv_bias), [random_images(3, 1, 16), random_images(3, 40, 12)]
+    inputs.insert(0, random_variables(layer, *inputs))
+
+    def whole(*inputs):
+        return layer.apply(*inputs, mutable="intermediates")[0]
+
+    assert_trees_close(with_derivatives(layer.apply, inputs), with_derivatives(whole, inputs))
+    short, long = (count_macs(jax.make_jaxpr(f)(*inputs).jaxpr) for f in (layer.apply, whole))
+    assert short < long / 4
+
+
+def test_a_model_is_the_same_as_every_platform_writes_it(on):
+    model, images = (
+        vit_jax.create_model("vit", 5, **SMALL | {"depth": 4}),
+        random_images(2, 16, 20, 3),
+    )
+    inputs, results = [random_variables(model, images), images], {}
+    for platform in ("gpu", "cpu", "tpu"):  # In float32 a GPU gets the plain equations.
+        on(platform)
+        results[platform] = with_derivatives(model.apply, inputs, False)
+        assert_trees_close(results[platform], results["gpu"])
+
+
+def test_a_tuned_forward_pass_is_the_same_and_nests(monkeypatch):
+    monkeypatch.setattr(compiling, "_older_products_are_faster", lambda: True)
+    x = random_images(40, 40)
+    square = compiling.jit_forward(lambda x: x @ x)
+    for result in (square(x), jax.jit(square)(x), jax.jit(lambda: square(x))()):
+        assert_close(result, x @ x)
+    assert_close(jax.grad(lambda x: square(x).sum())(x), x.sum(0)[:, None] + x.sum(1))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("name", ["china.jpg", "flower.jpg"])
+def test_a_reduced_jpeg_is_within_its_bound_and_out_of_evaluation(tmp_path, name, orientation):
+    exif, file = Image.Exif(), tmp_path / name
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(load_sample_image(name)[:425, :633]).save(file, exif=exif, quality=95)
+    whole, box = decode(file), (10.5, 20.0, 400.0, 420.5)
+
+    def choose(width, height):
+        assert (width, height) == whole.size
+        return box
+
+    for side, shrinks in ((128, 1), (96, 2), (48, 4), (24, 8)):
+        view = Preprocessing((side, side))
+        picture, scaled = decode_crop(file, 3, choose, view.resolution)
+        assert round(whole.width / picture.width) == shrinks
+        gap = np.abs(view.resize(picture, scaled) - view.resize(whole, box).astype(int)).mean()
+        assert gap <= (0 if shrinks == 1 else 2)
+        np.testing.assert_array_equal(view.pixels(file), view.pixels(whole))
