@@ -46,15 +46,16 @@ def summed_by_product(query: Array, key: Array, value: Array, lean: bool) -> Arr
     score = functools.partial(jnp.einsum, "...hdq,...hdk->...hkq")
     highest = jax.lax.stop_gradient(score(query, key).max(-2, keepdims=True))
 
-    def weigh(query: Array, key: Array, value: Array) -> Array:
+    def weigh(query: Array, key: Array, value: Array) -> tuple[Array, Array]:
         # Makes the compiler store the scores' gradient, and not derive it for query and key each.
         scores = jax.lax.optimization_barrier(score(query, key))
         weights = jnp.exp(scores.astype(jnp.float32) - highest).astype(value.dtype)
         value = jnp.pad(value, [(0, 0)] * (value.ndim - 2) + [(0, 1), (0, 0)], constant_values=1)
-        return jnp.einsum("...hdk,...hkq->...hdq", value, weights)
+        sums = jnp.einsum("...hdk,...hkq->...hdq", value, weights)
+        return sums[..., :-1, :], sums[..., -1:, :]
 
-    sums = (jax.checkpoint(weigh) if lean else weigh)(query, key, value)
-    output = sums[..., :-1, :].astype(jnp.float32) / sums[..., -1:, :]
+    numerator, denominator = (jax.checkpoint(weigh) if lean else weigh)(query, key, value)
+    output = numerator.astype(jnp.float32) / denominator
     return jnp.moveaxis(output.astype(value.dtype), -1, -3)
 
 

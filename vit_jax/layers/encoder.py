@@ -51,7 +51,7 @@ class Encoder(nn.Module):
             return self._scan(block, x, sight, rates, train)[:, :leading]
         for index, rate in enumerate(rates):
             shortcut = leading if index == self.depth - 1 and not plain else None
-            lean = index < self.depth // 4 and not self.remat  # On a TPU: less memory, nearly free.
+            lean = index < self.depth // 6 and not self.remat  # On a TPU: less memory, nearly free.
             layer = block(**self.block, leading=shortcut, lean=lean, name=f"block_{index}")
             x = layer(x, sight, rate or None, train)
         return x[:, :leading]
