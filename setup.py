@@ -58,7 +58,6 @@ setup(
             "hypothesis",
             "setuptools>=77",
             "ipykernel",
-            "jax[tpu]; sys_platform == 'linux' and platform_machine == 'x86_64'",
             "nbclient",
             "pytest",
             "pytest-xdist",

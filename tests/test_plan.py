@@ -1,6 +1,8 @@
-"""Plans, with the real TPU compiler."""
+"""Plans. Those that compile use the real TPU compiler, which the `tpu` extra installs."""
 
+import importlib.util
 import json
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -17,15 +19,23 @@ from vit_jax.training.config import check_given
 from vit_jax.training.fitting import fit
 from vit_jax.training.task import find_task
 
-pytest.importorskip("libtpu")
+# .ci/run knows this reason.
+needs_compiler = pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="needs libtpu")
 
 TINY = {f"model.{option}": value for option, value in SMALL.items()} | dict(resolution=16, batch=64)
+
+
+@pytest.fixture
+def stand_in_slice(monkeypatch):
+    """This machine's devices in a slice's place, for what happens before the compiler is asked."""
+    monkeypatch.setattr(Slice, "devices", lambda _: jax.devices())
 
 
 def loop_cycles(report, trips):
     return sum(loop["cycles"] for loop in report["loops"] if loop["trips"] == trips)
 
 
+@needs_compiler
 def test_a_small_step_compiles_for_a_tpu_without_data(capsys):
     fields = TINY | {"model.depth": 3, "model.scan": True, "mesh.fsdp": 2, "accum_steps": 2}
     flags = [f"--config.{field}={value}" for field, value in fields.items()]
@@ -51,6 +61,7 @@ def compile_for(target, function, *shapes):
         return mesh, hlo.measure(jax.jit(function).lower(*inputs).compile().as_text())
 
 
+@needs_compiler
 def test_nested_loops_count_by_their_trips():
     def cycles(outer, inner):
         def twice_nested(x):
@@ -62,6 +73,7 @@ def test_nested_loops_count_by_their_trips():
     assert cycles(6, 14) / cycles(3, 7) == pytest.approx(4, rel=0.03)
 
 
+@needs_compiler
 @pytest.mark.parametrize("generation", GENERATIONS)
 def test_each_generations_rate_bounds_a_large_product(generation):
     mesh, cost = compile_for(f"{generation}-8", jnp.matmul, (8192, 8192), (8192, 8192))
@@ -85,14 +97,30 @@ def test_names_give_topologies(name, topology):
     [
         ("pretrain:imagenet", "v9-8", {}, "generations v2"),
         ("pretrain:imagenet", "v3-12", {}, "sizes of v3 are v3-8, v3-32"),
-        ("pretrain:imagenet", "v3-32", {"batch": 48}, "multiple of 32"),
+        ("pretrain:imagenet", "v3-8", {"batch": 47}, "multiple of 2"),
         ("finetune", "v3-8", {"init": "google/vit-base-patch16-224"}, "downloads nothing"),
         ("finetune", "v3-8", {"model.name": "vit_b16"}, "num_classes=N --config.train_size=N"),
     ],
 )
-def test_mistakes_are_named(config, target, fields, message):
+def test_mistakes_are_named(stand_in_slice, config, target, fields, message):
     with pytest.raises(vit_jax.UserError, match=message):
         vit_jax.plan(config, target, **fields)
+
+
+def test_a_plan_without_the_compiler_says_how_to_get_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "libtpu", None)
+    with pytest.raises(vit_jax.UserError, match=r"needs the TPU compiler.*\[tpu\]"):
+        vit_jax.plan("pretrain:imagenet", "v3-8")
+
+
+def test_the_step_lowers_for_a_tpu(monkeypatch):
+    """This needs no compiler, and shows only that a TPU has a rule for every operation."""
+    monkeypatch.setattr(hardware, "platform", lambda: "tpu")
+    fields = TINY | {"model.depth": 6, "model.dropout": 0.0, "dtype": "bfloat16"}
+    check_given(config := vit_jax.load_config("pretrain:imagenet", **fields))
+    result = fit(find_task(config.task).for_plan(config))
+    traced = result.stepper.step.trace(result.stepper.abstract_state, result.batch)
+    assert "optimization_barrier" in traced.lower(lowering_platforms=("tpu",)).as_text()
 
 
 def test_training_checks_what_a_pod_recipe_states(colours, tmp_path):
@@ -108,7 +136,7 @@ def fitted(config, target, **fields):
         return fit(find_task(config.task).for_plan(config))
 
 
-def test_a_bucketed_task_plans_its_largest_bucket():
+def test_a_bucketed_task_plans_its_largest_bucket(stand_in_slice):
     small = dict(name="transformer_small", encoder_depth=1, decoder_depth=1)
     result = fitted("translate:wmt14_base", "v3-8", model=small, accum_steps=1)
     assert {x.shape for x in result.batch.values()} == {(896, 128)}
@@ -130,6 +158,7 @@ def test_the_plans_step_is_the_trainers(colours):
     assert lowered(lambda task, c: task.for_plan(c)) == lowered(lambda task, c: task(c))
 
 
+@needs_compiler
 @pytest.mark.slow
 @pytest.mark.parametrize("field", ["model.depth", "accum_steps"])
 def test_doubling_a_loop_doubles_its_cycles(field):
@@ -141,6 +170,7 @@ def test_doubling_a_loop_doubles_its_cycles(field):
     assert cycles(8) / cycles(4) == pytest.approx(2, rel=0.05)
 
 
+@needs_compiler
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("fields", "remedy"),
