@@ -54,10 +54,18 @@ class Result:
 
 
 def race(case: Case, contenders: Sequence[Contender], rounds: int) -> list[Result]:
+    return _take_turns([(case, contender) for contender in contenders], rounds)
+
+
+def race_cases(cases: Sequence[Case], contender: Contender, rounds: int) -> list[Result]:
+    return _take_turns([(case, contender) for case in cases], rounds)
+
+
+def _take_turns(entries: Sequence[tuple[Case, Contender]], rounds: int) -> list[Result]:
     """A turn is about a second of work, or one piece if that takes longer."""
     with contextlib.ExitStack() as stack:
         turns = []
-        for contender in contenders:
+        for case, contender in entries:
             process = stack.enter_context(_started(contender, case))
             precision, modes = _answer(process)
             for mode in modes:

@@ -4,16 +4,20 @@
     python benchmarks/speed.py gpu       # Training in bfloat16, on the first NVIDIA GPU.
     python benchmarks/speed.py tpu       # Compiled only, so with no TPU.
     python benchmarks/speed.py scaling   # Ours alone, over batches and resolutions.
+    python benchmarks/speed.py swin      # Swin-T against transformers.
+    python benchmarks/speed.py pixels    # Swin-T beside ViT-S/16 up to 896 px; --plot=FILE.
 
 --peers names the Python that has torch and transformers, and perhaps timm.
 """
 
 import argparse
 import dataclasses
+import functools
 import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -22,7 +26,7 @@ from contenders import stock
 from contenders.in_jax import default_config
 from contenders.protocol import CLASSES, Case
 from figures import Figure, report
-from race import Contender, Result, race
+from race import Contender, Result, race, race_cases
 
 import vit_jax
 from vit_jax import hardware, meshes
@@ -32,11 +36,6 @@ from vit_jax.planning.slices import Slice
 from vit_jax.precision import compute_dtype
 
 OURS, STOCK = Contender("ours", "in_jax"), Contender("stock Flax", "in_jax")
-GPU_CASES = [
-    Case("training", "b", 128, "bfloat16", "gpu"),
-    Case("training", "l", 48, "bfloat16", "gpu"),
-    Case("training", "b", 32, "bfloat16", "gpu", 384),
-]
 _MATMUL_ROWS = dict(cpu=1536, gpu=32768)
 
 
@@ -53,15 +52,26 @@ def cpu_cases() -> Iterator[tuple[Case, dict[str, float]]]:
     yield Case("training", "s", 8, default), targets
 
 
+def swin_cases() -> Iterator[tuple[Case, dict[str, float]]]:
+    for dtype in ("float32", "bfloat16"):
+        for batch in (1, 8):
+            yield Case("inference", "swin", batch, dtype), {"transformers": 1.0}
+
+
+def gpu_cases() -> Iterator[tuple[Case, dict[str, float]]]:
+    for size, batch, side in (("b", 128, 224), ("l", 48, 224), ("b", 32, 384)):
+        yield Case("training", size, batch, "bfloat16", "gpu", side), {"timm": 1.0}
+
+
 def compare(case: Case, targets: dict[str, float], args: argparse.Namespace) -> Iterator[Figure]:
-    names = [name for name in ("transformers", "timm") if _imports(args.peers, name)]
+    is_swin = case.size == "swin"
+    names = [name for name in ("transformers", "timm")[: 2 - is_swin] if _imports(args.peers, name)]
     peers = [Contender(name, "in_torch", args.peers) for name in names]
     if missing := {name or "transformers" for name in targets} - {STOCK.name, *names}:
         sys.exit(f"{args.peers} cannot import torch and {missing.pop()}. Give --peers=PYTHON.")
-    rate = matmul_rate(case, args.peers if peers else None)
-    ours, *others = race(
-        case, [OURS, STOCK, *(peers if set(targets) != {STOCK.name} else [])], args.rounds
-    )
+    rate = matmul_rate(case.dtype, case.platform, args.peers if peers else None)
+    rivals = peers if is_swin else [STOCK] if set(targets) == {STOCK.name} else [STOCK, *peers]
+    ours, *others = race(case, [OURS, *rivals], args.rounds)
 
     print(f"\n{case}. This machine multiplies matrices at {rate / 1e9:,.0f} GFLOP/s.")
     print(
@@ -84,18 +94,19 @@ def compare(case: Case, targets: dict[str, float], args: argparse.Namespace) -> 
 
 def flops(case: Case) -> float:
     """Of the whole model, as papers count it. Ours does a little less for the same result."""
-    model = vit_jax.create_model(f"vit_{case.size}16", CLASSES)
+    model = vit_jax.create_model(case.model, CLASSES)
     macs = measure(model, (case.resolution, case.resolution, 3)).macs
     return 2 * macs * case.batch * (3 if case.work == "training" else 1)
 
 
-def matmul_rate(case: Case, peers: str | None) -> float:
-    """The best of jax and torch, in float32 and in the case's type, on ViT-B's MLP."""
+@functools.cache
+def matmul_rate(dtype: str, platform: str, peers: str | None) -> float:
+    """The best turn of jax or torch, in float32 or in `dtype`, on ViT-B's MLP."""
     contenders = [Contender("matmul", "in_jax")]
     contenders += [Contender("matmul", "in_torch", peers)] if peers else []
-    rows, results = _MATMUL_ROWS[case.platform], list[Result]()
-    for dtype in {"float32", case.dtype}:
-        results += race(Case("inference", "b", rows, dtype, case.platform), contenders, rounds=2)
+    rows, results = _MATMUL_ROWS[platform], list[Result]()
+    for each in {"float32", dtype}:
+        results += race(Case("inference", "b", rows, each, platform), contenders, rounds=7)
     return 2 * 2 * rows * 768 * 3072 / min(min(each.seconds) for each in results)
 
 
@@ -136,12 +147,33 @@ def scaling() -> Iterator[Figure]:
     base = Case("training", "ti", 2, compute_dtype("auto"))
     cases = [dataclasses.replace(base, batch=batch) for batch in (2, 8, 32)]
     cases += [dataclasses.replace(base, resolution=side) for side in (384, 512, 768)]
-    for case in cases:
-        (ours,) = race(case, [OURS], rounds=3)
+    for case, ours in zip(cases, race_cases(cases, OURS, rounds=5), strict=True):
         measured = (
             f"{1000 * ours.median / case.batch:.0f} ms an image, {ours.peak_bytes / 2**30:.2f} GiB"
         )
         yield Figure(str(case) + " ", measured)
+
+
+def pixels(plot: Path | None) -> Iterator[Figure]:
+    """Linear growth is an exponent of 1 in a fit of time = a x pixels ^ b."""
+    from matplotlib.figure import Figure as Chart
+
+    sides, chart = np.array([224, 448, 672, 896]), Chart((6, 4), layout="constrained")
+    axes = chart.subplots()
+    for size in ("swin", "s"):
+        cases = [Case("inference", size, 1, "float32", resolution=int(side)) for side in sides]
+        seconds = np.array([each.median for each in race_cases(cases, OURS, rounds=9)])
+        exponent = np.polyfit(np.log(sides**2), np.log(seconds), 1)[0]
+        axes.plot(sides**2, seconds, "o-", label=cases[0].model)
+        yield Figure(f"{cases[0].model}, ms", ", ".join(f"{1000 * each:.0f}" for each in seconds))
+        target = ("0.9 to 1.1", abs(exponent - 1) <= 0.1) if size == "swin" else ()
+        yield Figure("  exponent", f"{exponent:.2f}", *target)
+    axes.set_xticks(sides**2, [f"{side}²" for side in sides])
+    axes.set(xlabel="Pixels", ylabel="Seconds for one image, float32, on a CPU")
+    axes.set(xlim=(0, None), ylim=(0, None))
+    axes.legend()
+    if plot:
+        chart.savefig(plot)
 
 
 def _imports(python: str, module: str) -> bool:
@@ -154,23 +186,22 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("name", choices=("cpu", "gpu", "tpu", "scaling"))
+    parser.add_argument("name", choices=("cpu", "gpu", "tpu", "scaling", "swin", "pixels"))
     parser.add_argument("--peers", default=sys.executable, metavar="PYTHON")
-    parser.add_argument("--rounds", type=int, default=7, choices=range(2, 100), metavar="N")
+    parser.add_argument("--rounds", type=int, default=15, choices=range(2, 100), metavar="N")
     parser.add_argument("--only", default="", metavar="TEXT", help="the cases whose title has it")
+    parser.add_argument("--plot", type=Path, metavar="FILE")
     args = parser.parse_args()
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
 
-    def figures() -> Iterator[Figure]:
-        if args.name in ("tpu", "scaling"):
-            yield from tpu() if args.name == "tpu" else scaling()
-            return
-        cases = cpu_cases() if args.name == "cpu" else ((c, {"timm": 1.0}) for c in GPU_CASES)
+    def races(cases: Iterator[tuple[Case, dict[str, float]]]) -> Iterator[Figure]:
         for case, targets in cases:
             if args.only in str(case):
                 yield from compare(case, targets, args)
 
-    return report(figures())
+    runs = dict(cpu=races(cpu_cases()), gpu=races(gpu_cases()), swin=races(swin_cases()))
+    runs |= dict(tpu=tpu(), scaling=scaling(), pixels=pixels(args.plot))
+    return report(runs[args.name])
 
 
 if __name__ == "__main__":

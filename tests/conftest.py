@@ -58,15 +58,23 @@ def no_network(request, monkeypatch):
 
 
 @pytest.fixture
-def real_vit():
+def from_hub():
     import vit_jax
     from vit_jax.weights.hub import Repository
 
-    try:
-        Repository(REAL_VIT, on_hub=True).require("model.safetensors")
-    except vit_jax.UserError as error:
-        pytest.skip(f"The hub is out of reach: {error}")
-    return REAL_VIT
+    def fetch(name):
+        try:
+            Repository(name, on_hub=True).require("model.safetensors")
+        except vit_jax.UserError as error:
+            pytest.skip(f"The hub is out of reach: {error}")
+        return name
+
+    return fetch
+
+
+@pytest.fixture
+def real_vit(from_hub):
+    return from_hub(REAL_VIT)
 
 
 @pytest.fixture(scope="session")

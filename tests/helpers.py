@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import json
 import os
 import subprocess
@@ -16,6 +17,15 @@ from vit_jax.trees import named_leaves
 
 ROOT = Path(__file__).resolve().parent.parent
 SMALL = dict(patch_size=4, width=16, depth=2, heads=2, mlp_dim=24)
+SMALL_FAMILIES = dict(
+    deit=SMALL | dict(distillation_token=True, pool="distilled", layer_scale=0.1),
+    hybrid=SMALL | dict(patch_size=1, stem_depths=(1,), stem_width=4, groups=2),
+    swin=dict(patch_size=2, width=8, depths=(2, 1), heads=(2, 4), window=3),
+    convnext=dict(patch_size=2, widths=(8, 12), depths=(1, 1)),
+    resnet=dict(width=4, depths=(1, 1)),
+    bit=dict(width=4, depths=(1, 1), groups=2),
+    mixer=dict(patch_size=4, width=16, depth=2, token_mlp_dim=6, mlp_dim=24),
+)
 TINY_RUN = {
     **{f"model.{option}": value for option, value in SMALL.items()},
     "model.depth": 1,
@@ -35,6 +45,17 @@ TINTS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
 
 def train_tiny(workdir, dataset, **overrides):
     return vit_jax.train("pretrain:digits", workdir, dataset=dataset, **TINY_RUN | overrides)
+
+
+def family_fields(family):
+    run = {field: value for field, value in TINY_RUN.items() if not field.startswith("model.")}
+    model = {f"model.{option}": value for option, value in SMALL_FAMILIES[family].items()}
+    return run | {"model.name": family, **model, "resolution": "16x24", "checkpoint_every": 100}
+
+
+def train_family(family, workdir, dataset, **overrides):
+    fields = family_fields(family) | overrides
+    return vit_jax.train("pretrain:digits", workdir, dataset=dataset, **fields)
 
 
 def tiny_command(workdir, dataset, **overrides):
@@ -82,11 +103,18 @@ def random_images(*shape, seed=0):
     return np.random.default_rng(seed).uniform(-1, 1, shape).astype(np.float32)
 
 
-def random_variables(model, *inputs, scale=0.3):
+def random_variables(model, *inputs, scale=0.3, **static):
     """Every parameter random: at initialisation the zero head would hide any fault."""
     rng = np.random.default_rng(0)
-    shapes = jax.eval_shape(model.init, jax.random.key(0), *inputs)
-    return jax.tree.map(lambda x: rng.normal(0, scale, x.shape).astype(np.float32), shapes)
+    shapes = jax.eval_shape(functools.partial(model.init, **static), jax.random.key(0), *inputs)
+
+    def draw(path, x):
+        is_variance = path[-1].key == "var"
+        return np.float32(
+            rng.uniform(0.5, 2, x.shape) if is_variance else rng.normal(0, scale, x.shape)
+        )
+
+    return jax.tree.map_with_path(draw, shapes)
 
 
 def assert_close(actual, expected, tolerance=2e-5):

@@ -56,10 +56,7 @@ def checkpoint(
     return {name: rng.normal(0, 0.4, shape).astype(np.float32) for name, shape in shapes.items()}
 
 
-def forward(arrays, image, names=NEW):
-    """The logits of one image [H, W, 3], in float64."""
-    w = {name: array.astype(np.float64) for name, array in arrays.items()}
-
+def layers(w):
     def dense(x, name):
         return x @ w[f"{name}/kernel"] + w[f"{name}/bias"]
 
@@ -71,6 +68,22 @@ def forward(arrays, image, names=NEW):
         h = dense(x, f"{name}/Dense_0")
         gelu = h / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (h + 0.044715 * h**3)))
         return dense(gelu, f"{name}/Dense_1")
+
+    return dense, norm, mlp
+
+
+def embed(w, image, name):
+    """The (row, column) of each patch, and its token."""
+    size = len(w[f"{name}/kernel"])
+    cells = list(np.ndindex(image.shape[0] // size, image.shape[1] // size))
+    patches = [image[y * size :, x * size :][:size, :size] for y, x in cells]
+    return cells, [np.tensordot(p, w[f"{name}/kernel"], 3) for p in patches] + w[f"{name}/bias"]
+
+
+def forward(arrays, image, names=NEW):
+    """The logits of one image [H, W, C], in float64."""
+    w = {name: array.astype(np.float64) for name, array in arrays.items()}
+    dense, norm, mlp = layers(w)
 
     def attention(x, context, name):
         total = w[f"{name}/out/bias"]
@@ -85,9 +98,7 @@ def forward(arrays, image, names=NEW):
             )
         return total
 
-    cells = list(np.ndindex(image.shape[0] // PATCH, image.shape[1] // PATCH))
-    patches = [image[y * PATCH :, x * PATCH :][:PATCH, :PATCH] for y, x in cells]
-    x = np.array([np.tensordot(p, w["embedding/kernel"], 3) for p in patches]) + w["embedding/bias"]
+    cells, x = embed(w, image, "embedding")
     table = next((a[0] for name, a in w.items() if name.endswith("pos_embedding")), None)
     if table is None:
         quarter = x.shape[1] // 4

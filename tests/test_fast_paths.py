@@ -14,7 +14,10 @@ from vit_jax.data.images import decode, decode_crop
 from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.layers import attention_kernels as kernels
 from vit_jax.layers.attention import Attention, attend
+from vit_jax.layers.mlp import Mlp
 from vit_jax.macs import count_macs
+from vit_jax.precision import rounding_once
+from vit_jax.trees import named_leaves
 
 QKV = [random_images(2, 3, tokens, 2, 8, seed=n) * 3 for n, tokens in enumerate((17, 21, 21))]
 
@@ -57,6 +60,15 @@ def test_a_kernel_equals_plain_attention(on, platform, lean):
 
     assert (errors(lambda *x: attend(*x, lean=lean)) < 1.5 * errors(plain)).all()
     assert np.isfinite(attend(QKV[0] * 1e4, *QKV[1:], lean=lean)).all()
+
+
+def test_a_kernel_adds_a_bias_as_plain_attention_does():
+    inputs = [*QKV, np.where(np.tri(17, 21), random_images(2, 17, 21), -1e30).astype(np.float32)]
+    found, expected = (
+        with_derivatives(lambda q, k, v, bias, m=mask: attend(q, k, v, bias=bias, mask=m), inputs)
+        for mask in (None, np.True_)
+    )
+    assert_trees_close(found, expected)
 
 
 def test_a_lean_kernel_keeps_no_scores(on):
@@ -116,6 +128,38 @@ def test_a_model_is_the_same_as_every_platform_writes_it(on):
         on(platform)
         results[platform] = with_derivatives(model.apply, inputs, False)
         assert_trees_close(results[platform], results["gpu"])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_cpus_mlp_is_the_plain_one(on, dtype):
+    x = random_images(4, 9, 16)
+    inputs = [random_variables(Mlp(24), x), x]
+    on("gpu")
+    expected = with_derivatives(Mlp(24).apply, inputs)
+    on("cpu")
+    found = with_derivatives(Mlp(24, dtype=dtype).apply, inputs)
+    assert_trees_close(found, expected, 2e-5 if dtype == "float32" else 2e-2)
+
+
+def test_weights_are_rounded_once_and_follow_a_change():
+    model, images = (
+        vit_jax.create_model("vit", 5, dtype="bfloat16", **SMALL),
+        random_images(2, 8, 8, 3),
+    )
+    variables, apply, seen = (
+        jax.device_put(random_variables(model, images)),
+        jax.jit(model.apply),
+        [],
+    )
+    once = rounding_once(lambda *inputs: seen.append(named_leaves(inputs[0])) or apply(*inputs))
+    assert_close(jax.jit(lambda: once(variables, images))(), apply(variables, images), 2e-2)
+    for _ in range(2):
+        assert_close(once(variables, images), apply(variables, images), 1e-6)
+    kernel, others = "params/embedding/kernel", ("params/head/kernel", "params/norm/scale")
+    assert seen[-1][kernel] is seen[-2][kernel] and seen[-1][kernel].dtype == jnp.bfloat16
+    assert all(seen[-1][name].dtype == jnp.float32 for name in others)
+    variables["params"]["embedding"]["kernel"] *= -1
+    assert_close(once(variables, images), apply(variables, images), 1e-6)
 
 
 def test_a_tuned_forward_pass_is_the_same_and_nests(monkeypatch):

@@ -11,7 +11,6 @@ from helpers import SMALL, assert_close, assert_trees_close, random_images, rand
 import vit_jax
 from vit_jax import precision
 from vit_jax.models.registry import canonical_name
-from vit_jax.models.shapes import measure
 
 IMAGES = random_images(4, 8, 12, 3)
 
@@ -26,25 +25,6 @@ def value_and_grad(model, variables, **kwargs):
         return jnp.sin(output[0] if "mutable" in kwargs else output).sum()
 
     return jax.jit(jax.value_and_grad(loss))(variables)
-
-
-@pytest.mark.parametrize(
-    ("name", "params", "giga_macs"),
-    [
-        ("ViT-Ti/16", 5_717_416, 1.3),
-        ("ViT-S/16", 22_050_664, 4.6),
-        ("ViT-B/16", 86_567_656, 17.6),
-        ("ViT-B/32", 88_224_232, None),
-        ("ViT-L/16", 304_326_632, None),
-        ("ViT-L/32", 306_535_400, None),
-        ("ViT-H/14", 632_045_800, None),
-        ("ViT-G/14", 1_844_440_680, None),
-    ],
-)
-def test_published_sizes(name, params, giga_macs):
-    size = measure(vit_jax.create_model(name), (224, 224, 3))
-    assert size.params == params
-    assert giga_macs in (None, round(size.macs / 1e9, 1))
 
 
 def test_names():

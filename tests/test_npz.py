@@ -4,6 +4,7 @@ import re
 
 import jax.numpy as jnp
 import numpy as np
+import numpy_backbones
 import numpy_vit
 import pytest
 from helpers import assert_close, assert_trees_close, random_images
@@ -55,6 +56,30 @@ def test_a_square_grid_needs_no_flag_and_is_reported(save, layout):
     net = vit_jax.load(save(arrays))
     assert_close(net(image[None])[0], numpy_vit.forward(arrays, image))
     assert "square grid, 3x3" in net.report[0]
+
+
+@pytest.mark.parametrize(("depths", "patch", "vector"), [((2, 1), 1, (1, 1, 1)), ((), 2, ())])
+def test_a_hybrid_matches_numpy(save, depths, patch, vector):
+    arrays = numpy_backbones.hybrid_checkpoint(depths, patch, 6, vector)
+    net, images = vit_jax.load(save(arrays), source_grid=(2, 3)), random_images(2, 16, 24, 3)
+    assert (net.preprocess.resolution, net.model.stem_depths) == ((16, 24), depths)
+    assert_close(net(images), [numpy_backbones.hybrid_forward(arrays, x, depths) for x in images])
+    larger = vit_jax.load(save(arrays), source_grid=(2, 3), resolution=32)
+    assert "Resized the positions from 2x3 to 4x4 (bilinear)." in larger.report
+
+
+def test_a_mixer_matches_numpy_and_keeps_its_resolution(save):
+    arrays, images = numpy_backbones.mixer_checkpoint(16), random_images(2, 8, 32, 3)
+    net = vit_jax.load(file := save(arrays), source_grid=(2, 8))
+    assert_close(net(images), [numpy_backbones.mixer_forward(arrays, x) for x in images])
+    assert vit_jax.load(file, resolution=16).preprocess.resolution == (16, 16)
+    for resolution in (32, (8, 32)):  # The second has as many patches, in other places.
+        with pytest.raises(UserError, match=r"only 16x16 px.*Swin, ConvNeXt"):
+            vit_jax.load(file, resolution=resolution)
+    with pytest.raises(UserError, match="takes 16 patches, not 4"):
+        net(random_images(1, 8, 8, 3))
+    with pytest.raises(UserError, match="16 patches, which is no 3x3 grid"):
+        vit_jax.load(file, source_grid=3)
 
 
 def stacked(arrays):
@@ -145,13 +170,13 @@ def test_a_part_that_the_source_lacks_is_initialised_and_reported(save):
         ({}, dict(resolution=14), "4 does not divide the resolution 14x14"),
         ({}, dict(resolution="big"), "384 or 256x384"),
         ({}, dict(source_grid=(2, 8)), "10 positions, which is not 1 prefix token(s) and a 2x8"),
-        ({"conv_root/kernel": np.zeros(3)}, {}, "no place for: conv_root/kernel"),
+        ({"adapter/kernel": np.zeros(3)}, {}, "no place for: adapter/kernel"),
         ({"Transformer/encoder_norm/bias": None}, {}, "needs: params/norm/bias"),
         ({"head/bias": np.zeros(9, np.float32)}, {}, "params/head/bias has the shape (9,)"),
         ({"cls": np.zeros(16, np.float32)}, {}, "has the shape (16,), not [1 1 width]"),
         ({"cls": np.array([{}], object)}, {}, "is not a plain array of numbers"),
         ({GOOGLE_POSITIONS: np.zeros((1, 13, 16))}, {}, "12 patch positions, which is no square"),
-        ({"embedding/kernel": None}, {}, "is not a ViT checkpoint"),
+        ({"embedding/kernel": None}, {}, "ViT, hybrid ViT and MLP-Mixer"),
     ],
 )
 def test_weights_that_do_not_fit_are_refused(save, change, options, message):

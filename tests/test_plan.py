@@ -52,6 +52,14 @@ def test_a_small_step_compiles_for_a_tpu_without_data(capsys):
     assert 0 < plan["estimated_utilisation"] < 1
 
 
+@needs_compiler
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["swin_t", "convnext_t", "resnet50"])
+def test_the_other_backbones_compile_for_a_tpu(name):
+    plan = vit_jax.plan("pretrain:imagenet", "v3-8", batch=256, model={"name": name})
+    assert plan["fits"] and 0 < plan["estimated_utilisation"] < 1
+
+
 def compile_for(target, function, *shapes):
     with hardware.pretending(Slice.named(target).devices()):
         mesh = meshes.create_mesh()
@@ -97,7 +105,7 @@ def test_names_give_topologies(name, topology):
     [
         ("pretrain:imagenet", "v9-8", {}, "generations v2"),
         ("pretrain:imagenet", "v3-12", {}, "sizes of v3 are v3-8, v3-32"),
-        ("pretrain:imagenet", "v3-8", {"batch": 47}, "multiple of 2"),
+        ("pretrain:imagenet", "v3-8", {"batch": 47, "mesh.fsdp": 1}, "multiple of 2"),
         ("finetune", "v3-8", {"init": "google/vit-base-patch16-224"}, "downloads nothing"),
         ("finetune", "v3-8", {"model.name": "vit_b16"}, "num_classes=N --config.train_size=N"),
     ],
@@ -113,14 +121,27 @@ def test_a_plan_without_the_compiler_says_how_to_get_it(monkeypatch):
         vit_jax.plan("pretrain:imagenet", "v3-8")
 
 
-def test_the_step_lowers_for_a_tpu(monkeypatch):
+@pytest.mark.parametrize(
+    "model",
+    [
+        SMALL | dict(depth=6, dropout=0.0),
+        *(
+            pytest.param({"name": n}, marks=pytest.mark.slow)
+            for n in ("swin_t", "convnext_t", "resnet50")
+        ),
+    ],
+)
+def test_the_step_lowers_for_a_tpu(monkeypatch, model):
     """This needs no compiler, and shows only that a TPU has a rule for every operation."""
     monkeypatch.setattr(hardware, "platform", lambda: "tpu")
-    fields = TINY | {"model.depth": 6, "model.dropout": 0.0, "dtype": "bfloat16"}
+    fields = dict(
+        model=model, resolution=224 if "name" in model else 16, batch=64, dtype="bfloat16"
+    )
     check_given(config := vit_jax.load_config("pretrain:imagenet", **fields))
     result = fit(find_task(config.task).for_plan(config))
     traced = result.stepper.step.trace(result.stepper.abstract_state, result.batch)
-    assert "optimization_barrier" in traced.lower(lowering_platforms=("tpu",)).as_text()
+    text = traced.lower(lowering_platforms=("tpu",)).as_text()
+    assert "xbf16>" in text and ("name" in model or "optimization_barrier" in text)
 
 
 def test_training_checks_what_a_pod_recipe_states(colours, tmp_path):

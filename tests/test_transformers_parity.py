@@ -2,32 +2,22 @@ import json
 
 import numpy as np
 import pytest
+import torch_helpers
 from helpers import assert_close, random_images
 from PIL import Image
 from sklearn.datasets import load_sample_image
+from torch_helpers import run, transformers
 
 import vit_jax
 
-torch = pytest.importorskip("torch", reason="needs the parity extra")
-transformers = pytest.importorskip("transformers", reason="needs the parity extra")
 pytestmark = pytest.mark.parity
 
 
 def randomised(kind="ViTForImageClassification", **settings):
     sizes = dict(hidden_size=24, num_hidden_layers=2, num_attention_heads=3, intermediate_size=40)
-    config = transformers.ViTConfig(
-        **sizes | dict(image_size=(8, 32), patch_size=4, num_labels=5) | settings
+    return torch_helpers.randomised(
+        kind, **sizes | dict(image_size=(8, 32), patch_size=4) | settings
     )
-    torch.manual_seed(0)
-    model = getattr(transformers, kind)(config).eval()
-    for parameter in model.parameters():
-        parameter.data.normal_(0, 0.4)
-    return model
-
-
-def run(model, images, **kwargs):
-    with torch.no_grad():
-        return model(torch.from_numpy(images).permute(0, 3, 1, 2), **kwargs)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +79,7 @@ def test_labels_and_preprocessing_travel(tmp_path, settings):
     [
         (lambda weights: weights.rename(weights.with_name("pytorch_model.bin")), "never opened"),
         (lambda weights: weights.write_bytes(weights.read_bytes()[:5000]), "Download it again"),
-        (dict(model_type="swin"), "model_type 'swin'"),
+        (dict(model_type="beit"), "model_type 'beit'.*no import table.*vit, deit, dinov2, swin"),
         (dict(intermediate_size=48), r"mlp/down/kernel has the shape \(40, 24\).*\(48, 24\)"),
         (dict(image_size=32), "17 positions"),
     ],

@@ -57,6 +57,16 @@ def check_count(field: str, value: Any, least: int = 1) -> None:
         raise UserError(f"{field} must be a whole number of at least {least}, not {value!r}.")
 
 
+def as_counts(field: str, value: Any, fewest: int = 1) -> tuple[int, ...]:
+    """A count for each stage of a model, given as a list or, for one stage, alone."""
+    counts = tuple(value) if isinstance(value, tuple | list) else (value,)
+    for count in counts:
+        check_count(f"Each of {field}", count)
+    if len(counts) < fewest:
+        raise UserError(f"{field} needs a number for each stage, and there must be a stage.")
+    return counts
+
+
 def check_number(field: str, value: Any, least: float = 0, below: float = math.inf) -> None:
     if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value < below:
         bounds = f"at least {least}" + (f" and below {below}" if below < math.inf else "")

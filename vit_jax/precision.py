@@ -1,9 +1,13 @@
 """Chooses the type that models compute in. Weights are always float32."""
 
+import collections
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax._src import core
 
 from vit_jax import hardware
 from vit_jax.errors import check_choice
@@ -28,3 +32,44 @@ def bfloat16_is_faster(device: Any) -> bool:
         return capability.startswith("gfx") or float(capability) >= 8
     # XLA uses the processor's bfloat16 instructions from jax 0.12 on.
     return jax.__version_info__ >= (0, 12) and bool({"avx512_bf16", "amx_bf16"} & cpu_flags())
+
+
+def rounding_once(forward: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """`forward(variables, inputs)`, which keeps 16-bit copies of weights from call to call.
+
+    For one image, rounding the weights anew would be a fifth of the time. The result is the same.
+    """
+    given: list[Any] = []
+    rounded: list[Any] = []
+
+    def call(variables: Any, inputs: Any) -> Any:
+        if not core.trace_state_clean():
+            return forward(variables, inputs)
+        leaves, tree = jax.tree.flatten(variables)
+        if len(leaves) != len(given) or not all(map(operator.is_, leaves, given)):
+            uses = _uses(jax.make_jaxpr(forward)(variables, inputs).jaxpr)
+            rounded[:] = [
+                x.astype(jnp.bfloat16) if isinstance(x, jax.Array) and use == {"bfloat16"} else x
+                for x, use in zip(leaves, uses, strict=False)
+            ]
+            given[:] = leaves
+        return forward(jax.tree.unflatten(tree, rounded), inputs)
+
+    return call
+
+
+def _uses(jaxpr: Any) -> list[set[str]]:
+    """For each input, the types that it is converted to and the other operations that read it."""
+    uses = collections.defaultdict[int, set[str]](set)
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "jit":
+            each = _uses(equation.params["jaxpr"].jaxpr)
+        else:
+            name = equation.primitive.name
+            name = str(equation.params["new_dtype"]) if name == "convert_element_type" else name
+            each = [{name}] * len(equation.invars)
+        for variable, use in zip(equation.invars, each, strict=True):
+            uses[id(variable)] |= use
+    for variable in jaxpr.outvars:
+        uses[id(variable)].add("result")
+    return [uses[id(variable)] for variable in jaxpr.invars]

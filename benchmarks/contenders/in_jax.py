@@ -23,7 +23,7 @@ from vit_jax.weights.stored import Description
 def default_config(case: Case) -> ConfigDict:
     """The classification task's defaults: AdamW, and gradient clipping, which no peer pays for."""
     config = classification_config()
-    config.model.name = f"vit_{case.size}16"
+    config.model.name = case.model
     config.update(batch=case.batch, dtype=case.dtype, resolution=case.resolution, base_lr=1e-4)
     config.update(num_classes=CLASSES, train_size=1_000_000, total_steps=1000)
     return config
@@ -33,7 +33,7 @@ def ours(case: Case) -> Entry:
     reuse_freed_memory()
     pixels, labels = _examples(case)
     if case.work == "inference":
-        name, view = f"vit_{case.size}16", Preprocessing((case.resolution, case.resolution))
+        name, view = case.model, Preprocessing((case.resolution, case.resolution))
         model = vit_jax.create_model(name, CLASSES, dtype=case.dtype)
         variables: Any = jax.jit(initializer(model, view.shape))(jax.random.key(0))
         variables["params"]["head"]["kernel"] += 0.01

@@ -12,6 +12,9 @@ from contenders.protocol import CLASSES, Case, Entry, serve
 def from_transformers(case: Case) -> Entry:
     import transformers
 
+    if case.size == "swin":
+        swin = transformers.SwinForImageClassification(transformers.SwinConfig(num_labels=CLASSES))
+        return _entry(case, swin, lambda images: swin(pixel_values=images).logits)
     width, depth, heads = case.dimensions
     config = transformers.ViTConfig(
         hidden_size=width,

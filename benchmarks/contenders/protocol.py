@@ -14,7 +14,7 @@ CLASSES = 1000
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """`work` is "inference", or "training" for a whole AdamW step."""
+    """`work` is "inference", or "training" for a whole AdamW step. `size` is a ViT's, or "swin"."""
 
     work: str
     size: str
@@ -28,9 +28,12 @@ class Case:
         """Width, depth and heads. The patch is 16, and the MLP four times the width."""
         return dict(ti=(192, 12, 3), s=(384, 12, 6), b=(768, 12, 12), l=(1024, 24, 16))[self.size]
 
+    @property
+    def model(self) -> str:
+        return "Swin-T" if self.size == "swin" else f"ViT-{self.size.capitalize()}/16"
+
     def __str__(self) -> str:
-        model = f"ViT-{self.size.capitalize()}/16"
-        return f"{model} {self.work}, batch {self.batch}, {self.resolution} px, {self.dtype}"
+        return f"{self.model} {self.work}, batch {self.batch}, {self.resolution} px, {self.dtype}"
 
 
 class Entry(NamedTuple):

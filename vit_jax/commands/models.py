@@ -21,6 +21,6 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps([{"name": name, **size._asdict()} for name, size in sizes]))
         return
-    print(f"{'name':<16}{'parameters':>15}{'multiply-adds':>16}")
+    print(f"{'name':<22}{'parameters':>15}{'multiply-adds':>16}")
     for name, size in sizes:
-        print(f"{name:<16}{size.params:>15,}{size.macs / 1e9:>15.1f}G", flush=True)
+        print(f"{name:<22}{size.params:>15,}{size.macs / 1e9:>15.1f}G", flush=True)

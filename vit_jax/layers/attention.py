@@ -11,7 +11,7 @@ from jax import Array
 from vit_jax.layers import attention_kernels
 from vit_jax.layers.dropout import drop
 from vit_jax.layers.intermediates import expose, is_inspected
-from vit_jax.layers.linear import Linear
+from vit_jax.layers.linear import Linear, kernel_init
 
 
 def masked_softmax(scores: Array, mask: Array | None) -> Array:
@@ -22,10 +22,12 @@ def masked_softmax(scores: Array, mask: Array | None) -> Array:
     return jnp.where(mask, jax.nn.softmax(jnp.where(mask, scores, jnp.finfo(scores.dtype).min)), 0)
 
 
-def attention_weights(query: Array, key: Array, mask: Array | None = None) -> Array:
+def attention_weights(
+    query: Array, key: Array, mask: Array | None = None, bias: Array | None = None
+) -> Array:
     """softmax(QK^T / sqrt(d)) as [..., heads, Q, K], for the arguments of `attend`."""
     scores = jnp.einsum("...qhd,...khd->...hqk", query * query.shape[-1] ** -0.5, key)
-    return masked_softmax(scores, mask).astype(query.dtype)
+    return masked_softmax(scores if bias is None else scores + bias, mask).astype(query.dtype)
 
 
 def attend(
@@ -34,6 +36,7 @@ def attend(
     value: Array,
     *,
     mask: Array | None = None,
+    bias: Array | None = None,
     dropout: float = 0.0,
     dropout_key: Array | None = None,
     lean: bool = False,
@@ -46,13 +49,15 @@ def attend(
       value: [..., K, heads, d].
       mask: broadcasts to [..., heads, Q, K]; True where a query may see a key. A query that may
         see nothing gives zeros.
+      bias: float32, added to the scores; broadcasts as `mask` does.
       dropout: the share of weights to drop, for each example and head on its own.
       dropout_key: needed if `dropout` is not 0.
       lean: allows a kernel to compute the scores again for the gradient, and not keep them.
     """
-    if mask is None and not dropout and (kernel := attention_kernels.choose(query, key, lean)):
+    kernel = mask is None and not dropout and attention_kernels.choose(query, key, lean, bias)
+    if kernel:
         return kernel(query * query.shape[-1] ** -0.5, key, value)
-    weights = attention_weights(query, key, mask)
+    weights = attention_weights(query, key, mask, bias)
     if dropout:
         assert dropout_key is not None
         weights = drop(weights, dropout, dropout_key)
@@ -74,6 +79,7 @@ class Attention(nn.Module):
     dropout: float = 0.0
     dtype: Any = jnp.float32
     lean: bool = False
+    init_std: float = 0.0
 
     @nn.compact
     def __call__(
@@ -82,14 +88,16 @@ class Attention(nn.Module):
         context: Array | None = None,
         *,
         mask: Array | None = None,
+        bias: Array | None = None,
         slot: Array | int | None = None,
         once: bool = False,
         train: bool = False,
     ) -> Array:
         context = x if context is None else context
         width = x.shape[-1]
+        linear = functools.partial(Linear, kernel_init=kernel_init(self.init_std), dtype=self.dtype)
         to_heads = functools.partial(
-            Linear, (self.heads, width // self.heads), use_bias=self.qkv_bias, dtype=self.dtype
+            linear, (self.heads, width // self.heads), use_bias=self.qkv_bias
         )
         slots = 0 if mask is None else mask.shape[-1]
 
@@ -107,17 +115,17 @@ class Attention(nn.Module):
         dropout = self.dropout if train else 0.0
         query = to_heads(name="query")(x)
         shown = self.is_initializing() or is_inspected(self)
-        if x.shape[-2] == 1 and not (shown or dropout or once) and mask is None and slot is None:
+        unrestricted = mask is None and bias is None and slot is None
+        if x.shape[-2] == 1 and unrestricted and not (shown or dropout or once):
             y = self._for_one_query(query, context)
         else:
             key, value = project("key"), project("value")
             noise = self.make_rng("dropout") if dropout else None
-            y = attend(
-                query, key, value, mask=mask, dropout=dropout, dropout_key=noise, lean=self.lean
-            )
+            options: dict[str, Any] = dict(dropout=dropout, dropout_key=noise, lean=self.lean)
+            y = attend(query, key, value, mask=mask, bias=bias, **options)
             if is_inspected(self):
-                expose(self, "weights", attention_weights(query, key, mask))
-        return Linear(width, axis=(-2, -1), dtype=self.dtype, name="out")(y)
+                expose(self, "weights", attention_weights(query, key, mask, bias))
+        return linear(width, axis=(-2, -1), name="out")(y)
 
     def _for_one_query(self, query: Array, context: Array) -> Array:
         """The same result with no key or value made: q(Wx) = (qW)x, and sum p(Wx) = W(sum px).

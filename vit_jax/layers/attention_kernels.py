@@ -18,20 +18,23 @@ Kernel = Callable[[Array, Array, Array], Array]
 _FEWEST_QUERIES = 16  # Below that, the scores are no larger than the keys.
 
 
-def choose(query: Array, key: Array, lean: bool) -> Kernel | None:
+def choose(query: Array, key: Array, lean: bool, bias: Array | None = None) -> Kernel | None:
     """None where the plain equations are as fast, or nothing else will do."""
     if isinstance(query.shape[-3], int) and query.shape[-3] < _FEWEST_QUERIES:
         return None
+    if hardware.platform() == "cpu":
+        return functools.partial(normalised_last, bias=bias)
+    if bias is not None:
+        return None
     if hardware.platform() == "tpu":
         return functools.partial(summed_by_product, lean=lean)
-    if hardware.platform() == "gpu" and _cudnn_takes(query.shape[-3:], key.shape[-3:], query.dtype):
-        return cudnn
-    return normalised_last if hardware.platform() == "cpu" else None
+    return cudnn if _cudnn_takes(query.shape[-3:], key.shape[-3:], query.dtype) else None
 
 
-def normalised_last(query: Array, key: Array, value: Array) -> Array:
+def normalised_last(query: Array, key: Array, value: Array, bias: Array | None) -> Array:
     """Divides the output by the softmax's denominator, and not the many more weights."""
     scores = jnp.einsum("...qhd,...khd->...hqk", query, key).astype(jnp.float32)
+    scores = scores if bias is None else scores + bias
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
     sums = jnp.einsum("...hqk,...khd->...hqd", weights.astype(value.dtype), value)
     return (sums / weights.sum(-1, keepdims=True)).astype(value.dtype).swapaxes(-2, -3)

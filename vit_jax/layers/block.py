@@ -1,7 +1,7 @@
 """The one residual block."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -34,22 +34,28 @@ class Sight(NamedTuple):
 class Block(nn.Module):
     """Self-attention, cross-attention if there is a context, and an MLP, on tokens [N, T, D].
 
-    Sows `intermediates/output`.
+    A family whose tokens meet in another way overrides `mix_tokens`. Sows `intermediates/output`.
 
     Attributes:
       pre_norm: normalise each branch's input; otherwise, the sum after it.
+      layer_scale: if not 0, each branch is scaled by a learned vector that starts at this value.
+      init_std: of the kernels; 0 for Xavier's.
       dropout: on each branch's output. `mlp_dropout` is on the MLP's hidden units.
       leading: if set, only so many leading tokens are computed and returned. They still attend to
         all tokens, so they equal those of the whole output.
       lean: see `attend`.
     """
 
-    heads: int
+    mixer_name: ClassVar[str] = "attention"
+
     mlp_dim: int
+    heads: int = 1
     activation: str = "gelu_tanh"
     pre_norm: bool = True
     norm_eps: float = 1e-6
     qkv_bias: bool = True
+    layer_scale: float = 0.0
+    init_std: float = 0.0
     dropout: float = 0.0
     attention_dropout: float = 0.0
     mlp_dropout: float = 0.0
@@ -64,29 +70,44 @@ class Block(nn.Module):
         def residual(name: str, x: Array, branch: Callable[[Array], Array]) -> Array:
             norm = nn.LayerNorm(self.norm_eps, dtype=self.dtype, name=f"{name}_norm")
             y = dropout(self, branch(norm(x) if self.pre_norm else x), self.dropout, train)
+            y = scale_channels(self, f"{name}_scale", y, self.layer_scale)
             if train and drop_rate is not None:
                 y = drop_path(y, drop_rate, self.make_rng("dropout"))
             x = keep_rows_in_place(x[:, : self.leading] + y)
             return x if self.pre_norm else norm(x)
 
-        def attention(name: str) -> Attention:
-            return Attention(
-                self.heads, self.qkv_bias, self.attention_dropout, self.dtype, self.lean, name=name
-            )
-
-        def to_self(y: Array) -> Array:
-            queries = y[:, : self.leading]
-            return attention("attention")(queries, y, mask=sight.mask, slot=sight.slot, train=train)
-
         def to_context(y: Array) -> Array:
-            return attention("cross_attention")(
+            return self.new_attention("cross_attention")(
                 y, sight.context, mask=sight.context_mask, once=sight.slot is not None, train=train
             )
 
-        mlp = Mlp(self.mlp_dim, self.activation, self.mlp_dropout, self.dtype, name="mlp")
-        x = residual("attention", keep_rows_in_place(x), to_self)
+        x = keep_rows_in_place(x)
+        x = residual(self.mixer_name, x, lambda y: self.mix_tokens(y, sight, train))
         if sight.context is not None:
             x = residual("cross_attention", x, to_context)
-        x = residual("mlp", x, lambda y: mlp(y, train=train))
+        x = residual("mlp", x, lambda y: self.new_mlp("mlp", self.mlp_dim)(y, train=train))
         expose(self, "output", x)
         return x
+
+    def mix_tokens(self, x: Array, sight: Sight, train: bool) -> Array:
+        attention = self.new_attention("attention")
+        return attention(x[:, : self.leading], x, mask=sight.mask, slot=sight.slot, train=train)
+
+    def new_attention(self, name: str) -> Attention:
+        fields = self.attention_dropout, self.dtype, self.lean, self.init_std
+        return Attention(self.heads, self.qkv_bias, *fields, name=name)
+
+    def new_mlp(self, name: str, hidden: int) -> Mlp:
+        return Mlp(hidden, self.activation, self.mlp_dropout, self.dtype, self.init_std, name=name)
+
+
+def scale_channels(module: nn.Module, name: str, x: Array, start: float) -> Array:
+    """LayerScale (Touvron et al., 2021), as the parameter `name` of `module`. Nothing for 0."""
+    if not start:
+        return x
+    return x * module.param(name, nn.initializers.constant(start), x.shape[-1:]).astype(x.dtype)
+
+
+def rematerialised(block: Any, on: bool, static: tuple[int, ...] = (4,)) -> Any:
+    """The class `block`; if `on`, one that recomputes its activations in the backward pass."""
+    return nn.remat(block, static_argnums=static) if on else block

@@ -8,8 +8,19 @@ import numpy as np
 from jax import Array
 
 from vit_jax.errors import UserError
-from vit_jax.layers.linear import product
+from vit_jax.layers.linear import Linear
 from vit_jax.layers.resize import resize_grid
+
+
+def check_images(images: Array) -> None:
+    if images.ndim != 4:
+        raise UserError(f"Images must be a batch [N, H, W, C], not of shape {images.shape}.")
+
+
+def pad_to_multiple(grid: Array, multiple: int) -> Array:
+    """Adds zeros below and to the right of [N, H, W, C]."""
+    check_images(grid)
+    return jnp.pad(grid, [(0, 0), *((0, -side % multiple) for side in grid.shape[1:3]), (0, 0)])
 
 
 class PatchEmbedding(nn.Module):
@@ -21,8 +32,7 @@ class PatchEmbedding(nn.Module):
 
     @nn.compact
     def __call__(self, images: Array) -> Array:
-        if images.ndim != 4:
-            raise UserError(f"Images must be a batch [N, H, W, C], not of shape {images.shape}.")
+        check_images(images)
         batch, height, width, channels = images.shape
         p = self.patch_size
         if height % p or width % p:
@@ -33,9 +43,7 @@ class PatchEmbedding(nn.Module):
             )
         # A convolution whose stride is its size, written as the matrix product that it is.
         patches = images.reshape(batch, height // p, p, width // p, p, channels).swapaxes(2, 3)
-        projection = nn.DenseGeneral(
-            self.width, axis=(-3, -2, -1), dtype=self.dtype, dot_general=product
-        )
+        projection = Linear(self.width, axis=(-3, -2, -1), dtype=self.dtype)
         nn.share_scope(self, projection)
         return projection(patches)
 

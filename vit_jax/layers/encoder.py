@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from vit_jax.layers.block import Block, Sight
+from vit_jax.layers.block import Block, Sight, rematerialised
 from vit_jax.layers.drop_path import drop_path_rates
 from vit_jax.layers.intermediates import is_inspected
 
@@ -20,7 +20,7 @@ class Encoder(nn.Module):
     serves all four combinations.
 
     Attributes:
-      block: the fields of `Block`.
+      block: the fields of `kind`, which is `Block` or derives from it.
       drop_path: the stochastic depth rate of the last block.
       remat: recompute each block in the backward pass instead of keeping its activations.
       scan: compile one block and loop over it.
@@ -31,8 +31,8 @@ class Encoder(nn.Module):
     drop_path: float = 0.0
     remat: bool = False
     scan: bool = False
+    kind: type[Block] = Block
 
-    @nn.compact
     def __call__(
         self,
         x: Array,
@@ -42,19 +42,28 @@ class Encoder(nn.Module):
         train: bool = False,
     ) -> Array:
         """With `leading`, gives only so many leading tokens, and spares most of the last block."""
-        block, sight = Block, sight or Sight()
-        if self.remat:
-            block = nn.remat(Block, static_argnums=(4,))
+        return self._run(x, sight or Sight(), leading, train, keep_all=False)[-1][:, :leading]
+
+    def every_output(self, x: Array, *, train: bool = False) -> list[Array]:
+        """Of each block, [N, T, D]."""
+        return self._run(x, Sight(), None, train, keep_all=True)
+
+    @nn.compact
+    def _run(
+        self, x: Array, sight: Sight, leading: int | None, train: bool, keep_all: bool
+    ) -> list[Array]:
+        block = rematerialised(self.kind, self.remat)
         rates = drop_path_rates(self.drop_path, self.depth)
         plain = self.is_initializing() or is_inspected(self)
         if self.scan and not plain and sight.slot is None:
-            return self._scan(block, x, sight, rates, train)[:, :leading]
+            return self._scan(block, x, sight, rates, train, keep_all)
+        outputs = []
         for index, rate in enumerate(rates):
             shortcut = leading if index == self.depth - 1 and not plain else None
             lean = index < self.depth // 6 and not self.remat  # On a TPU: less memory, nearly free.
             layer = block(**self.block, leading=shortcut, lean=lean, name=f"block_{index}")
-            x = layer(x, sight, rate or None, train)
-        return x[:, :leading]
+            outputs.append(x := layer(x, sight, rate or None, train))
+        return outputs
 
     def _scan(
         self,
@@ -63,17 +72,19 @@ class Encoder(nn.Module):
         sight: Sight,
         rates: list[float],
         train: bool,
-    ) -> Array:
+        keep_all: bool,
+    ) -> list[Array]:
         blocks = [self.variables["params"][f"block_{index}"] for index in range(self.depth)]
         stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *blocks)
         rngs = {}
         if train and self.has_rng("dropout"):
             rngs["dropout"] = jax.random.split(self.make_rng("dropout"), self.depth)
 
-        def body(x: Array, layer: Any) -> tuple[Array, None]:
+        def body(x: Array, layer: Any) -> tuple[Array, Array | None]:
             params, rate, rngs = layer
             module = block(**self.block, parent=None)
             y: Any = module.apply({"params": params}, x, sight, rate, train, rngs=rngs)
-            return y, None
+            return y, y if keep_all else None
 
-        return jax.lax.scan(body, x, (stacked, jnp.array(rates) if any(rates) else None, rngs))[0]
+        x, each = jax.lax.scan(body, x, (stacked, jnp.array(rates) if any(rates) else None, rngs))
+        return [x] if each is None else list(each)

@@ -1,6 +1,5 @@
 """The blocks' linear layer."""
 
-import functools
 import math
 from typing import Any
 
@@ -25,6 +24,21 @@ def product(x: Array, kernel: Array, dimensions: Any, **options: Any) -> Array:
     return y.reshape(*x.shape[:-axes], *kernel.shape[axes:])
 
 
-Linear = functools.partial(
-    nn.DenseGeneral, kernel_init=nn.initializers.xavier_uniform(), dot_general=product
-)
+def kernel_init(std: float) -> Any:
+    """Xavier's for 0. Otherwise a normal: torch's "truncated" one cuts at 2, not 2 deviations."""
+    return nn.initializers.normal(std) if std else nn.initializers.xavier_uniform()
+
+
+def _promote(x: Array, kernel: Array, bias: Array | None, dtype: Any, **_: Any) -> list[Any]:
+    """A CPU keeps the bias in float32: XLA sums a 16-bit gradient with a far slower loop."""
+    if bias is not None and hardware.platform() != "cpu":
+        return nn.dtypes.promote_dtype(x, kernel, bias, dtype=dtype)
+    return [*nn.dtypes.promote_dtype(x, kernel, dtype=dtype), bias]
+
+
+class Linear(nn.DenseGeneral):
+    dot_general: Any = product
+    promote_dtype: Any = _promote
+
+    def __call__(self, inputs: Array) -> Array:
+        return super().__call__(inputs).astype(self.dtype)

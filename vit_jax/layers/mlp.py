@@ -9,14 +9,32 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from vit_jax import hardware
 from vit_jax.layers.dropout import dropout
-from vit_jax.layers.linear import Linear
+from vit_jax.layers.linear import Linear, kernel_init
+
+
+def _gelu_by_erf(x: Array) -> Array:
+    """As PyTorch writes it. jax's own takes `erfc`, which is slower."""
+    return x / 2 * (1 + jax.lax.erf(x * 0.5**0.5))
+
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu_tanh": functools.partial(jax.nn.gelu, approximate=True),
-    "gelu_exact": functools.partial(jax.nn.gelu, approximate=False),
+    "gelu_exact": lambda x: _gelu_by_erf(x.astype(jnp.float32)).astype(x.dtype),
     "relu": jax.nn.relu,
 }
+
+
+def activate(name: str, x: Array) -> Array:
+    """A CPU would round to 16 bits after each operation, and keep each for the gradient."""
+    if hardware.platform() != "cpu" or name == "relu":
+        return ACTIVATIONS[name](x)
+
+    def in_float32(x: Array) -> Array:
+        return ACTIVATIONS[name](x.astype(jnp.float32)).astype(x.dtype)
+
+    return jax.checkpoint(in_float32, prevent_cse=False)(x)
 
 
 class Mlp(nn.Module):
@@ -26,10 +44,11 @@ class Mlp(nn.Module):
     activation: str = "gelu_tanh"
     dropout: float = 0.0
     dtype: Any = jnp.float32
+    init_std: float = 0.0
 
     @nn.compact
     def __call__(self, x: Array, *, train: bool = False) -> Array:
-        dense = functools.partial(Linear, dtype=self.dtype)
-        y = ACTIVATIONS[self.activation](dense(self.hidden, name="up")(x))
+        dense = functools.partial(Linear, kernel_init=kernel_init(self.init_std), dtype=self.dtype)
+        y = activate(self.activation, dense(self.hidden, name="up")(x))
         y = dropout(self, y, self.dropout, train)
         return dense(x.shape[-1], name="down")(y)

@@ -40,6 +40,12 @@ def check(name: str, factory: Factory, options: Mapping[str, Any]) -> None:
             raise UserError(f"Option {key} of {name} must be of type {kind}, not {value!r}.")
 
 
+def named(models: Mapping[str, Any], options: Mapping[str, Any], otherwise: str) -> str:
+    """The last of `models`, which are partials, whose own options are all among `options`."""
+    fitting = [name for name, model in models.items() if model.keywords.items() <= options.items()]
+    return fitting[-1] if fitting else otherwise
+
+
 def _is_plain(value: Any) -> bool:
     if isinstance(value, tuple | list):
         return all(map(_is_plain, value))

@@ -9,10 +9,26 @@ from typing import Any
 import flax.linen as nn
 
 from vit_jax.errors import UserError, unknown
-from vit_jax.models import vit
+from vit_jax.models import bit, convnext, deit, hybrid, mixer, resnet, swin, vit
+from vit_jax.models.backbone import Backbone
 from vit_jax.models.options import Factory, check, defaults
 from vit_jax.precision import compute_dtype
 
+_FAMILIES = (vit, deit, hybrid, swin, convnext, resnet, bit, mixer)
+_PUBLISHED: dict[str, Factory] = {
+    name: factory for family in _FAMILIES for name, factory in family.MODELS.items()
+}
+# Bases for sizes of one's own.
+_BASES: dict[str, Factory] = dict(
+    vit=vit.ViT,
+    deit=deit.DeiT,
+    hybrid=hybrid.HybridViT,
+    swin=swin.Swin,
+    convnext=convnext.ConvNeXt,
+    resnet=resnet.ResNet,
+    bit=bit.BiT,
+    mixer=mixer.Mixer,
+)
 _registered: dict[str, Factory] = {}
 
 
@@ -22,7 +38,8 @@ def create_model(
     """A plain Flax module that takes images [N, H, W, C] to logits [N, num_classes].
 
     Args:
-      name: one of `list_models()`, a ViT at any patch size ("vit_ti4"), or a paper's spelling.
+      name: one of `list_models()`, a paper's spelling, a ViT at any patch size ("vit_ti4"), or a
+        family ("swin") whose size the options give.
       num_classes: 0 gives pooled features instead of logits.
       dtype: "float32", "bfloat16", or "auto" for the faster on this machine. Weights are float32.
       **options: fields of the model, such as `pool="average"` or `drop_path=0.1`.
@@ -33,7 +50,7 @@ def create_model(
 
 def list_models() -> list[str]:
     """The published sizes, and then the models that `register_model` added."""
-    return [*(f"vit_{size}" for size in vit.PUBLISHED), *_registered]
+    return [*_PUBLISHED, *_registered]
 
 
 def register_model(name: str, factory: Factory | None = None) -> Any:
@@ -47,7 +64,7 @@ def register_model(name: str, factory: Factory | None = None) -> Any:
         return functools.partial(register_model, name)
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         raise UserError(f"A model's name takes lower-case letters, digits and _, unlike {name!r}.")
-    if vit.find(canonical_name(name)):
+    if _built_in(canonical_name(name)):
         raise UserError(f"{name!r} is a built-in model. Choose another name.")
     try:
         inspect.signature(factory).bind_partial(num_classes=1, dtype="float32")
@@ -58,11 +75,18 @@ def register_model(name: str, factory: Factory | None = None) -> Any:
 
 
 def canonical_name(name: str) -> str:
-    """ViT-B/16 and ViT-B_16 -> vit_b16. Only a capital G tells ViT-G from ViT-g."""
-    match = re.fullmatch(r"vit[-_]([a-z]+)[/_]?(\d+)", name, flags=re.IGNORECASE)
-    if not match or name in _registered:
-        return name.lower()
-    return f"vit_{'bigg' if match[1] == 'G' else match[1].lower()}{match[2]}"
+    """ViT-B/16 -> vit_b16, R50+ViT-B_16 -> r50_vit_b16. Only a capital tells ViT-G from ViT-g."""
+    if name in _registered:
+        return name
+    if match := re.fullmatch(r"vit[-_]([a-z]+)[/_]?(\d+)", name, flags=re.IGNORECASE):
+        return f"vit_{'bigg' if match[1] == 'G' else match[1].lower()}{match[2]}"
+    return next((each for each in _PUBLISHED if _gist(each) == _gist(name)), name.lower())
+
+
+def _gist(name: str) -> str:
+    """Without punctuation, a hybrid's "ViT", or DeiT's only patch size."""
+    letters = re.sub(r"[-_/+ ]", "", name.lower())
+    return re.sub(r"^(r\d*)vit|^(deit[a-z]+?)16", r"\1\2", letters)
 
 
 def default_options(name: str) -> dict[str, Any]:
@@ -81,9 +105,24 @@ def size_options(name: str) -> dict[str, Any]:
     return dict(factory.keywords) if isinstance(factory, functools.partial) else {}
 
 
+def options_at(
+    name: str, options: Mapping[str, Any], old: tuple[int, int], new: tuple[int, int]
+) -> dict[str, Any]:
+    """The options that change when a model trained at the resolution `old` goes to `new`."""
+    factory = _find(name)
+    kind = factory.func if isinstance(factory, functools.partial) else factory
+    if old != new and isinstance(kind, type) and issubclass(kind, Backbone):
+        return kind.options_at(options, old, new)
+    return {}
+
+
+def _built_in(name: str) -> Factory | None:
+    return _PUBLISHED.get(name) or _BASES.get(name) or vit.find(name)
+
+
 def _find(name: str) -> Factory:
     key = canonical_name(name)
-    if factory := _registered.get(key) or vit.find(key):
+    if factory := _registered.get(key) or _built_in(key):
         return factory
     hint = (
         "`vit-jax models` lists them. For a model of your own, --import the file that registers it."

@@ -89,8 +89,8 @@ class Classification(Task):
         else:
             head = heads.choose(data, train, known, reset=config.reset_head)
             check_stated(config, train_size=len(train), num_classes=head.size)
-            _resolve_model(config, known, new_head=not head.kept)
             _resolve_preprocessing(config, known, train.fixed_shape())
+            _resolve_model(config, known, new_head=not head.kept)
         config.dataset = for_any_directory(config.dataset)
         self.train, self.held_out = train.relabel(head.index), held_out.relabel(head.index)
 
@@ -127,8 +127,8 @@ class Classification(Task):
         task = cls.__new__(cls)
         Task.__init__(task, config)
         known = read_source(config.init, config.init_grid).description if local_init else None
-        _resolve_model(config, known, new_head=not known or known.num_classes != config.num_classes)
         _resolve_preprocessing(config, known, None)
+        _resolve_model(config, known, new_head=not known or known.num_classes != config.num_classes)
         task._create_model()
         return task
 
@@ -209,9 +209,10 @@ def _resolve_model(config: ConfigDict, init: Description | None, *, new_head: bo
     left_open = {key: given.pop(key) for key in budget.LOOP_OPTIONS if given.get(key, 0) is None}
     if init:
         name = name or init.model
-        options = inherit_options(init, name, given, new_head=new_head)
+        options = inherit_options(init, name, given, config.resolution, new_head=new_head)
     else:
         options = registry.resolve_options(name, given)
+    left_open = {key: None for key in left_open if key in options}  # Not every model scans.
     config.model = ConfigDict({"name": registry.canonical_name(name), **options, **left_open})
 
 

@@ -17,6 +17,8 @@ _MODEL_RULES = {
     r"attention/out/kernel$": 0,
     r"mlp/up/kernel$": 1,  # The hidden units.
     r"mlp/(up/bias|down/kernel)$": 0,
+    r"conv_2/kernel$": 3,  # A residual unit's inner channels.
+    r"conv_3/kernel$": 2,
     r"/embedding$": 0,  # The vocabulary.
 }
 

@@ -13,11 +13,15 @@ from vit_jax.trees import Variables, named_leaves
 from vit_jax.weights.stored import HEAD, Arrays, Description, Stored
 
 # These say how a model was trained and not what it computes, so they are not handed on.
-_TRAINING_OPTIONS = ("dropout", "attention_dropout", "drop_path", "head_bias", "remat", "scan")
+_TRAINING_OPTIONS = (
+    *("dropout", "attention_dropout", "drop_path"),
+    *("head_bias", "init_std", "remat", "scan"),
+)
 
 # The parts that come and go, or change shape, with an option.
+_TOKENS = ("params/class_token", "params/distillation_token", "params/positions/prefix")
 _PARTS_OF_OPTION = {
-    "pool": ("params/class_token", "params/positions/prefix", "params/pool/"),
+    "pool": (*_TOKENS, "params/pool/", HEAD + "distillation/"),
     "positions": ("params/positions/",),
     "pre_logits": ("params/pre_logits/", HEAD),
 }
@@ -25,9 +29,14 @@ _GRID = "params/positions/grid"
 
 
 def inherit_options(
-    stored: Description, model: str, overrides: Mapping[str, Any], *, new_head: bool
+    stored: Description,
+    model: str,
+    overrides: Mapping[str, Any],
+    resolution: tuple[int, int],
+    *,
+    new_head: bool,
 ) -> dict[str, Any]:
-    """All options of `model`: those of the source, under its name's size, under `overrides`."""
+    """All options of `model`: the source's at `resolution`, under the name's, under `overrides`."""
     defaults = registry.default_options(model)
     same_model = registry.canonical_name(model) == stored.model
     inherited = {
@@ -37,8 +46,9 @@ def inherit_options(
     }
     if new_head and inherited.get("pre_logits"):
         inherited["pre_logits"] = 0  # It belongs to the old classes, as in Google's fine-tuning.
-    size = {} if same_model else registry.size_options(model)
-    return registry.resolve_options(model, {**inherited, **size, **overrides})
+    options = {**defaults, **inherited, **({} if same_model else registry.size_options(model))}
+    options |= registry.options_at(model, options, stored.preprocessing.resolution, resolution)
+    return registry.resolve_options(model, {**options, **overrides})
 
 
 def adapt(
@@ -56,19 +66,13 @@ def adapt(
         if options.get(option) != before.get(option)
         for part in parts
     )
-    keep_head = keep_head and HEAD not in loose
+    joined = {each.get("pool") == "token_and_average" for each in (options, before)}
+    keep_head = keep_head and HEAD not in loose and len(joined) == 1  # Or its input is another.
     replaced: tuple[str, ...] = () if keep_head else (HEAD,)
     if options.get("pre_logits") != before.get("pre_logits"):
         replaced += ("params/pre_logits/",)
     arrays = {name: x for name, x in stored.arrays.items() if not name.startswith(replaced)}
-    report = list(stored.notes)
-
-    if _GRID in arrays and _GRID in wanted and arrays[_GRID].shape[:2] != wanted[_GRID].shape[:2]:
-        old, new, method = arrays[_GRID].shape, wanted[_GRID].shape, options["position_resize"]
-        arrays[_GRID] = resize_grid(arrays[_GRID], new[:2], method)
-        report.append(
-            f"Resized the positions from {old[0]}x{old[1]} to {new[0]}x{new[1]} ({method})."
-        )
+    report = [*stored.notes, *_resize_grids(arrays, wanted, options)]
 
     for name in sorted(arrays.keys() & wanted.keys()):
         if arrays[name].shape != wanted[name].shape:
@@ -88,9 +92,10 @@ def adapt(
     arrays = {name: x for name, x in arrays.items() if name in wanted}
     if dropped:
         report.append(f"Dropped: {_parts(dropped)}.")
-    if initialised := {name for name in fresh if not name.startswith(HEAD)}:
+    kernel = HEAD + "kernel"
+    if initialised := {name for name in fresh if not (name.startswith(HEAD) and kernel in fresh)}:
         report.append(f"Initialised afresh: {_parts(initialised)}.")
-    if (kernel := HEAD + "kernel") in fresh:
+    if kernel in fresh:
         arrays[kernel] = np.zeros(wanted[kernel].shape, np.float32)
         report.append(f"Reset the head to zeros, for {wanted[kernel].shape[-1]} classes.")
     elif kernel in wanted:
@@ -98,10 +103,28 @@ def adapt(
     return arrays, report
 
 
+def _resize_grids(
+    arrays: Arrays, wanted: Mapping[str, Any], options: Mapping[str, Any]
+) -> set[str]:
+    """Resizes positions and Swin's bias tables in `arrays`, and says which."""
+    report = set()
+    for name in arrays.keys() & wanted.keys():
+        old, new = arrays[name].shape[:2], wanted[name].shape[:2]
+        if old != new and (name == _GRID or name.endswith("/relative_bias")):
+            what = "positions" if name == _GRID else "windows' bias tables"
+            method = options.get("position_resize", "bicubic")
+            arrays[name] = resize_grid(arrays[name], new, method)
+            report.add(
+                f"Resized the {what} from {old[0]}x{old[1]} to {new[0]}x{new[1]} ({method})."
+            )
+    return report
+
+
 def _parts(names: Iterable[str]) -> str:
-    """The top-level modules of `names`; the grid and the prefix of the positions stay apart."""
+    """The top-level modules of `names`; the parts of the positions and a second head stay apart."""
     paths = [name.split("/")[1:] for name in names]
-    return ", ".join(sorted({"/".join(p) if p[0] == "positions" else p[0] for p in paths}))
+    parts = ("/".join(p[:2]) if p[0] == "positions" or "distillation" in p else p[0] for p in paths)
+    return ", ".join(sorted(set(parts)))
 
 
 def log_report(source: str, model: str, report: Iterable[str]) -> None:

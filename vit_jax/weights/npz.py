@@ -1,5 +1,6 @@
 """Reads the `.npz` files of Google's vision_transformer (AugReg too) and of big_vision."""
 
+import itertools
 import math
 import zipfile
 import zlib
@@ -11,80 +12,72 @@ import numpy as np
 
 from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.errors import UserError, some
-from vit_jax.models import vit
-from vit_jax.weights.rules import Rule, rename, required, split_positions, under
-from vit_jax.weights.stored import HEAD, Arrays, Description, Stored
+from vit_jax.models import hybrid, mixer, vit
+from vit_jax.models.options import named
+from vit_jax.weights import npz_tables
+from vit_jax.weights.rules import POSITION_TABLE, count, rename, required, with_position_grid
+from vit_jax.weights.stored import Arrays, Stored, imported
 
 _PREFIXES = ("", "params/", "opt/target/", "img/", "params/img/")
-_TABLE = "params/positions/table"
+_FIRST_KERNELS = ("embedding/kernel", "stem/kernel")  # Of a ViT or a hybrid, and of a Mixer.
+
+Grid = tuple[int, int]
 
 
-def _attention_and_mlp(attention: int, norm: int, mlp: int) -> list[Rule]:
-    return [
-        Rule(
-            f"MultiHeadDotProductAttention_{attention}/{{part}}/{{leaf}}", "attention/{part}/{leaf}"
-        ),
-        Rule(f"LayerNorm_{norm}/{{leaf}}", "mlp_norm/{leaf}"),
-        Rule(f"MlpBlock_{mlp}/Dense_0/{{leaf}}", "mlp/up/{leaf}"),
-        Rule(f"MlpBlock_{mlp}/Dense_1/{{leaf}}", "mlp/down/{leaf}"),
-    ]
-
-
-RULES = [
-    Rule("embedding/{leaf}", "embedding/{leaf}"),
-    Rule("cls", "class_token", "1 1 width -> 1 width"),
-    *(
-        Rule(f"{place}pos_embedding", "positions/table", "1 tokens width -> tokens width")
-        for place in ("Transformer/posembed_input/", "Transformer/", "")
-    ),
-    *under(
-        "Transformer/encoderblock_{n}/",
-        "encoder/block_{n}/",
-        [
-            Rule("LayerNorm_0/{leaf}", "attention_norm/{leaf}"),
-            *_attention_and_mlp(attention=1, norm=2, mlp=3),  # Older files.
-            *_attention_and_mlp(attention=0, norm=1, mlp=0),
-        ],
-    ),
-    Rule("Transformer/encoder_norm/{leaf}", "norm/{leaf}"),
-    Rule("MAPHead_0/probe", "pool/probe", "1 1 width -> 1 width"),
-    *under("MAPHead_0/", "pool/", _attention_and_mlp(attention=0, norm=0, mlp=0)),
-    Rule("pre_logits/{leaf}", "pre_logits/{leaf}"),
-    Rule("head/{leaf}", "head/{leaf}"),
-]
-
-
-def read(path: Path, grid: tuple[int, int] | None = None) -> Stored:
-    """The file records no shape for its positions, so it is taken as square without `grid`."""
-    file = str(path)
+def read(path: Path, grid: Grid | None = None) -> Stored:
+    """The file records no shape for its patches, so it is taken as square without `grid`."""
     found, notes = _read_arrays(path)
-    arrays = rename(_unstack(found), RULES, {}, file)
+    reader = _read_mixer if "stem/kernel" in found else _read_vit
+    return reader(found, grid, str(path), notes)
+
+
+def _read_vit(found: Arrays, grid: Grid | None, file: str, notes: list[str]) -> Stored:
+    is_hybrid = "conv_root/kernel" in found
+    arrays = rename(_unstack(found), npz_tables.HYBRID if is_hybrid else npz_tables.VIT, {}, file)
     options = _architecture(arrays, file)
     patch, _, channels, width = arrays["params/embedding/kernel"].shape
+    name = vit.name_of(options)
+    if is_hybrid:
+        channels, stem_width = required(arrays, "params/stem/embedding/kernel", 4, file).shape[2:]
+        depths = (count(arrays, f"stem/encoder/stage_{n}_block_") for n in itertools.count())
+        options |= dict(stem_width=stem_width, stem_depths=tuple(itertools.takewhile(bool, depths)))
+        name = named(hybrid.MODELS, options, "hybrid")
+        patch *= hybrid.stride(options["stem_depths"])
 
-    if _TABLE in arrays:
-        table = required(arrays, _TABLE, 2, file)
-        del arrays[_TABLE]
+    if POSITION_TABLE in arrays:
+        rows = len(required(arrays, POSITION_TABLE, 2, file))
         # big_vision adds positions before the class token, unless the file is an old one.
         has_token = options["pool"] == "token"
-        tokens = grid[0] * grid[1] if grid else math.isqrt(len(table)) ** 2
-        prefix = int(has_token and ("pos_embedding" not in found or len(table) != tokens))
-        if grid is None:
-            grid = _square_grid(len(table) - prefix, file)
-            notes.append(f"Read its positions as a square grid, {grid[0]}x{grid[1]}.")
-        arrays |= split_positions(table, grid, prefix, file)
+        tokens = grid[0] * grid[1] if grid else math.isqrt(rows) ** 2
+        prefix = int(has_token and ("pos_embedding" not in found or rows != tokens))
+        grid = grid or _square_grid(rows - prefix, file, notes)
+        arrays = with_position_grid(arrays, grid, prefix, file)
         if has_token and not prefix:
             arrays["params/positions/prefix"] = np.zeros((1, width), np.float32)
     elif grid is None:
         grid = (max(224 // patch, 1),) * 2
         notes.append("It has no positions, so 2D sinusoids at 224 px are assumed.")
-
-    classes = (
-        required(arrays, HEAD + "kernel", 2, file).shape[1] if HEAD + "kernel" in arrays else 0
-    )
     preprocessing = Preprocessing((grid[0] * patch, grid[1] * patch), channels)
-    description = Description(vit.name_of(options), options, classes, None, preprocessing)
-    return Stored(file, description, arrays, tuple(notes))
+    return imported(file, name, options, arrays, preprocessing, notes)
+
+
+def _read_mixer(found: Arrays, grid: Grid | None, file: str, notes: list[str]) -> Stored:
+    arrays = rename(found, npz_tables.MIXER, {}, file)
+    patch, _, channels, width = required(arrays, "params/embedding/kernel", 4, file).shape
+    tokens, hidden = required(arrays, "params/encoder/block_0/token_mlp/up/kernel", 2, file).shape
+    options = dict(
+        patch_size=patch,
+        width=width,
+        depth=count(arrays, "encoder/block_"),
+        token_mlp_dim=hidden,
+        mlp_dim=required(arrays, "params/encoder/block_0/mlp/up/kernel", 2, file).shape[1],
+    )
+    grid = grid or _square_grid(tokens, file, notes)
+    if grid[0] * grid[1] != tokens:
+        raise UserError(f"{file} mixes {tokens} patches, which is no {grid[0]}x{grid[1]} grid.")
+    preprocessing = Preprocessing((grid[0] * patch, grid[1] * patch), channels)
+    name = named(mixer.MODELS, options, "mixer")
+    return imported(file, name, options, arrays, preprocessing, notes)
 
 
 def _read_arrays(path: Path) -> tuple[Arrays, list[str]]:
@@ -92,9 +85,8 @@ def _read_arrays(path: Path) -> tuple[Arrays, list[str]]:
     try:
         with path.open("rb") as stream, zipfile.ZipFile(stream) as archive:
             members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-            prefix = next(
-                (each for each in _PREFIXES if f"{each}embedding/kernel" in members), None
-            )
+            places = itertools.product(_PREFIXES, _FIRST_KERNELS)
+            prefix = next((each for each, kernel in places if each + kernel in members), None)
             arrays = {
                 name.removeprefix(prefix): _read_member(archive, member, path)
                 for name, member in members.items()
@@ -107,8 +99,9 @@ def _read_arrays(path: Path) -> tuple[Arrays, list[str]]:
         ) from error
     if prefix is None:
         raise UserError(
-            f"{path} is not a ViT checkpoint of Google's or big_vision's: it has no "
-            f"embedding/kernel. It holds: {some(members) or 'nothing'}."
+            f"{path} has no {' or '.join(_FIRST_KERNELS)}, so it is none of the .npz files that "
+            "can be imported: Google's and big_vision's ViT, hybrid ViT and MLP-Mixer. "
+            f"It holds: {some(members) or 'nothing'}."
         )
     others = [name for name in members if not name.startswith(prefix)]
     return arrays, [f"Ignored what is not under {prefix}: {some(others, 3)}."] if others else []
@@ -145,11 +138,11 @@ def _architecture(arrays: Arrays, file: str) -> dict[str, Any]:
     return dict(
         patch_size=patch,
         width=width,
-        depth=len({name.split("/")[2] for name in arrays if name.startswith("params/encoder/")}),
+        depth=count(arrays, "encoder/block_"),
         heads=shape("encoder/block_0/attention/query/kernel", 3)[1],
         mlp_dim=shape("encoder/block_0/mlp/up/kernel", 2)[1],
         pool="attention" if has("pool/probe") else "token" if has("class_token") else "average",
-        positions="learned" if _TABLE in arrays else "sincos2d",
+        positions="learned" if POSITION_TABLE in arrays else "sincos2d",
         pre_logits=shape("pre_logits/kernel", 2)[1] if has("pre_logits/kernel") else 0,
         position_resize="bilinear",
         activation="gelu_tanh",
@@ -157,11 +150,12 @@ def _architecture(arrays: Arrays, file: str) -> dict[str, Any]:
     )
 
 
-def _square_grid(tokens: int, file: str) -> tuple[int, int]:
+def _square_grid(tokens: int, file: str, notes: list[str]) -> Grid:
     side = math.isqrt(tokens)
     if not side or side * side != tokens:
         raise UserError(
             f"{file} has {tokens} patch positions, which is no square. Give its rows x columns as "
             "source_grid (--source-grid, or --config.init_grid)."
         )
+    notes.append(f"Read its patches as a square grid, {side}x{side}.")
     return side, side

@@ -16,6 +16,7 @@ from vit_jax.errors import UserError
 from vit_jax.files import PathLike
 from vit_jax.models import create_model
 from vit_jax.models.shapes import abstract_variables, initializer
+from vit_jax.precision import rounding_once
 from vit_jax.trees import Variables, named_leaves, replace_leaves
 from vit_jax.weights.adapt import adapt, inherit_options, log_report
 from vit_jax.weights.sources import read_source
@@ -49,14 +50,24 @@ class Pretrained:
 
     def __call__(self, images: Any) -> jax.Array:
         """Logits [N, classes], or features [N, D] if there is no head."""
+        self._check(images)
+        self._warn_if_untrained()
+        return self._forward(self.variables, images)
+
+    def feature_maps(self, images: Any) -> list[jax.Array]:
+        """[N, h, w, C] each: of every block of a ViT or a Mixer, and else of every stage."""
+        self._check(images)
+        if not hasattr(self.model, "feature_maps"):
+            raise UserError(f"The model {self._description.model} has no method feature_maps.")
+        return self._feature_maps(self.variables, images)
+
+    def _check(self, images: Any) -> None:
         channels = self.preprocess.channels
         if images.ndim != 4 or images.shape[-1] != channels or images.dtype.kind in "iub":
             raise UserError(
                 f"Expected floats [N, H, W, {channels}], as from net.preprocess(image)[None], not "
                 f"{images.dtype} {images.shape}."
             )
-        self._warn_if_untrained()
-        return self._forward(self.variables, images)
 
     def __repr__(self) -> str:
         params = sum(leaf.size for leaf in jax.tree.leaves(self.variables["params"]))
@@ -78,7 +89,12 @@ class Pretrained:
 
     @functools.cached_property
     def _forward(self) -> Callable[[Variables, Any], jax.Array]:
-        return jit_forward(functools.partial(self.model.apply, train=False))
+        forward = jit_forward(functools.partial(self.model.apply, train=False))
+        return rounding_once(forward) if getattr(self.model, "dtype", 0) == "bfloat16" else forward
+
+    @functools.cached_property
+    def _feature_maps(self) -> Callable[[Variables, Any], list[jax.Array]]:
+        return jit_forward(functools.partial(self.model.apply, method="feature_maps"))
 
 
 def load(
@@ -93,9 +109,9 @@ def load(
     """Loads a model with its labels and preprocessing, and reports what it changed.
 
     Args:
-      source: a workdir, one of its checkpoints, a Google or big_vision `.npz`, a transformers
-        folder, or a Hugging Face name.
-      resolution: 384 or (height, width). The positions are interpolated to it.
+      source: a workdir, one of its checkpoints, a Google or big_vision `.npz`, a transformers or
+        timm folder, or a Hugging Face name.
+      resolution: 384 or (height, width). Positions are interpolated, and Swin's windows grow.
       num_classes: another count than the source's gives a zeroed head; 0 gives none.
       dtype: the type to compute in.
       source_grid: (rows, columns) of an `.npz` file's positions, if they are not square.
@@ -106,10 +122,10 @@ def load(
     old = stored.description
     num_classes = old.num_classes if num_classes is None else num_classes
     keep_head = num_classes == old.num_classes
-    options = inherit_options(old, old.model, options, new_head=bool(num_classes) and not keep_head)
-    preprocessing = dataclasses.replace(
-        old.preprocessing, resolution=size or old.preprocessing.resolution
-    )
+    size = size or old.preprocessing.resolution
+    new_head = bool(num_classes) and not keep_head
+    options = inherit_options(old, old.model, options, size, new_head=new_head)
+    preprocessing = dataclasses.replace(old.preprocessing, resolution=size)
 
     model = create_model(old.model, num_classes, dtype=dtype, **options)
     abstract = abstract_variables(model, preprocessing.shape)

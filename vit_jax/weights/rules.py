@@ -10,24 +10,29 @@ import numpy as np
 from vit_jax.errors import UserError, some
 from vit_jax.weights.stored import Arrays
 
+POSITION_TABLE = "params/positions/table"
+
 
 class Rule(NamedTuple):
     """One row of a table. It reads the same in both directions.
 
     Attributes:
-      source: a name in the file, where `{anything}` stands for one part of a name.
-      target: the name below "params/", with the same placeholders.
+      source: a name in the file, where `{anything}` stands for one part of a name, and `{n+1}` for
+        a number that the file counts from 1.
+      target: the name below `collection`, with the same placeholders. With `(a|b)` it names
+        several arrays, which the layout's first axis runs over.
       layout: an einops pattern from the file's axes to ours; empty if they agree.
     """
 
     source: str
     target: str
     layout: str = ""
+    collection: str = "params"
 
 
 def under(source: str, target: str, rules: Iterable[Rule]) -> list[Rule]:
     """`rules`, with a prefix on each side."""
-    return [Rule(source + rule.source, target + rule.target, rule.layout) for rule in rules]
+    return [r._replace(source=source + r.source, target=target + r.target) for r in rules]
 
 
 def rename(arrays: Arrays, rules: Sequence[Rule], sizes: Mapping[str, int], file: str) -> Arrays:
@@ -41,22 +46,43 @@ def rename(arrays: Arrays, rules: Sequence[Rule], sizes: Mapping[str, int], file
             unknown.append(name)
             continue
         match, rule = found
-        target = "params/" + rule.target.format(**match.groupdict())
-        if target in renamed:
-            raise UserError(f"{file} holds {target} under two names; the second is {name}.")
-        renamed[target] = _rearrange(array, rule.layout, sizes, f"{name} in {file}")
+        targets = _targets(rule, match)
+        array = _rearrange(array, rule.layout, sizes, f"{name} in {file}")
+        for target, part in zip(targets, array if len(targets) > 1 else [array], strict=True):
+            if target in renamed:
+                raise UserError(f"{file} holds {target} under two names; the second is {name}.")
+            renamed[target] = part
     if unknown:
-        raise UserError(f"{file} holds arrays that a ViT has no place for: {some(unknown)}.")
+        raise UserError(f"{file} holds arrays that the model has no place for: {some(unknown)}.")
     return renamed
+
+
+def ignore(arrays: Arrays, endings: tuple[str, ...], notes: list[str]) -> Arrays:
+    """Without the arrays whose names end so, which a new note names."""
+    if found := [end for end in endings if any(name.endswith(end) for name in arrays)]:
+        notes.append(f"Ignored {', '.join(found)}.")
+    return {name: array for name, array in arrays.items() if not name.endswith(endings)}
+
+
+def count(arrays: Arrays, prefix: str) -> int:
+    """How many modules there are whose names are `prefix` and a number."""
+    pattern = re.compile(rf"params/{re.escape(prefix)}(\d+)/")
+    return len({match[1] for name in arrays if (match := pattern.match(name))})
 
 
 def required(arrays: Arrays, name: str, rank: int, file: str) -> np.ndarray:
     """An array that the architecture is read from."""
     if name not in arrays:
-        raise UserError(f"{file} has no array for {name}, so it is not a whole ViT.")
+        raise UserError(f"{file} has no array for {name}, so it is not a whole model.")
     if arrays[name].ndim != rank or not arrays[name].size:
         raise UserError(f"{name} in {file} has the shape {arrays[name].shape}, not {rank} axes.")
     return arrays[name]
+
+
+def with_position_grid(arrays: Arrays, grid: tuple[int, int], prefix: int, file: str) -> Arrays:
+    """With `split_positions` of the flat table that a rule has named `positions/table`."""
+    split = split_positions(required(arrays, POSITION_TABLE, 2, file), grid, prefix, file)
+    return {name: array for name, array in arrays.items() if name != POSITION_TABLE} | split
 
 
 def split_positions(table: np.ndarray, grid: tuple[int, int], prefix: int, file: str) -> Arrays:
@@ -71,7 +97,18 @@ def split_positions(table: np.ndarray, grid: tuple[int, int], prefix: int, file:
 
 
 def _as_regex(template: str) -> re.Pattern[str]:
-    return re.compile(re.sub(r"\\{(\w+)\\}", r"(?P<\1>[^/.]+)", re.escape(template)))
+    pattern = re.sub(r"\\{(\w+)\\\+1\\}", r"(?P<\1>[1-9][0-9]*)", re.escape(template))
+    return re.compile(re.sub(r"\\{(\w+)\\}", r"(?P<\1>[^/.]+)", pattern))
+
+
+def _targets(rule: Rule, match: re.Match[str]) -> list[str]:
+    parts = {
+        key: int(text) - 1 if f"{{{key}+1}}" in rule.source else text
+        for key, text in match.groupdict().items()
+    }
+    choices = re.search(r"\((.+)\)", rule.target)
+    names = [rule.target.replace(choices[0], c) for c in choices[1].split("|")] if choices else []
+    return [f"{rule.collection}/{name.format(**parts)}" for name in names or [rule.target]]
 
 
 def _rearrange(array: np.ndarray, layout: str, sizes: Mapping[str, int], where: str) -> np.ndarray:
@@ -79,9 +116,8 @@ def _rearrange(array: np.ndarray, layout: str, sizes: Mapping[str, int], where: 
         raise UserError(f"{where} holds {array.dtype}, not floating-point weights.")
     if layout:
         try:
-            array = einops.rearrange(
-                array, layout, **{k: v for k, v in sizes.items() if k in layout}
-            )
+            axes = {axis: sizes[axis] for axis in re.findall(r"\w+", layout) if axis in sizes}
+            array = einops.rearrange(array, layout, **axes)
         except einops.EinopsError:
             expected = layout.partition(" ->")[0]
             raise UserError(f"{where} has the shape {array.shape}, not [{expected}].") from None

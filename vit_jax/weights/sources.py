@@ -8,13 +8,13 @@ from vit_jax.errors import UserError
 from vit_jax.files import PathLike, any_path, no_such_path, read_json
 from vit_jax.training import checkpoints
 from vit_jax.training.workdir import CONFIG_FILE, LAUNCH_KEY
-from vit_jax.weights import npz, transformers
+from vit_jax.weights import npz, timm, transformers
 from vit_jax.weights.hub import Repository
 from vit_jax.weights.stored import Description, Stored
 
 _KINDS = (
     "A source is a workdir, one of its checkpoints, a Google or big_vision .npz, a transformers "
-    "folder, or a Hugging Face name such as google/vit-base-patch16-224."
+    "or timm folder, or a Hugging Face name such as google/vit-base-patch16-224."
 )
 _OTHER_FORMATS = (".safetensors", ".bin", ".pt", ".pth", ".pkl", ".ckpt", ".msgpack", ".json")
 
@@ -34,7 +34,7 @@ def read_source(source: PathLike, grid: Resolution | None = None) -> Stored:
     beside = path.parent.is_dir() and any(path.parent.iterdir())
     is_hub_name = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)
     if is_hub_name and path.suffix != ".npz" and not beside:
-        return transformers.read(Repository(str(source), on_hub=True))
+        return _read_repository(Repository(str(source), on_hub=True))
     raise no_such_path("source", path, _KINDS)
 
 
@@ -47,7 +47,12 @@ def _read_folder(path: Path) -> Stored:
         raise UserError(f"{path} holds no checkpoint. {_KINDS}")
     if LAUNCH_KEY in read_json(path / CONFIG_FILE):
         raise UserError(f"The run in {path} has not saved a checkpoint yet.")
-    return transformers.read(Repository(str(path)))
+    return _read_repository(Repository(str(path)))
+
+
+def _read_repository(repository: Repository) -> Stored:
+    config = read_json(repository.require("config.json"))
+    return (timm if "architecture" in config else transformers).read(repository, config)
 
 
 def _read_checkpoint(checkpoint: Path) -> Stored:

@@ -1,0 +1,88 @@
+"""MLP-Mixer (Tolstikhin et al., 2021): the ViT's block, with an MLP across tokens for attention."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, ClassVar
+
+import flax.linen as nn
+from jax import Array
+
+from vit_jax.errors import UserError, check_count, check_number
+from vit_jax.layers.block import Block, Sight
+from vit_jax.layers.embeddings import PatchEmbedding
+from vit_jax.layers.encoder import Encoder
+from vit_jax.models.backbone import Backbone
+
+_OTHERS = "ViT, DeiT, hybrid, Swin, ConvNeXt, ResNet and BiT models can change their resolution."
+
+
+class MixerBlock(Block):
+    mixer_name: ClassVar[str] = "token_mlp"
+
+    token_mlp_dim: int = 384
+
+    def mix_tokens(self, x: Array, sight: Sight, train: bool) -> Array:
+        mlp = self.new_mlp("token_mlp", self.token_mlp_dim)
+        return mlp(x.swapaxes(1, 2), train=train).swapaxes(1, 2)
+
+
+class Mixer(Backbone):
+    """Its feature maps are the outputs of all blocks."""
+
+    patch_size: int = 16
+    width: int = 768
+    depth: int = 12
+    token_mlp_dim: int = 384
+    mlp_dim: int = 3072
+    dropout: float = 0.0
+    drop_path: float = 0.0
+    scan: bool = False
+
+    @nn.compact
+    def feature_maps(self, images: Array, train: bool = False) -> list[Array]:
+        grid = PatchEmbedding(self.width, self.patch_size, self.dtype, name="embedding")(images)
+        batch, rows, columns, width = grid.shape
+        self._check_tokens(rows * columns)
+        block = dict(mlp_dim=self.mlp_dim, token_mlp_dim=self.token_mlp_dim, dtype=self.dtype)
+        block |= dict(dropout=self.dropout, mlp_dropout=self.dropout)
+        encoder = Encoder(
+            self.depth, block, self.drop_path, self.remat, self.scan, MixerBlock, name="encoder"
+        )
+        outputs = encoder.every_output(grid.reshape(batch, rows * columns, width), train=train)
+        return [x.reshape(grid.shape) for x in outputs]
+
+    def pooled(self, last: Array) -> Array:
+        return nn.LayerNorm(1e-6, name="norm")(last).mean((1, 2))
+
+    @staticmethod
+    def options_at(
+        options: Mapping[str, Any], old: tuple[int, int], new: tuple[int, int]
+    ) -> dict[str, Any]:
+        raise UserError(
+            f"A Mixer has weights for each patch, so this one takes only {old[0]}x{old[1]} px, not "
+            f"{new[0]}x{new[1]}. Leave the resolution unset. {_OTHERS}"
+        )
+
+    def _check_tokens(self, tokens: int) -> None:
+        stored: Any = self.get_variable("params", "encoder")
+        if stored:
+            made_for = len(stored["block_0"]["token_mlp"]["up"]["kernel"])
+            if made_for != tokens:
+                raise UserError(f"This Mixer takes {made_for} patches, not {tokens}. {_OTHERS}")
+
+    @nn.nowrap
+    def check(self) -> None:
+        for field in ("patch_size", "width", "depth", "token_mlp_dim", "mlp_dim"):
+            check_count(field, getattr(self, field))
+        for field in ("dropout", "drop_path"):
+            check_number(field, getattr(self, field), below=1)
+
+
+_SIZES: dict[str, dict[str, Any]] = {
+    "b": dict(width=768, depth=12, token_mlp_dim=384, mlp_dim=3072),
+    "l": dict(width=1024, depth=24, token_mlp_dim=512, mlp_dim=4096),
+}
+MODELS = {
+    f"mixer_{size}{patch}": partial(Mixer, patch_size=patch, **_SIZES[size])
+    for size, patch in (("b", 16), ("b", 32), ("l", 16), ("l", 32))
+}

@@ -1,0 +1,47 @@
+"""Reads a model that transformers' `save_pretrained` wrote. Neither it nor torch is imported."""
+
+from typing import Any
+
+from vit_jax.errors import UserError
+from vit_jax.weights.hub import Repository
+from vit_jax.weights.rules import ignore
+from vit_jax.weights.stored import Stored, count_classes, imported
+from vit_jax.weights.transformers import convnets, swin, vit
+from vit_jax.weights.transformers.preprocessing import read_preprocessing
+
+_READERS = dict(
+    vit=vit.read_vit,
+    deit=vit.read_deit,
+    dinov2=vit.read_dinov2,
+    swin=swin.read,
+    convnext=convnets.read_convnext,
+    resnet=convnets.read_resnet,
+    bit=convnets.read_bit,
+)
+_IGNORED = ("embeddings.mask_token", "relative_position_index", "num_batches_tracked")
+
+
+def read(repository: Repository, config: dict[str, Any]) -> Stored:
+    source, kind, notes = repository.name, config.get("model_type"), list[str]()
+    if not isinstance(kind, str) or kind not in _READERS:
+        raise UserError(
+            f"{source} has model_type {kind!r} in its config.json, for which there is no import "
+            f"table. There are tables for transformers' {', '.join(_READERS)}."
+        )
+
+    def read_arrays() -> Any:
+        found = repository.read_safetensors()
+        return ignore({k.removeprefix(f"{kind}."): x for k, x in found.items()}, _IGNORED, notes)
+
+    model, options, arrays, usual = _READERS[kind](config, read_arrays, source)
+    # These take the size of their processor. DINOv2's config has the far larger one of its grid.
+    any_size = kind in ("dinov2", "convnext", "resnet", "bit")
+    preprocessing = read_preprocessing(repository, usual, any_size, notes)
+    labels = _labels(config, count_classes(arrays))
+    return imported(source, model, options, arrays, preprocessing, notes, labels)
+
+
+def _labels(config: dict[str, Any], classes: int) -> tuple[str, ...] | None:
+    names = config.get("id2label") or {}
+    labels = tuple(str(names.get(str(index), f"LABEL_{index}")) for index in range(classes))
+    return None if labels == tuple(f"LABEL_{index}" for index in range(classes)) else labels

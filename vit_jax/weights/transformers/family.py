@@ -1,0 +1,48 @@
+"""What the reader of each family takes and gives."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from vit_jax.data.preprocessing import Preprocessing, parse_size
+from vit_jax.errors import UserError, check_choice
+from vit_jax.weights.stored import Arrays
+from vit_jax.weights.torch_layers import IMAGENET_MEAN, IMAGENET_STD
+
+Config = dict[str, Any]
+ReadArrays = Callable[[], Arrays]  # Called once the config is known to be good: it may download.
+
+_ACTIVATIONS = {
+    "gelu": "gelu_exact",
+    "relu": "relu",
+    **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), "gelu_tanh"),
+}
+
+
+class Model(NamedTuple):
+    """`usual` is the family's preprocessing, for what the processor's file leaves out."""
+
+    name: str
+    options: dict[str, Any]
+    arrays: Arrays
+    usual: Preprocessing
+
+
+def activation(config: Config, source: str) -> str:
+    check_choice(f"hidden_act of {source}", name := config.get("hidden_act", "gelu"), _ACTIVATIONS)
+    return _ACTIVATIONS[name]
+
+
+def patch_size(config: Config, source: str) -> int:
+    rows, columns = parse_size(config["patch_size"], "patch_size")
+    if rows != columns:
+        raise UserError(f"{source} has {rows}x{columns} patches, and only square ones work.")
+    return rows
+
+
+def usual_view(config: Config, *, imagenet: bool) -> Preprocessing:
+    """With ImageNet's statistics, or else pixels in [-1, 1]."""
+    size = parse_size(config.get("image_size", 224), "image_size")
+    channels = config.get("num_channels", 3)
+    if imagenet:
+        return Preprocessing(size, channels, IMAGENET_MEAN[:channels], IMAGENET_STD[:channels])
+    return Preprocessing(size, channels)

@@ -1,0 +1,59 @@
+"""Reads `preprocessor_config.json`."""
+
+import dataclasses
+from typing import Any
+
+from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.files import read_json
+from vit_jax.weights.hub import Repository
+
+_UNCROPPED_FROM = 384  # ConvNeXt's processor resizes the whole image from this size on.
+
+
+def read_preprocessing(
+    repository: Repository, usual: Preprocessing, any_size: bool, notes: list[str]
+) -> Preprocessing:
+    """The resolution is that of `usual`, unless the model takes `any_size`."""
+    file = repository.find("preprocessor_config.json")
+    if file is None:
+        pixels = "pixels in [-1, 1]" if usual.mean == (0.5,) else "ImageNet's mean and deviation"
+        notes.append(f"It has no preprocessor_config.json, so {pixels} are assumed.")
+        return usual
+    settings = read_json(file)
+    mean, std = settings.get("image_mean", usual.mean), settings.get("image_std", usual.std)
+    if not settings.get("do_normalize", True):
+        mean, std = 0.0, 1.0
+    # Ours always divides by 255, so any other scale moves into the mean and the deviation.
+    scale = 255 * (
+        settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1
+    )
+    size, crop_fraction = _sides(settings.get("size")), 0.0
+    if settings.get("do_center_crop"):
+        crop = _sides(settings.get("crop_size"))
+        size, crop_fraction = crop, min(min(crop) / min(size), 1)
+    elif settings.get("crop_pct") and min(size) < _UNCROPPED_FROM:
+        crop_fraction = settings["crop_pct"]
+    if crop_fraction:
+        notes.append(
+            f"Images are cropped centrally to {crop_fraction:.3f}, keeping their aspect ratio."
+        )
+    return dataclasses.replace(
+        usual,
+        resolution=size if any_size else usual.resolution,
+        mean=_per_channel(mean, usual.channels, scale),
+        std=_per_channel(std, usual.channels, scale),
+        interpolation="bicubic" if settings.get("resample") == 3 else "bilinear",
+        crop_fraction=crop_fraction,
+    )
+
+
+def _sides(size: int | dict[str, int] | None) -> tuple[int, int]:
+    if not isinstance(size, dict):
+        return (size or 224,) * 2
+    side = size.get("shortest_edge") or 224
+    return size.get("height") or side, size.get("width") or side
+
+
+def _per_channel(values: Any, channels: int, scale: float) -> tuple[float, ...]:
+    listed = values if isinstance(values, list | tuple) else [values]
+    return tuple(value / scale for value in listed[:channels])

@@ -1,0 +1,76 @@
+"""transformers' Swin."""
+
+from vit_jax.errors import as_counts
+from vit_jax.models import swin
+from vit_jax.models.options import named
+from vit_jax.weights.rules import Rule, rename, under
+from vit_jax.weights.torch_layers import conv, linear, norm, require_settings, to_heads
+from vit_jax.weights.transformers.family import (
+    Config,
+    Model,
+    ReadArrays,
+    activation,
+    patch_size,
+    usual_view,
+)
+from vit_jax.weights.transformers.vit import AFTER_ATTENTION
+
+_DEFAULTS: Config = dict(
+    patch_size=4,
+    embed_dim=96,
+    depths=(2, 2, 6, 2),
+    num_heads=(3, 6, 12, 24),
+    window_size=7,
+    mlp_ratio=4.0,
+    qkv_bias=True,
+    layer_norm_eps=1e-5,
+)
+_BLOCK = [
+    *norm("layernorm_before", "attention_norm"),
+    Rule(
+        "attention.self.relative_position_bias_table",
+        "relative_bias",
+        "(offsets columns) h -> offsets columns h",
+    ),
+    *to_heads("attention.self.{part}", "attention/{part}"),
+    *AFTER_ATTENTION,
+]
+
+
+def rules(stages: int) -> list[Rule]:
+    table = [
+        *conv("embeddings.patch_embeddings.projection", "embedding"),
+        *norm("embeddings.norm", "embedding_norm"),
+        *norm("layernorm", "norm"),
+        *linear("classifier", "head"),
+    ]
+    for stage in range(stages):
+        at, merge = f"encoder.layers.{stage}", f"merge_{stage + 1}"
+        # The count of heads differs from stage to stage.
+        block = [r._replace(layout=r.layout.replace("heads", f"heads{stage}")) for r in _BLOCK]
+        table += under(f"{at}.blocks.{{n}}.", f"stage_{stage}_block_{{n}}/", block)
+        table += norm(f"{at}.downsample.norm", f"{merge}_norm")
+        table += linear(f"{at}.downsample.reduction", merge)
+    return table
+
+
+def read(config: Config, read_arrays: ReadArrays, source: str) -> Model:
+    require_settings(config, source, use_absolute_embeddings=False)
+    config = _DEFAULTS | config
+    heads = as_counts("num_heads", config["num_heads"])
+    options = dict(
+        patch_size=patch_size(config, source),
+        width=config["embed_dim"],
+        depths=as_counts("depths", config["depths"]),
+        heads=heads,
+        window=config["window_size"],
+        mlp_ratio=config["mlp_ratio"],
+        activation=activation(config, source),
+        norm_eps=config["layer_norm_eps"],
+        qkv_bias=config["qkv_bias"],
+    )
+    sizes = {f"heads{stage}": count for stage, count in enumerate(heads)}
+    sizes["offsets"] = 2 * config["window_size"] - 1
+    arrays = rename(read_arrays(), rules(len(heads)), sizes, source)
+    usual = usual_view(config, imagenet=True)
+    return Model(named(swin.MODELS, options, "swin"), options, arrays, usual)

@@ -1,0 +1,124 @@
+"""transformers' ViT, DeiT and DINOv2, which are all our ViT."""
+
+from vit_jax.models import deit, vit
+from vit_jax.models.options import named
+from vit_jax.weights.rules import Rule, rename, under, with_position_grid
+from vit_jax.weights.stored import HEAD
+from vit_jax.weights.torch_layers import (
+    FROM_HEADS,
+    POSITIONS,
+    TOKEN,
+    conv,
+    linear,
+    norm,
+    require_settings,
+    to_heads,
+)
+from vit_jax.weights.transformers.family import (
+    Config,
+    Model,
+    ReadArrays,
+    activation,
+    patch_size,
+    usual_view,
+)
+
+# What transformers takes for a field that config.json leaves out.
+_DEFAULTS = dict(
+    hidden_size=768,
+    num_hidden_layers=12,
+    num_attention_heads=12,
+    intermediate_size=3072,
+    layer_norm_eps=1e-12,
+    patch_size=16,
+    qkv_bias=True,
+)
+_DINOV2_DEFAULTS = dict(mlp_ratio=4, layer_norm_eps=1e-6, patch_size=14)
+
+# Swin's block has these names too.
+AFTER_ATTENTION = [
+    *linear("attention.output.dense", "attention/out", FROM_HEADS),
+    *norm("layernorm_after", "mlp_norm"),
+    *linear("intermediate.dense", "mlp/up"),
+    *linear("output.dense", "mlp/down"),
+]
+
+
+def _rules(block: list[Rule]) -> list[Rule]:
+    return [
+        *conv("embeddings.patch_embeddings.projection", "embedding"),
+        Rule("embeddings.cls_token", "class_token", TOKEN),
+        Rule("embeddings.position_embeddings", "positions/table", POSITIONS),
+        *under(
+            "encoder.layer.{n}.",
+            "encoder/block_{n}/",
+            [*to_heads("attention.attention.{part}", "attention/{part}"), *block],
+        ),
+        *norm("layernorm", "norm"),
+        *linear("pooler.dense", "pre_logits"),
+        *linear("classifier", "head"),
+    ]
+
+
+VIT = _rules([*norm("layernorm_before", "attention_norm"), *AFTER_ATTENTION])
+DEIT = [
+    *VIT,
+    Rule("embeddings.distillation_token", "distillation_token", TOKEN),
+    *linear("cls_classifier", "head"),
+    *linear("distillation_classifier", "head/distillation"),
+]
+DINOV2 = _rules(
+    [
+        *norm("norm1", "attention_norm"),
+        *linear("attention.output.dense", "attention/out", FROM_HEADS),
+        Rule("layer_scale1.lambda1", "attention_scale"),
+        *norm("norm2", "mlp_norm"),
+        *linear("mlp.fc1", "mlp/up"),
+        *linear("mlp.fc2", "mlp/down"),
+        Rule("layer_scale2.lambda1", "mlp_scale"),
+    ]
+)
+
+
+def read_vit(config: Config, read_arrays: ReadArrays, source: str) -> Model:
+    return _read(_DEFAULTS | config, read_arrays, source, VIT)
+
+
+def read_deit(config: Config, read_arrays: ReadArrays, source: str) -> Model:
+    model = _read(_DEFAULTS | config, read_arrays, source, DEIT, prefix=2)
+    pool = "distilled" if HEAD + "distillation/kernel" in model.arrays else "token"
+    options = model.options | dict(distillation_token=True, pool=pool)
+    return model._replace(name=named(deit.MODELS, options, "deit"), options=options)
+
+
+def read_dinov2(config: Config, read_arrays: ReadArrays, source: str) -> Model:
+    require_settings(config, source, use_swiglu_ffn=False)
+    config = _DEFAULTS | _DINOV2_DEFAULTS | config
+    config["intermediate_size"] = int(config["mlp_ratio"] * config["hidden_size"])
+    model = _read(config, read_arrays, source, DINOV2)
+    pool = "token_and_average" if HEAD + "kernel" in model.arrays else "token"
+    options = model.options | dict(layer_scale=config.get("layerscale_value") or 1.0, pool=pool)
+    return model._replace(options=options, usual=usual_view(config, imagenet=True))
+
+
+def _read(
+    config: Config, read_arrays: ReadArrays, source: str, rules: list[Rule], prefix: int = 1
+) -> Model:
+    require_settings(config, source, pooler_act="tanh")
+    patch, usual = patch_size(config, source), usual_view(config, imagenet=False)
+    options = dict(
+        patch_size=patch,
+        width=config["hidden_size"],
+        depth=config["num_hidden_layers"],
+        heads=config["num_attention_heads"],
+        mlp_dim=config["intermediate_size"],
+        position_resize="bicubic",
+        activation=activation(config, source),
+        norm_eps=config["layer_norm_eps"],
+        qkv_bias=config["qkv_bias"],
+    )
+    arrays = rename(read_arrays(), rules, {"heads": options["heads"]}, source)
+    rows, columns = usual.resolution
+    arrays = with_position_grid(arrays, (rows // patch, columns // patch), prefix, source)
+    options["pre_logits"] = len(arrays.get("params/pre_logits/bias", ()))
+    return Model(vit.name_of(options), options, arrays, usual)
