@@ -162,8 +162,12 @@ def test_weights_are_rounded_once_and_follow_a_change():
     assert_close(once(variables, images), apply(variables, images), 1e-6)
 
 
-def test_a_tuned_forward_pass_is_the_same_and_nests(monkeypatch):
-    monkeypatch.setattr(compiling, "_older_products_are_faster", lambda: True)
+@pytest.mark.parametrize("flag", ["avx2", "avx512f"])
+def test_a_tuned_forward_pass_is_the_same_and_nests(monkeypatch, on, flag):
+    on("cpu")
+    monkeypatch.setattr(jax, "__version_info__", (0, 12, 0))
+    monkeypatch.setattr(compiling, "cpu_flags", lambda: {flag})
+    assert compiling._forward_options()
     x = random_images(40, 40)
     square = compiling.jit_forward(lambda x: x @ x)
     for result in (square(x), jax.jit(square)(x), jax.jit(lambda: square(x))()):

@@ -41,9 +41,8 @@ def keep_compiled() -> None:
 def jit_forward(function: Callable[..., Any]) -> Callable[..., Any]:
     """`jax.jit`, for a function that takes no gradient."""
     plain = jax.jit(function)
-    if not _older_products_are_faster():
+    if not (options := _forward_options()):
         return plain
-    options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
     tuned = jax.jit(function, compiler_options=options)
 
     @functools.wraps(function)
@@ -54,7 +53,11 @@ def jit_forward(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _older_products_are_faster() -> bool:
-    """jax 0.12 multiplies with YNNPACK, which Eigen beats on large matrices without AVX-512."""
-    avx2_only = "avx2" in cpu_flags() and "avx512f" not in cpu_flags()
-    return avx2_only and jax.__version_info__ >= (0, 12) and hardware.platform() == "cpu"
+def _forward_options() -> dict[str, Any]:
+    if jax.__version_info__ < (0, 12) or hardware.platform() != "cpu":
+        return {}
+    if "avx512f" in cpu_flags():
+        return {"xla_cpu_prefer_vector_width": 512}  # XLA's own loops would use half of it.
+    if "avx2" in cpu_flags():  # There Eigen beats YNNPACK, the default, on large matrices.
+        return {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+    return {}
