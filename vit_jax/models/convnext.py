@@ -98,7 +98,7 @@ class ConvNeXt(Backbone):
 
 MODELS = {
     f"convnext_{size}": partial(
-        ConvNeXt, widths=(width, 2 * width, 4 * width, 8 * width), depths=(3, 3, third, 3)
+        ConvNeXt, patch_size=4, widths=(width, 2 * width, 4 * width, 8 * width), depths=(3, 3, third, 3)
     )
     for size, (width, third) in dict(
         t=(96, 9), s=(96, 27), b=(128, 27), l=(192, 27), xl=(256, 27)

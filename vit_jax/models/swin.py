@@ -125,6 +125,7 @@ class Swin(Backbone):
 MODELS = {
     f"swin_{size}": partial(
         Swin,
+        patch_size=4,
         width=width,
         depths=(2, 2, third, 2),
         heads=tuple(width // 32 << stage for stage in range(4)),
