@@ -20,11 +20,12 @@ import vit_jax
 from vit_jax.data.images import find_images
 
 _VIT: dict[str, Any] = dict(width=64, depth=3, heads=4, mlp_dim=128)
-# The resolution, and the model's options. A ResNet's stem leaves a quarter of each side.
+# The resolution, and the model's options. A ResNet's stem leaves a quarter of each side, and Swin
+# normalises each patch, which would leave nothing of a single grey pixel.
 SMALL: dict[str, tuple[int, dict[str, Any]]] = dict(
     deit=(8, _VIT | dict(patch_size=4, distillation_token=True, pool="distilled")),
     hybrid=(16, _VIT | dict(depth=1, patch_size=1, stem_depths=1, stem_width=16, groups=4)),
-    swin=(8, dict(patch_size=1, width=16, depths="2,2", heads="2,4", window=4)),
+    swin=(16, dict(patch_size=4, width=32, depths="2,2", heads="2,4", window=2)),
     convnext=(8, dict(patch_size=2, widths="32,64", depths="1,1")),
     resnet=(16, dict(width=16, depths="1,1")),
     bit=(16, dict(width=16, depths="1,1", groups=4)),

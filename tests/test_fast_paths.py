@@ -14,6 +14,7 @@ from vit_jax.data.images import decode, decode_crop
 from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.layers import attention_kernels as kernels
 from vit_jax.layers.attention import Attention, attend
+from vit_jax.layers.convolution import DepthwiseConv
 from vit_jax.layers.mlp import Mlp
 from vit_jax.macs import count_macs
 from vit_jax.precision import rounding_once
@@ -131,13 +132,14 @@ def test_a_model_is_the_same_as_every_platform_writes_it(on):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_a_cpus_mlp_is_the_plain_one(on, dtype):
-    x = random_images(4, 9, 16)
-    inputs = [random_variables(Mlp(24), x), x]
+@pytest.mark.parametrize("layer", [Mlp(24), DepthwiseConv(3, jax.nn.initializers.zeros)])
+def test_a_cpus_layer_is_the_plain_one(on, layer, dtype):
+    x = random_images(2, 4, 5, 16)
+    inputs = [random_variables(layer, x), x]
     on("gpu")
-    expected = with_derivatives(Mlp(24).apply, inputs)
+    expected = with_derivatives(layer.apply, inputs)
     on("cpu")
-    found = with_derivatives(Mlp(24, dtype=dtype).apply, inputs)
+    found = with_derivatives(layer.clone(dtype=dtype).apply, inputs)
     assert_trees_close(found, expected, 2e-5 if dtype == "float32" else 2e-2)
 
 

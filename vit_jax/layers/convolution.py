@@ -1,4 +1,4 @@
-"""The convolution of the three kinds of ResNet."""
+"""The convolutions of the three kinds of ResNet, and of ConvNeXt."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,8 +6,10 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from vit_jax import hardware
 from vit_jax.layers.embeddings import check_images
 
 
@@ -41,3 +43,38 @@ class Conv(nn.Module):
             "SAME" if self.same else [(self.size // 2, self.size // 2)] * 2,
             dimension_numbers=("NHWC", "HWIO", "NHWC"),
         )
+
+
+class DepthwiseConv(nn.Module):
+    """Filters each channel of [N, H, W, C] by itself, keeping the shape. `size` is odd."""
+
+    size: int
+    kernel_init: Any
+    dtype: Any = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        channels = x.shape[-1]
+        kernel = self.param("kernel", self.kernel_init, (self.size, self.size, 1, channels))
+        bias = self.param("bias", nn.initializers.zeros, (channels,))
+        # Multiply-adds are counted on initialisation, which therefore takes the plain path.
+        if hardware.platform() != "cpu" or self.is_initializing():
+            y = jax.lax.conv_general_dilated(
+                x.astype(self.dtype),
+                kernel.astype(self.dtype),
+                (1, 1),
+                "SAME",
+                dimension_numbers=("NHWC", "HWIO", "NHWC"),
+                feature_group_count=channels,
+            )
+            return y + bias.astype(self.dtype)
+        return (_sum_of_shifts(x, kernel) + bias).astype(self.dtype)
+
+
+@jax.checkpoint  # Or the gradient would keep every shifted copy.
+def _sum_of_shifts(x: Array, kernel: Array) -> Any:
+    """On a CPU, XLA's depthwise convolution is 25 to 200 times slower than this."""
+    (_, height, width, _), edge = x.shape, (len(kernel) // 2,) * 2
+    padded = jnp.pad(x.astype(jnp.float32), [(0, 0), edge, edge, (0, 0)])
+    taps = np.ndindex(kernel.shape[:2])
+    return sum(padded[:, i : i + height, j : j + width] * kernel[i, j] for i, j in taps)

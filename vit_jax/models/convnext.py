@@ -8,6 +8,7 @@ from jax import Array
 
 from vit_jax.errors import UserError, as_counts, check_count, check_number
 from vit_jax.layers.block import rematerialised, scale_channels
+from vit_jax.layers.convolution import DepthwiseConv
 from vit_jax.layers.drop_path import drop_path, drop_path_rates
 from vit_jax.layers.embeddings import PatchEmbedding, check_images
 from vit_jax.layers.intermediates import expose
@@ -26,9 +27,8 @@ class ConvNeXtBlock(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
-        width, init = x.shape[-1], kernel_init(_INIT_STD)
-        conv = partial(nn.Conv, feature_group_count=width, kernel_init=init, dtype=self.dtype)
-        y = conv(width, (7, 7), name="depthwise")(x)
+        width = x.shape[-1]
+        y = DepthwiseConv(7, kernel_init(_INIT_STD), self.dtype, name="depthwise")(x)
         y = nn.LayerNorm(1e-6, dtype=self.dtype, name="mlp_norm")(y)
         y = Mlp(4 * width, "gelu_exact", dtype=self.dtype, init_std=_INIT_STD, name="mlp")(y)
         y = scale_channels(self, "mlp_scale", y, self.layer_scale)
@@ -98,7 +98,10 @@ class ConvNeXt(Backbone):
 
 MODELS = {
     f"convnext_{size}": partial(
-        ConvNeXt, patch_size=4, widths=(width, 2 * width, 4 * width, 8 * width), depths=(3, 3, third, 3)
+        ConvNeXt,
+        patch_size=4,
+        widths=(width, 2 * width, 4 * width, 8 * width),
+        depths=(3, 3, third, 3),
     )
     for size, (width, third) in dict(
         t=(96, 9), s=(96, 27), b=(128, 27), l=(192, 27), xl=(256, 27)
