@@ -87,7 +87,7 @@ def timm(scratch: Path, peers: str) -> Iterator[Figure]:
         saved = np.load(folder / "expected.npz")
         gap = np.abs(vit_jax.load(folder)(saved["images"]) - saved["logits"]).max()
         gap /= max(np.abs(saved["logits"]).max(), 1)
-        yield Figure(f"{name} ", f"gap of {gap:.1e}", "2e-5", bool(gap < 2e-5))
+        yield Figure(name, f"gap of {gap:.1e}", "2e-5", bool(gap < 2e-5))
 
 
 def main() -> int:

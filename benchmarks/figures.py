@@ -51,7 +51,7 @@ def report(figures: Iterable[Figure]) -> int:
     all_met = True
     for figure in figures:
         verdict = ("met" if figure.met else "MISSED") if figure.target else ""
-        print(f"{figure.name:<30}{figure.measured:<26} {figure.target:<16}{verdict}", flush=True)
+        print(f"{figure.name:<29} {figure.measured:<26} {figure.target:<16}{verdict}", flush=True)
         all_met &= figure.met
     print(f"jax {jax.__version__} on {usable_cores()} CPU cores")
     return 0 if all_met else 1

@@ -96,7 +96,9 @@ def meshes(scratch: Path, corpus: Path) -> Iterator[Figure]:
     text = flags(dataset=small, vocab_size=1000, max_length=20, **depths)
     for task, recipe in (
         ("ViT", DIGITS),
-        ("translation", ["--config=translate:transformer_small", *text]),
+        ("translation", translation := ["--config=translate:transformer_small", *text]),
+        # Without ReLU's kink, at which a difference in rounding can switch a unit on or off.
+        ("translation with GELU", [*translation, "--config.model.activation=gelu_tanh"]),
     ):
         losses = {}
         for name, (devices, mesh) in {"1 device": ([1], {}), **MESHES}.items():

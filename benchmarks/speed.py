@@ -151,7 +151,7 @@ def scaling() -> Iterator[Figure]:
         measured = (
             f"{1000 * ours.median / case.batch:.0f} ms an image, {ours.peak_bytes / 2**30:.2f} GiB"
         )
-        yield Figure(str(case) + " ", measured)
+        yield Figure(str(case), measured)
 
 
 def pixels(plot: Path | None) -> Iterator[Figure]:

@@ -64,7 +64,10 @@ def test_a_vit_matches(tmp_path, architecture, kind):
     sizes = dict(hidden_size=12, num_hidden_layers=2, num_attention_heads=2, intermediate_size=48)
     reference = randomised(kind, **sizes, image_size=(32, 48), layer_norm_eps=1e-6)
     view = dict(input_size=[3, 32, 48], mean=[0.1, 0.2, 0.3], std=[0.5] * 3, crop_pct=0.9)
-    config = dict(model_args=dict(embed_dim=12, depth=2, num_heads=2), label_names=list("vwxyz"))
+    config = dict(
+        model_args=dict(embed_dim=12, depth=2, num_heads=2, global_pool="token"),
+        label_names=list("vwxyz"),
+    )
     save_as_timm(
         tmp_path, reference, VIT_NAMES, architecture=architecture, pretrained_cfg=view, **config
     )
@@ -90,6 +93,7 @@ def test_a_resnet_matches(tmp_path):
         (dict(architecture="resnet50d"), "no import table"),
         (dict(architecture="vit_base_patch16_clip_224"), "no import table"),
         (dict(architecture="vit_base_patch16_224", global_pool="avg"), "global_pool='avg'"),
+        (dict(architecture="resnet50", model_args=dict(global_pool="max")), "global_pool='max'"),
         (dict(architecture="resnet50", model_args=dict(output_stride=8)), "output_stride"),
     ],
 )

@@ -68,9 +68,12 @@ RESNET = [
 _SIZES = dict(tiny="ti", small="s", base="b", large="l", huge="h", giant="g", gigantic="bigg")
 # Any suffix names a variant that may have the same arrays and compute something else.
 _VIT_NAME = re.compile(rf"(vit|deit)_({'|'.join(_SIZES)})(_distilled)?_patch([1-9]\d*)_\d+")
-# Those of `model_args` that have a counterpart here, and those that change nothing that is read.
+# Those of `model_args` that have a counterpart here, and the others that do no harm.
 _VIT_ARGUMENTS = dict(patch_size="patch_size", embed_dim="width", depth="depth", num_heads="heads")
-_HARMLESS_ARGUMENTS = ("num_classes", "in_chans", "img_size", "drop_rate", "drop_path_rate")
+_HARMLESS_ARGUMENTS = (
+    *("num_classes", "in_chans", "img_size", "global_pool"),
+    *("dynamic_img_size", "strict_img_size", "drop_rate", "drop_path_rate"),
+)
 
 
 def read(repository: Repository, config: dict[str, Any]) -> Stored:
@@ -88,14 +91,15 @@ def read(repository: Repository, config: dict[str, Any]) -> Stored:
     preprocessing = _preprocessing(config.get("pretrained_cfg", config), arguments, source)
 
     pool = "token" if match else "avg"
-    require_settings({"global_pool": config.get("global_pool") or pool}, source, global_pool=pool)
+    for settings in (config, arguments):
+        require_settings({k: v for k, v in settings.items() if v}, source, global_pool=pool)
     found = ignore(repository.read_safetensors(), ("num_batches_tracked",), notes)
     if match:
         name, options, arrays = _read_vit(match, arguments, found, preprocessing, source)
     else:
         name, options = architecture, dict(resnet.MODELS[architecture].keywords)
         arrays = rename(found, RESNET, {}, source)
-    labels = _labels(config.get("label_names"), count_classes(arrays))
+    labels = _labels(config.get("label_names") or config.get("labels"), count_classes(arrays))
     return imported(source, name, options, arrays, preprocessing, notes, labels)
 
 
