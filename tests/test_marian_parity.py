@@ -7,7 +7,7 @@ from safetensors.numpy import load_file
 from text_helpers import SOURCE, TARGET, VOCAB, tiny
 
 from vit_jax.weights.rules import Rule, rename, under
-from vit_jax.weights.transformers import _linear, _norm
+from vit_jax.weights.torch_layers import linear, norm
 
 torch = pytest.importorskip("torch", reason="needs the parity extra")
 transformers = pytest.importorskip("transformers", reason="needs the parity extra")
@@ -17,25 +17,25 @@ pytestmark = pytest.mark.parity
 def attention(source, target):
     split = dict(kernel="(heads d) inputs -> inputs heads d", bias="(heads d) -> heads d")
     return [
-        *_linear(f"{source}.q_proj", f"{target}/query", **split),
-        *_linear(f"{source}.k_proj", f"{target}/key", **split),
-        *_linear(f"{source}.v_proj", f"{target}/value", **split),
-        *_linear(f"{source}.out_proj", f"{target}/out", "out (heads d) -> heads d out"),
-        *_norm(f"{source}_layer_norm", f"{target}_norm"),
+        *linear(f"{source}.q_proj", f"{target}/query", **split),
+        *linear(f"{source}.k_proj", f"{target}/key", **split),
+        *linear(f"{source}.v_proj", f"{target}/value", **split),
+        *linear(f"{source}.out_proj", f"{target}/out", "out (heads d) -> heads d out"),
+        *norm(f"{source}_layer_norm", f"{target}_norm"),
     ]
 
 
 BLOCK = [
     *attention("self_attn", "attention"),
     *attention("encoder_attn", "cross_attention"),
-    *_linear("fc1", "mlp/up"),
-    *_linear("fc2", "mlp/down"),
-    *_norm("final_layer_norm", "mlp_norm"),
+    *linear("fc1", "mlp/up"),
+    *linear("fc2", "mlp/down"),
+    *norm("final_layer_norm", "mlp_norm"),
 ]
 RULES = [
     Rule("model.shared.weight", "embedding/shared/embedding"),
     *under("model.{side}.layers.{n}.", "{side}/block_{n}/", BLOCK),
-    *_norm("model.{side}.layer_norm", "{side}_norm"),
+    *norm("model.{side}.layer_norm", "{side}_norm"),
 ]
 
 
