@@ -24,7 +24,7 @@ def add_source(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "source",
         metavar="SOURCE",
-        help="a workdir, a checkpoint, an .npz file, a transformers folder or a Hugging Face name",
+        help="a workdir, a checkpoint, an .npz file, a transformers or timm folder, or a hub name",
     )
     parser.add_argument("--resolution", metavar="R", help="384, or 256x384 (height x width)")
     parser.add_argument("--dtype", default="float32", choices=("float32", "bfloat16", "auto"))

@@ -1,6 +1,7 @@
 """Runs a program of subcommands, and turns a user's mistake into a short message."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -22,6 +23,7 @@ def run(
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale cannot spell.
     reuse_freed_memory()
+    gc.set_threshold(50_000)  # Importing and tracing make many objects, and little garbage.
     parser = argparse.ArgumentParser(name, description=description)
     try:
         with warnings.catch_warnings():

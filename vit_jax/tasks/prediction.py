@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from vit_jax.data.images import find_images
@@ -38,8 +37,14 @@ def predict(net: Pretrained, files: Sequence[str], top_k: int) -> Iterator[dict[
         files, lambda file: {"image": net.preprocess(file)}, batch=min(_BATCH, len(files))
     )
     with prefetch(batches) as stream:
-        rows = (row for batch in stream for row in np.asarray(jax.nn.softmax(net(batch["image"]))))
+        rows = (row for batch in stream for row in _softmax(np.asarray(net(batch["image"]))))
         for file, row in zip(files, rows, strict=False):  # The last batch may be filled up.
             best = np.argsort(-row, kind="stable")[:top_k].tolist()
             top = [dict(index=i, label=labels[i], probability=float(row[i])) for i in best]
             yield {"file": file, "top": top}
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    """In NumPy, since jax would first compile five programs for it."""
+    weights = np.exp(logits.astype(np.float32) - logits.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
