@@ -13,7 +13,9 @@ def from_transformers(case: Case) -> Entry:
     import transformers
 
     if case.size == "swin":
-        swin = transformers.SwinForImageClassification(transformers.SwinConfig(num_labels=CLASSES))
+        tiny = transformers.SwinConfig()
+        tiny.num_labels = CLASSES
+        swin = transformers.SwinForImageClassification(tiny)
         return _entry(case, swin, lambda images: swin(pixel_values=images).logits)
     width, depth, heads = case.dimensions
     config = transformers.ViTConfig(
