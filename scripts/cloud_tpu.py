@@ -31,7 +31,7 @@ ACTIONS = {
 }
 
 # These run on every host, in ~/vit-job. The job holds the lock `running` for as long as it lives.
-_PLACE = "mkdir -p ~/vit-job && cd ~/vit-job && "
+_PLACE = "mkdir -p ~/vit-job && cd ~/vit-job || exit; "
 _STATUS = "if ! flock -n running true; then echo running; else cat status || echo idle; fi"
 _STOP = (
     "flock -n running true || { kill -TERM $(cat pid); flock -w 600 running true; }"

@@ -121,7 +121,7 @@ def test_one_query_needs_no_keys_or_values(qkv_bias):
 
 def test_a_model_is_the_same_as_every_platform_writes_it(on):
     model, images = (
-        vit_jax.create_model("vit", 5, **SMALL | {"depth": 4}),
+        vit_jax.create_model("vit", 5, dtype="float32", **SMALL | {"depth": 6}),  # One is lean.
         random_images(2, 16, 20, 3),
     )
     inputs, results = [random_variables(model, images), images], {}

@@ -55,7 +55,8 @@ def tpu(tmp_path):
 
     def run(action, *words):
         command = [sys.executable, ROOT / "scripts/cloud_tpu.py", action, "pod", "--zone=z", *words]
-        return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=100)
+        options = dict(env=environment, cwd=tmp_path, capture_output=True, text=True, timeout=100)
+        return subprocess.run(command, **options)
 
     yield run
     run("stop")
@@ -103,6 +104,7 @@ def test_keep_gives_up_on_a_job_that_keeps_failing_and_then_takes_a_mended_one(t
     (tmp_path / "vit-job").touch()  # Every ssh now fails.
     assert tpu("delete").returncode == 0
     assert not (tmp_path / "state").exists()
+    assert not (tmp_path / "running").exists()  # Nothing ran outside the job's folder.
 
 
 @pytest.mark.parametrize(("status", "printed"), [(143, "requeue 7\n"), (0, ""), (2, "")])
