@@ -65,7 +65,8 @@ def gpu_cases() -> Iterator[tuple[Case, dict[str, float]]]:
 
 def compare(case: Case, targets: dict[str, float], args: argparse.Namespace) -> Iterator[Figure]:
     is_swin = case.size == "swin"
-    names = [name for name in ("transformers", "timm")[: 2 - is_swin] if _imports(args.peers, name)]
+    libraries = ("transformers",) if is_swin else ("transformers", "timm")
+    names = [name for name in libraries if _imports(args.peers, name)]
     peers = [Contender(name, "in_torch", args.peers) for name in names]
     if missing := {name or "transformers" for name in targets} - {STOCK.name, *names}:
         sys.exit(f"{args.peers} cannot import torch and {missing.pop()}. Give --peers=PYTHON.")

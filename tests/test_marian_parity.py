@@ -7,7 +7,7 @@ from safetensors.numpy import load_file
 from text_helpers import SOURCE, TARGET, VOCAB, tiny
 
 from vit_jax.weights.rules import Rule, rename, under
-from vit_jax.weights.torch_layers import linear, norm
+from vit_jax.weights.torch_layers import FROM_HEADS, linear, norm, to_heads
 
 torch = pytest.importorskip("torch", reason="needs the parity extra")
 transformers = pytest.importorskip("transformers", reason="needs the parity extra")
@@ -15,12 +15,11 @@ pytestmark = pytest.mark.parity
 
 
 def attention(source, target):
-    split = dict(kernel="(heads d) inputs -> inputs heads d", bias="(heads d) -> heads d")
     return [
-        *linear(f"{source}.q_proj", f"{target}/query", **split),
-        *linear(f"{source}.k_proj", f"{target}/key", **split),
-        *linear(f"{source}.v_proj", f"{target}/value", **split),
-        *linear(f"{source}.out_proj", f"{target}/out", "out (heads d) -> heads d out"),
+        *to_heads(f"{source}.q_proj", f"{target}/query"),
+        *to_heads(f"{source}.k_proj", f"{target}/key"),
+        *to_heads(f"{source}.v_proj", f"{target}/value"),
+        *linear(f"{source}.out_proj", f"{target}/out", FROM_HEADS),
         *norm(f"{source}_layer_norm", f"{target}_norm"),
     ]
 

@@ -173,6 +173,7 @@ def test_a_part_that_the_source_lacks_is_initialised_and_reported(save):
         ({"adapter/kernel": np.zeros(3)}, {}, "no place for: adapter/kernel"),
         ({"Transformer/encoder_norm/bias": None}, {}, "needs: params/norm/bias"),
         ({"head/bias": np.zeros(9, np.float32)}, {}, "params/head/bias has the shape (9,)"),
+        ({"head/kernel": np.zeros(5, np.float32)}, {}, "has the shape (5,), not 2 axes"),
         ({"cls": np.zeros(16, np.float32)}, {}, "has the shape (16,), not [1 1 width]"),
         ({"cls": np.array([{}], object)}, {}, "is not a plain array of numbers"),
         ({GOOGLE_POSITIONS: np.zeros((1, 13, 16))}, {}, "12 patch positions, which is no square"),

@@ -1,5 +1,6 @@
 """What every built-in image model has: feature maps, and a linear head on pooled features."""
 
+import abc
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +12,7 @@ from jax import Array
 from vit_jax.errors import check_count, check_number
 
 
-class Backbone(nn.Module):
+class Backbone(nn.Module, abc.ABC):
     """Images [N, H, W, C] -> float32 logits [N, num_classes], or features if there are no classes.
 
     Attributes:
@@ -30,9 +31,9 @@ class Backbone(nn.Module):
         last = self.feature_maps(images, train)[-1]
         return self.classify(self.pooled(last.astype(jnp.float32)))
 
+    @abc.abstractmethod
     def feature_maps(self, images: Array, train: bool = False) -> list[Array]:
         """[N, h, w, C] each, from the shallowest to the deepest, before any last norm."""
-        raise NotImplementedError
 
     def pooled(self, last: Array) -> Array:
         """The last feature map -> [N, C]."""

@@ -34,7 +34,6 @@ class BiT(Backbone):
     @nn.nowrap
     def check(self) -> None:
         check_count("width", self.width)
-        check_count("groups", self.groups)
         check_groups(self.groups, self.width)
         self.depths = as_counts("depths", self.depths)
 

@@ -52,7 +52,6 @@ class HybridViT(ViT):
     def check(self) -> None:
         super().check()
         check_count("stem_width", self.stem_width)
-        check_count("groups", self.groups)
         check_groups(self.groups, self.stem_width)
         self.stem_depths = as_counts("stem_depths", self.stem_depths, fewest=0)
 

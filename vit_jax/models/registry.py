@@ -80,13 +80,16 @@ def canonical_name(name: str) -> str:
         return name
     if match := re.fullmatch(r"vit[-_]([a-z]+)[/_]?(\d+)", name, flags=re.IGNORECASE):
         return f"vit_{'bigg' if match[1] == 'G' else match[1].lower()}{match[2]}"
-    return next((each for each in _PUBLISHED if _gist(each) == _gist(name)), name.lower())
+    return _BY_GIST.get(_gist(name), name.lower())
 
 
 def _gist(name: str) -> str:
     """Without punctuation, a hybrid's "ViT", or DeiT's only patch size."""
     letters = re.sub(r"[-_/+ ]", "", name.lower())
     return re.sub(r"^(r\d*)vit|^(deit[a-z]+?)16", r"\1\2", letters)
+
+
+_BY_GIST = {_gist(name): name for name in _PUBLISHED}
 
 
 def default_options(name: str) -> dict[str, Any]:

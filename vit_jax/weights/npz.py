@@ -15,8 +15,9 @@ from vit_jax.errors import UserError, some
 from vit_jax.models import hybrid, mixer, vit
 from vit_jax.models.options import named
 from vit_jax.weights import npz_tables
+from vit_jax.weights.importing import imported
 from vit_jax.weights.rules import POSITION_TABLE, count, rename, required, with_position_grid
-from vit_jax.weights.stored import Arrays, Stored, imported
+from vit_jax.weights.stored import Arrays, Stored
 
 _PREFIXES = ("", "params/", "opt/target/", "img/", "params/img/")
 _FIRST_KERNELS = ("embedding/kernel", "stem/kernel")  # Of a ViT or a hybrid, and of a Mixer.

@@ -1,7 +1,7 @@
 """A model as a source holds it, already under this package's names."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -55,22 +55,3 @@ class Stored:
     description: Description
     arrays: Arrays = dataclasses.field(repr=False)
     notes: tuple[str, ...] = ()
-
-
-def imported(
-    source: str,
-    model: str,
-    options: Mapping[str, Any],
-    arrays: Arrays,
-    preprocessing: Preprocessing,
-    notes: Sequence[str],
-    labels: tuple[str, ...] | None = None,
-) -> Stored:
-    """Of another library's files."""
-    description = Description(model, options, count_classes(arrays), labels, preprocessing)
-    return Stored(source, description, arrays, tuple(notes))
-
-
-def count_classes(arrays: Arrays) -> int:
-    shape = np.shape(arrays.get(HEAD + "kernel", ()))
-    return shape[-1] if shape else 0

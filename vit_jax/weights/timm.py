@@ -8,8 +8,9 @@ from vit_jax.errors import UserError
 from vit_jax.models import deit, resnet, vit
 from vit_jax.models.options import named
 from vit_jax.weights.hub import Repository
+from vit_jax.weights.importing import count_classes, imported
 from vit_jax.weights.rules import Rule, ignore, rename, under, with_position_grid
-from vit_jax.weights.stored import Arrays, Stored, count_classes, imported
+from vit_jax.weights.stored import Arrays, Stored
 from vit_jax.weights.torch_layers import (
     FROM_HEADS,
     IMAGENET_MEAN,
@@ -99,7 +100,9 @@ def read(repository: Repository, config: dict[str, Any]) -> Stored:
     else:
         name, options = architecture, dict(resnet.MODELS[architecture].keywords)
         arrays = rename(found, RESNET, {}, source)
-    labels = _labels(config.get("label_names") or config.get("labels"), count_classes(arrays))
+    labels = _labels(
+        config.get("label_names") or config.get("labels"), count_classes(arrays, source)
+    )
     return imported(source, name, options, arrays, preprocessing, notes, labels)
 
 

@@ -4,8 +4,9 @@ from typing import Any
 
 from vit_jax.errors import UserError
 from vit_jax.weights.hub import Repository
+from vit_jax.weights.importing import count_classes, imported
 from vit_jax.weights.rules import ignore
-from vit_jax.weights.stored import Stored, count_classes, imported
+from vit_jax.weights.stored import Stored
 from vit_jax.weights.transformers import convnets, swin, vit
 from vit_jax.weights.transformers.preprocessing import read_preprocessing
 
@@ -37,7 +38,7 @@ def read(repository: Repository, config: dict[str, Any]) -> Stored:
     # These take the size of their processor. DINOv2's config has the far larger one of its grid.
     any_size = kind in ("dinov2", "convnext", "resnet", "bit")
     preprocessing = read_preprocessing(repository, usual, any_size, notes)
-    labels = _labels(config, count_classes(arrays))
+    labels = _labels(config, count_classes(arrays, source))
     return imported(source, model, options, arrays, preprocessing, notes, labels)
 
 
