@@ -23,6 +23,7 @@ setup(
         "console_scripts": ["vit-jax = vit_jax.main:main", "seq2seq = seq2seq.main:main"]
     },
     install_requires=[
+        "av>=18",
         "clu>=0.0.12",
         "einops>=0.8",
         "etils[epath]>=1.13",

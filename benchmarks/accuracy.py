@@ -19,7 +19,7 @@ import numpy as np
 from figures import Figure, command, report, timed_training
 
 import vit_jax
-from vit_jax.data.images import find_images
+from vit_jax.data.media import IMAGES
 from vit_jax.trees import named_leaves
 
 VIT = "google/vit-base-patch16-224"
@@ -53,7 +53,7 @@ def inspect_flowers(data: Path, workdir: Path) -> Iterator[Figure]:
     moved = [not np.array_equal(before[name], after[name]) for name in names]
     yield Figure("arrays that changed", f"{sum(moved)} of {len(moved)}", "all", all(moved))
 
-    photos = [photo for kind in sorted(data.glob("test/*/")) for photo in find_images(kind)[:2]]
+    photos = [photo for kind in sorted(data.glob("test/*/")) for photo in IMAGES.find(kind)[:2]]
     results, _ = command("vit_jax", "predict", workdir, *photos, "--json")
     right = [each["top"][0]["label"] == Path(each["file"]).parent.name for each in results]
     named = f"{sum(right)} of {len(right)}"
@@ -68,7 +68,7 @@ def imagenet_sample(data: Path, _: Path) -> Iterator[Figure]:
     reference = transformers.ViTForImageClassification.from_pretrained(VIT).eval()
     for side in (224, 384):
         net = vit_jax.load(VIT, resolution=side)
-        images = np.stack([net.preprocess(file) for file in find_images(data)[:4]])
+        images = np.stack([net.preprocess(file) for file in IMAGES.find(data)[:4]])
         with torch.no_grad():
             pixels = torch.from_numpy(images).permute(0, 3, 1, 2)
             expected = reference(pixels, interpolate_pos_encoding=True).logits.numpy()

@@ -17,7 +17,7 @@ import numpy as np
 from figures import Figure, command, report, timed_training
 
 import vit_jax
-from vit_jax.data.images import find_images
+from vit_jax.data.media import IMAGES
 
 _VIT: dict[str, Any] = dict(width=64, depth=3, heads=4, mlp_dim=128)
 # The resolution, and the model's options. A ResNet's stem leaves a quarter of each side, and Swin
@@ -69,7 +69,7 @@ def real(data: Path) -> Iterator[Figure]:
         ("facebook/dinov2-small", transformers.Dinov2Model, "pooler_output"),
     ):
         net = vit_jax.load(name)
-        images = np.stack([net.preprocess(file) for file in find_images(data)[:4]])
+        images = np.stack([net.preprocess(file) for file in IMAGES.find(data)[:4]])
         with torch.no_grad():
             expected = kind.from_pretrained(name).eval()(
                 torch.from_numpy(images).permute(0, 3, 1, 2)

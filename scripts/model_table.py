@@ -12,6 +12,8 @@ REFERENCES = {
     r"r\d*_vit": "NumPy",
     "swin|convnext|resnet|bit": "transformers",
     "mixer": "NumPy",
+    r"vivit_\w16|timesformer_(space_|joint_)?b16": "transformers, NumPy",
+    "vivit_factorised|timesformer_(sparse|axial)": "NumPy",
 }
 REAL_WEIGHTS = ("vit_b16", "resnet50")
 

@@ -37,7 +37,7 @@ def one_step(fitted):
     start = {name: np.float32(rng.normal(0, 0.3, x.shape)) for name, x in shapes.items()}
     batch = {
         name: rng.integers(most, size=fitted.batch[name].shape, dtype=fitted.batch[name].dtype)
-        for name, most in (("image", 256), ("label", 3))
+        for name, most in (("input", 256), ("label", 3))
     }
     with jax.set_mesh(stepper.mesh):
         state, means = stepper.step(stepper.create_state(start), batch)

@@ -163,8 +163,8 @@ def test_the_loss_weighs_each_label_by_its_share_of_the_image():
     task = classifier(SMALL, augment=dict(cutmix=1.0), label_smoothing=0.3).stepper.task
     labels, logits = np.int32([0, 1, 2, 2]), np.log([0.7, 0.2, 0.1])
     pixels = np.uint8(255 * np.eye(3)[labels])[:, None, None] * np.ones((8, 8, 1), np.uint8)
-    batch = task.prepare({"image": pixels, "label": labels}, jax.random.key(1))
-    shown = np.asarray(batch["image"]).mean((1, 2)) / 255
+    batch = task.prepare({"input": pixels, "label": labels}, jax.random.key(1))
+    shown = np.asarray(batch["input"]).mean((1, 2)) / 255
     assert 0.1 < shown[0, 0] < 0.9
 
     class Constant:

@@ -42,7 +42,7 @@ def listed(root):
 
 def test_a_folder_is_listed_once_and_its_warnings_are_repeated(store, photos, monkeypatch, capsys):
     first = listed(photos)
-    monkeypatch.setattr(folders, "find_images", None)
+    monkeypatch.setattr(folders.Media, "find", None)
     assert (listed(photos), len(first)) == (first, 5)
     assert capsys.readouterr().err.count("hold no images and are left out: empty") == 2
 

@@ -51,7 +51,7 @@ def test_each_head_learns_from_its_own_side_and_the_teacher_from_none(trained, a
     model = SMALL | dict(pool="distilled", distillation_token=True, depth=1)
     task = classifier(model, teacher=dict(source=trained, alpha=alpha)).stepper.task
     variables = jax.jit(task.init)(jax.random.key(0))
-    batch = {"image": np.full((2, 8, 8, 3), 99, np.uint8), "label": np.int32([1, 2])}
+    batch = {"input": np.full((2, 8, 8, 3), 99, np.uint8), "label": np.int32([1, 2])}
     grads = jax.jit(jax.grad(lambda v: task.loss(v, batch, jax.random.key(0)).total))(variables)
     head = grads["params"]["head"]
     moved = {"labels": head["bias"].any(), "teacher": head["distillation"]["bias"].any()}

@@ -27,7 +27,7 @@ def traced(name, teacher, *, shallow=False, **fields):
     """With what only the user can give: the weights' architecture, and the size of their data."""
     config = vit_jax.load_config(name)
     if not config.model.name:
-        fields["model.name"] = "vit_b16"
+        fields["model.name"] = "timesformer_b16" if config.task == "video" else "vit_b16"
     if "distilled" in name:
         fields["teacher.source"] = teacher
     sizes = dict(num_classes=10, train_size=100_000, resolution=28 if config.model.name else 224)
@@ -48,6 +48,7 @@ def traced(name, teacher, *, shallow=False, **fields):
     [
         *(name for name in list_configs() if name not in POD_RECIPES),
         *("pretrain:deit_distilled", "pretrain:mixer_sam", "finetune:imagenet_512"),
+        "video:vivit_ssv2",
     ],
 )
 def test_the_step_traces(name, trained):

@@ -85,7 +85,7 @@ def test_sigmoid_loss_starts_from_the_head_bias():
         "pretrain:imagenet", resolution=16, model=dict(name="vit_ti16", depth=1)
     )
     task = Classification.for_plan(config)
-    batch = {"image": np.zeros((2, 16, 16, 3), np.uint8), "label": np.array([0, 999])}
+    batch = {"input": np.zeros((2, 16, 16, 3), np.uint8), "label": np.array([0, 999])}
     key = jax.random.key(0)
     total = jax.jit(lambda: task.loss(task.init(key), batch, key).total)()
     assert total / 2 == pytest.approx(10.0454, abs=1e-4)
@@ -95,7 +95,7 @@ def test_label_smoothing_spreads_its_share_over_all_classes(trained):
     config = vit_jax.load_config(trained / "config.json", label_smoothing=0.3)
     task, net = Classification(config), vit_jax.load(trained)
     batch = task.batches()[0]
-    log_p = np.asarray(jax.nn.log_softmax(net(net.preprocess.normalize(batch["image"]))))
+    log_p = np.asarray(jax.nn.log_softmax(net(net.preprocess.normalize(batch["input"]))))
     expected = -(0.7 * log_p[range(8), batch["label"]] + 0.1 * log_p.sum(1)).sum()
     assert_close(
         jax.jit(lambda: task.loss(net.variables, batch, jax.random.key(0)).total)(), expected

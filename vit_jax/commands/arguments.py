@@ -30,12 +30,16 @@ def add_source(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dtype", default="float32", choices=("float32", "bfloat16", "auto"))
     parser.add_argument(
         "--position-resize",
-        choices=("bilinear", "bicubic"),
+        choices=("bilinear", "bicubic", "nearest"),
         help="how to interpolate the positions (default: as the source's own code does)",
     )
     parser.add_argument(
         "--source-grid", metavar="ROWSxCOLUMNS", help="an .npz file's position grid, if not square"
     )
+    group = parser.add_argument_group("for a video model (default: as in training)")
+    group.add_argument("--frames", type=positive, metavar="N", help="in a clip")
+    group.add_argument("--stride", type=int, metavar="N", help="0 spreads a clip over the video")
+    group.add_argument("--views", metavar="CLIPSxCROPS", help="to average over, such as 4x3")
 
 
 def load_source(args: argparse.Namespace) -> "Pretrained":
@@ -48,6 +52,9 @@ def load_source(args: argparse.Namespace) -> "Pretrained":
         resolution=args.resolution,
         dtype=args.dtype,
         source_grid=args.source_grid,
+        frames=args.frames,
+        stride=args.stride,
+        views=args.views,
         **options,
     )
 

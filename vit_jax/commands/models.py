@@ -1,4 +1,7 @@
-"""List the models, with parameters and multiply-adds at 224 px and 1000 classes."""
+"""List the models, with parameters and multiply-adds at 224 px and 1000 classes.
+
+A ViViT is counted on 32 frames, and a TimeSformer on 8.
+"""
 
 import argparse
 import json
@@ -17,10 +20,10 @@ def run(args: argparse.Namespace) -> None:
 
     names = args.names or vit_jax.list_models()
     models = {canonical_name(name): vit_jax.create_model(name, dtype="float32") for name in names}
-    sizes = ((name, measure(model, (224, 224, 3))) for name, model in models.items())
+    sizes = ((name, measure(model)) for name, model in models.items())
     if args.json:
         print(json.dumps([{"name": name, **size._asdict()} for name, size in sizes]))
         return
-    print(f"{'name':<22}{'parameters':>15}{'multiply-adds':>16}")
+    print(f"{'name':<32}{'parameters':>15}{'multiply-adds':>16}")
     for name, size in sizes:
-        print(f"{name:<22}{size.params:>15,}{size.macs / 1e9:>15.1f}G", flush=True)
+        print(f"{name:<32}{size.params:>15,}{size.macs / 1e9:>15.1f}G", flush=True)

@@ -1,4 +1,4 @@
-"""Name what images show. A segmenter writes a mask and an overlay for each."""
+"""Name what images or videos show. A segmenter writes a mask and an overlay for each."""
 
 import argparse
 import json
@@ -15,17 +15,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_source(parser)
     parser.add_argument("paths", nargs="+", metavar="FILE_OR_FOLDER")
     parser.add_argument("--top-k", type=arguments.positive, default=5, metavar="K")
-    parser.add_argument("--json", action="store_true", help="print one JSON object for each image")
+    parser.add_argument("--json", action="store_true", help="print one JSON object for each file")
     arguments.add_views(parser).add_argument(
         "--out", metavar="DIR", help="for the masks and the overlays (default: predictions)"
     )
 
 
 def run(args: argparse.Namespace) -> None:
-    from vit_jax.tasks.prediction import expand, predict
+    from vit_jax.tasks.prediction import check_present, expand, predict
     from vit_jax.tasks.segmentation.prediction import write_masks
 
-    files, net = expand(args.paths), arguments.load_source(args)
+    check_present(args.paths)
+    net = arguments.load_source(args)
+    files = expand(args.paths, net.preprocess.media)
     views = dict(window=args.window, scales=args.scales, flip=args.flip)
     if net._description.segmenting:
         out = any_path("predictions" if args.out is None else args.out)

@@ -19,6 +19,8 @@ class Augmentation:
     """
     Attributes:
       min_crop_area: an Inception crop covers at least this share of the image; 1 turns it off.
+      crop_shares: (least, most) gives an undistorted crop instead, of a share between these of the
+        largest one's side.
       flip: mirror half of the images.
       shift: move by up to so many pixels along each axis, filling with black.
       randaugment_ops: how many operations to draw from `randaugment_policy`.
@@ -28,6 +30,7 @@ class Augmentation:
     """
 
     min_crop_area: float = 1.0
+    crop_shares: tuple[float, ...] = ()
     flip: bool = False
     shift: int = 0
     randaugment_ops: int = 0
@@ -41,6 +44,13 @@ class Augmentation:
 
     def __post_init__(self) -> None:
         check_share("augment.min_crop_area", self.min_crop_area, zero=False)
+        for share in self.crop_shares:
+            check_share("augment.crop_shares", share, zero=False)
+        if self.crop_shares and (len(self.crop_shares) != 2 or self.min_crop_area < 1):
+            raise UserError(
+                "augment.crop_shares takes two shares, as in 0.7,1, and a min_crop_area of 1. For "
+                "Inception crops, set it to ()."
+            )
         for field, least in (("shift", 0), ("randaugment_ops", 0), ("repeats", 1)):
             check_count(f"augment.{field}", getattr(self, field), least)
         for field in ("color_jitter", "erase"):
@@ -62,8 +72,8 @@ class Augmentation:
         self, image: ImageLike, preprocessing: Preprocessing, rng: np.random.Generator
     ) -> np.ndarray:
         """Gives uint8 [H, W, C]."""
-        if self.min_crop_area < 1:
-            draw = functools.partial(inception_crop, min_area=self.min_crop_area, rng=rng)
+        if self.min_crop_area < 1 or self.crop_shares:
+            draw = functools.partial(self._draw_box, preprocessing, rng)
             crop = decode_crop(image, preprocessing.channels, draw, preprocessing.resolution)
             pixels = preprocessing.resize(*crop)
         else:
@@ -78,6 +88,14 @@ class Augmentation:
         if self.erase and rng.random() < self.erase:
             pixels = _erase(pixels, preprocessing, rng)
         return pixels
+
+    def _draw_box(
+        self, preprocessing: Preprocessing, rng: np.random.Generator, width: int, height: int
+    ) -> Box:
+        if not self.crop_shares:
+            return inception_crop(width, height, self.min_crop_area, rng)
+        share = rng.uniform(min(self.crop_shares), max(self.crop_shares))
+        return preprocessing.box(width, height, share, rng.random(), rng.random())
 
     def _distort(
         self, picture: Image.Image, preprocessing: Preprocessing, rng: np.random.Generator

@@ -1,4 +1,4 @@
-"""A labelled image data set, whatever layout it was read from."""
+"""A labelled data set, whatever layout it was read from."""
 
 import abc
 import dataclasses
@@ -22,7 +22,7 @@ Names = str | tuple[str, ...]  # Of an image's class, or of its classes.
 
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
@@ -47,7 +47,7 @@ def sort_classes(names: Iterable[str]) -> list[str]:
 
 
 class Examples(abc.ABC):
-    """A sequence of (anything that `decode` takes, a class index).
+    """A sequence of (a file or an array, a class index).
 
     Multi-label data has an array of indices in the place of one.
     """
@@ -81,7 +81,7 @@ class Examples(abc.ABC):
         """Tells whether the examples are the same, wherever their folder has moved."""
 
     def __repr__(self) -> str:
-        return f"Examples({len(self)} images)"
+        return f"Examples({len(self)})"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

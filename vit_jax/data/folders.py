@@ -1,4 +1,4 @@
-"""Reads `CLASS/image` and `SPLIT/CLASS/image` folders. The listing of a large one is cached."""
+"""Reads `CLASS/file` and `SPLIT/CLASS/file` folders. The listing of a large one is cached."""
 
 import json
 import os
@@ -11,7 +11,7 @@ import numpy as np
 from vit_jax import cloud
 from vit_jax.data import cache
 from vit_jax.data.dataset import Dataset, ListedExamples, class_name, sort_classes, split_name
-from vit_jax.data.images import SUFFIXES, find_images, is_hidden
+from vit_jax.data.media import Media, is_hidden
 from vit_jax.data.strings import Strings
 from vit_jax.errors import UserError, some
 from vit_jax.files import absolute, files_in, folders_in
@@ -21,11 +21,11 @@ from vit_jax.log import log
 _CLOCK_STEP_NS = 2 * 10**9
 
 
-def read_folder(root: Path) -> Dataset | None:
-    """None unless `root` has images in class folders."""
-    listing = _Listing(root)
+def read_folder(root: Path, media: Media) -> Dataset | None:
+    """None unless `root` has `media` in class folders."""
+    listing = _Listing(root, media)
     columns = cache.cached(
-        ["folders", absolute(root), str(root)], listing.build, is_fresh=_is_fresh
+        ["folders", media.plural, absolute(root), str(root)], listing.build, is_fresh=_is_fresh
     )
     about = json.loads(columns["about"].tobytes())
     if not about["classes"]:
@@ -48,9 +48,9 @@ class _Listing:
       walked: the folders whose state tells whether the listing still holds.
     """
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, media: Media) -> None:
         self.walked: list[str] = []
-        self._root = root
+        self._root, self._media = root, media
         self._warnings: list[str] = []
         self._runs: dict[str, list[tuple[str, int]]] = {}  # By split: a class and its files' count.
 
@@ -93,35 +93,36 @@ class _Listing:
         # A class may be called "train" too, but then it holds images and no class folders.
         if not any(_subfolders(folder) for folder in by_split.values()):
             return {} if by_split and len(by_split) == len(folders) else {"all": root}
-        if others := [f for f in folders if f not in by_split.values() and find_images(f)]:
+        if others := [f for f in folders if f not in by_split.values() and self._media.find(f)]:
             self._warnings.append(
                 f"{root} is read as split folders ({some(by_split)}) that hold class folders, so "
-                f"the images in {some(each.name for each in others)} are left out."
+                f"the {self._media.plural} in {some(each.name for each in others)} are left out."
             )
         return by_split
 
     def _read_classes(self, split: str, folder: Path) -> Iterator[str]:
         self.walked.append(str(folder))
-        runs, empty = [], []
+        runs, empty, media = [], [], self._media
         for subfolder in _subfolders(folder):
-            if found := find_images(subfolder, self.walked):
+            # Images right in a class folder are not the frames of one video.
+            if found := [x for x in media.find(subfolder, self.walked) if x != str(subfolder)]:
                 runs.append((class_name(subfolder.name), len(found)))
                 yield from found
             else:
                 empty.append(subfolder.name)
-        names = (path.name for path in files_in(folder) if path.suffix.lower() in SUFFIXES)
-        loose = [name for name in names if not is_hidden(name)]
+        loose = [path.name for path in files_in(folder) if media.owns(path.name)]
         if loose and not runs:
             self._warnings.append(f"{folder} has no class folders, so it is not used.")
             return
         self._runs[split] = runs
         if runs and empty:
             self._warnings.append(
-                f"These folders in {folder} hold no images and are left out: {some(empty)}."
+                f"These folders in {folder} hold no {media.plural} and are left out: {some(empty)}."
             )
         if loose:
             self._warnings.append(
-                f"These images in {folder} are in no class folder and are left out: {some(loose)}."
+                f"These {media.plural} in {folder} are in no class folder and are left out: "
+                f"{some(loose)}."
             )
 
 

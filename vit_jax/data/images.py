@@ -6,7 +6,6 @@ import io
 import math
 import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -26,45 +25,6 @@ class Encoded:
 
 ImageLike = PathLike | Encoded | Image.Image | np.ndarray
 Box = tuple[float, float, float, float]  # Left, top, right, bottom.
-
-SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
-
-
-def find_images(folder: Path, walked: list[str] | None = None) -> list[str]:
-    """The image files at any depth below `folder`, in a fixed order.
-
-    The local folders that it looks into are added to `walked`.
-    """
-    if cloud.is_remote(folder):
-        paths = (name.split("/") for name in cloud.files_below(folder))
-        images = (p for p in paths if _is_image(p[-1]) and not any(map(is_hidden, p)))
-        # As a local copy is walked: a folder's files come before its folders.
-        return [f"{folder}/{'/'.join(p)}" for p in sorted(images, key=lambda p: (p[:-1], p[-1]))]
-    found: list[str] = []
-    visited = set()
-    for parent, folders, files in os.walk(folder, followlinks=True, onerror=_unreadable):
-        if walked is not None:
-            walked.append(parent)
-        visited.add(os.path.realpath(parent))
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not is_hidden(name) and os.path.realpath(os.path.join(parent, name)) not in visited
-        )
-        found += [os.path.join(parent, name) for name in sorted(files) if _is_image(name)]
-    return found
-
-
-def _is_image(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES) and not is_hidden(name)
-
-
-def _unreadable(error: OSError) -> None:
-    raise UserError(f"Cannot list {error.filename}: {error.strerror}.") from error
 
 
 def decode(image: ImageLike, channels: int = 3) -> Image.Image:

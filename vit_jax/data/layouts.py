@@ -6,6 +6,7 @@ import numpy as np
 
 from vit_jax.data import folders, idx, tables, tfds, tfds_images
 from vit_jax.data.dataset import Dataset
+from vit_jax.data.media import IMAGES, VIDEOS, Media
 from vit_jax.errors import UserError
 from vit_jax.files import PathLike, any_path, no_such_path
 from vit_jax.log import log
@@ -16,7 +17,11 @@ _LAYOUTS = (
 )
 
 
-def open_dataset(name: PathLike, tfds_data_dir: PathLike | None = None) -> Dataset:
+def open_dataset(
+    name: PathLike, tfds_data_dir: PathLike | None = None, media: Media = IMAGES
+) -> Dataset:
+    if media != IMAGES and (tfds.is_tfds(name) or name == "digits"):
+        raise UserError(f"{name} cannot give {media.plural}. They come from folders and tables.")
     if name == "digits":
         if Path("digits").exists():
             log.warning("Using scikit-learn's digits. For the folder of that name, write ./digits.")
@@ -26,28 +31,40 @@ def open_dataset(name: PathLike, tfds_data_dir: PathLike | None = None) -> Datas
     path = any_path(name)
     if not path.exists():
         raise no_such_path("data set", path, _LAYOUTS, also=("digits",))
-    dataset = _read_file(path) if path.is_file() else _read_folder(path)
+    dataset = _read_file(path, media) if path.is_file() else _read_folder(path, media)
     if dataset is None:
-        raise UserError(f"Found no labelled images in {path}. {_LAYOUTS}")
+        raise UserError(f"Found no labelled {media.plural} in {path}. {_hint(path, media)}")
     if {"images", "masks"} == {name.lower() for name in dataset.classes}:
         raise UserError(f"{path} holds images and masks. It is for a segmenter: --config=segment.")
     return dataset
 
 
-def _read_file(path: Path) -> Dataset | None:
-    return tables.read({"all": path}, str(path)) if path.suffix.lower() in tables.SUFFIXES else None
+def _hint(path: Path, media: Media) -> str:
+    if media == IMAGES and path.is_dir() and any(map(VIDEOS.owns, VIDEOS.find(path))):
+        return "It holds videos, which take --config=video and a video model."
+    if media == IMAGES:
+        return _LAYOUTS
+    return (
+        f"A data set is a folder of class folders of {media.plural} (or train/ and test/ of "
+        "those), or a CSV or TSV of file and label."
+    )
 
 
-def _read_folder(path: Path) -> Dataset | None:
+def _read_file(path: Path, media: Media) -> Dataset | None:
+    is_table = path.suffix.lower() in tables.SUFFIXES
+    return tables.read({"all": path}, str(path), media) if is_table else None
+
+
+def _read_folder(path: Path, media: Media) -> Dataset | None:
     # Tables before folders, since a table's `images/` would pass for a class.
     try:
-        listed = idx.read_folder(path) or tables.read_folder(path)
+        listed = (media == IMAGES and idx.read_folder(path)) or tables.read_folder(path, media)
     except tables.NoColumns as error:
-        if (dataset := folders.read_folder(path)) is None:
+        if (dataset := folders.read_folder(path, media)) is None:
             raise
         log.warning(f"{error} The class folders are used instead.")
         return dataset
-    return listed or folders.read_folder(path) or tables.read_only_table(path)
+    return listed or folders.read_folder(path, media) or tables.read_only_table(path, media)
 
 
 def _digits() -> Dataset:

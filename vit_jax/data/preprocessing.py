@@ -3,12 +3,13 @@
 import dataclasses
 import math
 import re
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from PIL import Image
 
 from vit_jax.data.images import Box, ImageLike, decode
+from vit_jax.data.media import IMAGES, Media
 from vit_jax.errors import UserError, check_choice, check_number
 
 Resolution = int | str | tuple[int, int]
@@ -45,6 +46,9 @@ class Preprocessing:
         and this share of the largest central crop is taken: 0.875 is "resize to 256, crop 224".
     """
 
+    kind: ClassVar[str] = "image"  # Its name in a checkpoint.
+    media: ClassVar[Media] = IMAGES
+
     resolution: tuple[int, int] = (224, 224)
     channels: int = 3
     mean: tuple[float, ...] = (0.5,)
@@ -68,31 +72,48 @@ class Preprocessing:
             raise UserError(f"crop_fraction must lie from 0 to 1, not {self.crop_fraction}.")
 
     @property
-    def shape(self) -> tuple[int, int, int]:
+    def shape(self) -> tuple[int, ...]:
+        """Of one input to the model."""
+        return self.image_shape
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
         return (*self.resolution, self.channels)
+
+    @property
+    def view_count(self) -> int:
+        return 1
 
     @property
     def filter(self) -> Image.Resampling:
         return _FILTERS[self.interpolation]
 
-    def __call__(self, image: ImageLike) -> np.ndarray:
-        return self.normalize(self.pixels(image))
+    def __call__(self, item: Any) -> np.ndarray:
+        return self.normalize(self.view(item))
+
+    def view(self, item: Any) -> np.ndarray:
+        """The central one, as uint8 of `shape`."""
+        return self.pixels(item)
+
+    def every_view(self, item: Any) -> np.ndarray:
+        """uint8 [view_count, *shape]. Evaluation and prediction average the logits of these."""
+        return self.view(item)[None]
 
     def pixels(self, image: ImageLike) -> np.ndarray:
-        """The view that evaluation and prediction see, as uint8 [H, W, C]."""
+        """The central crop of one image, as uint8 [H, W, C]."""
         whole = self.crop_fraction in (0, 1)
         if (
             whole
             and isinstance(image, np.ndarray)
-            and (image.shape, image.dtype) == (self.shape, "u1")
+            and (image.shape, image.dtype) == (self.image_shape, "u1")
         ):
             return image
         picture = decode(image, self.channels)
-        return self.resize(picture, self._central_box(*picture.size))
+        return self.resize(picture, self.crop_box(*picture.size))
 
     def resize(self, picture: Image.Image, box: Box) -> np.ndarray:
         resized = picture.resize(self.resolution[::-1], self.filter, box)
-        return np.asarray(resized).reshape(self.shape)
+        return np.asarray(resized).reshape(self.image_shape)
 
     def normalize(self, pixels: Any) -> Any:
         """uint8 [..., C] -> float32, on the host or on a device."""
@@ -114,10 +135,18 @@ class Preprocessing:
     def mean_colour(self) -> np.ndarray:
         return self.denormalize(np.zeros(self.channels))
 
-    def _central_box(self, width: int, height: int) -> Box:
+    def crop_box(self, width: int, height: int, place: float = 0.5) -> Box:
+        """`place` runs from 0 to 1 along the side that has more to spare."""
         if not self.crop_fraction:
             return (0, 0, width, height)
+        is_wide = width * self.resolution[0] >= height * self.resolution[1]
+        return self.box(
+            width, height, self.crop_fraction, *((place, 0.5) if is_wide else (0.5, place))
+        )
+
+    def box(self, width: int, height: int, share: float, x: float, y: float) -> Box:
+        """`share` of the largest undistorted crop. `x` and `y` place it, from 0 to 1."""
         rows, columns = self.resolution
-        scale = self.crop_fraction * min(height / rows, width / columns)
-        left, top = max(width - columns * scale, 0) / 2, max(height - rows * scale, 0) / 2
-        return (left, top, width - left, height - top)
+        scale = share * min(height / rows, width / columns)
+        across, down = max(width - columns * scale, 0), max(height - rows * scale, 0)
+        return (across * x, down * y, width - across * (1 - x), height - down * (1 - y))

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vit_jax import cloud
-from vit_jax.data import label_lists
+from vit_jax.data import label_lists, video_lists
 from vit_jax.data.dataset import Dataset, Names, class_name, is_numeral, split_name
-from vit_jax.data.images import SUFFIXES as IMAGE_SUFFIXES
-from vit_jax.data.images import is_hidden
+from vit_jax.data.media import Media, is_hidden
+from vit_jax.data.video_lists import Finder, Row
 from vit_jax.errors import UserError, some
 from vit_jax.files import files_in, read_text
 
@@ -29,12 +29,15 @@ _FILE_COLUMNS = (
     "image",
     "image_path",
     "image_name",
+    "video",
+    "video_path",
+    "video_name",
+    "video_id",
+    "youtube_id",
 )
 _LABEL_COLUMNS = ("label", "class_index", "class", "class_name", "category", "target")
 _LIST_COLUMNS = ("labels", "classes", "tags")
 _MOST_TITLE_ROWS = 10
-
-Row = tuple[int, list[str]]  # A line number and its cells.
 
 
 class NoColumns(UserError):
@@ -52,29 +55,31 @@ class _Columns(NamedTuple):
     flags: Mapping[int, str] = {}
 
 
-def read_folder(root: Path) -> Dataset | None:
+def read_folder(root: Path, media: Media) -> Dataset | None:
     """None unless `root` has tables named after splits, or `labels.csv` or `metadata.csv`."""
     tables = _tables_in(root)
     named = {split: path for path in tables if (split := split_name(path.stem))}
     whole = [path for path in tables if path.stem.lower() in ("labels", "metadata")]
     if named or whole:
-        return read(named or {"all": whole[0]}, str(root))
+        return read(named or {"all": whole[0]}, str(root), media)
     return None
 
 
-def read_only_table(root: Path) -> Dataset | None:
+def read_only_table(root: Path, media: Media) -> Dataset | None:
     tables = _tables_in(root)
-    return read({"all": tables[0]}, str(root)) if len(tables) == 1 else None
+    return read({"all": tables[0]}, str(root), media) if len(tables) == 1 else None
 
 
-def read(tables: Mapping[str, Path], name: str) -> Dataset:
+def read(tables: Mapping[str, Path], name: str, media: Media) -> Dataset:
     """From a table for each split. A `split` column overrides the split of its table."""
-    parsed = {split: _parse(table) for split, table in tables.items()}
+    find = video_lists.finder(next(iter(tables.values())).parent, media)
+    parsed = {split: _parse(table, media, find) for split, table in tables.items()}
+    by_id = find if media.frames else None
     lists = {columns.header for columns, _ in parsed.values()} & set(_LIST_COLUMNS)
     rows = [
         (file, label, split or own)
         for own, table in tables.items()
-        for file, label, split in _examples(table, *parsed[own], may_split=own == "all")
+        for file, label, split in _examples(table, *parsed[own], by_id, may_split=own == "all")
     ]
     cells = {label for _, label, _ in rows if isinstance(label, str)}
     listed = label_lists.split_cells(cells, are_tags="tags" in lists) if lists else {}
@@ -85,7 +90,7 @@ def read(tables: Mapping[str, Path], name: str) -> Dataset:
     if max(map(len, names)) == 1 and not all(names):
         raise UserError(
             f"{name} has no row with several labels, but {rows[names.index(())][0]} has none. If "
-            "every image needs one, name the column `label` to find the line."
+            "every example needs one, name the column `label` to find the line."
         )
     indexed = all(map(is_numeral, indices.values()))
     splits: dict[str, tuple[list[str], list[tuple[str, ...]]]] = {}
@@ -108,7 +113,7 @@ def _tables_in(root: Path) -> list[Path]:
 
 
 def _examples(
-    table: Path, columns: _Columns, rows: list[Row], *, may_split: bool
+    table: Path, columns: _Columns, rows: list[Row], by_id: Finder | None, *, may_split: bool
 ) -> Iterator[tuple[str, Names, str | None]]:
     """The file, its label's cell or its flagged classes, and its split if the row tells that."""
     if not rows:
@@ -134,7 +139,9 @@ def _examples(
             raise UserError(
                 f"{where}: the split {cells[columns.split]!r} is not train, val or test."
             )
-        yield _locate(table, file, where, is_file), label, split
+        if not (path := _locate(table, file, is_file) or (by_id and by_id(file))):
+            raise UserError(f"{where}: there is no file {file!r}. Paths are relative to the table.")
+        yield path, label, split
 
 
 def _label(cells: list[str], columns: _Columns, where: str) -> Names:
@@ -153,17 +160,19 @@ def _file_test(root: Path) -> Callable[[str], bool]:
     return os.path.isfile
 
 
-def _locate(table: Path, file: str, where: str, is_file: Callable[[str], bool]) -> str:
+def _locate(table: Path, file: str, is_file: Callable[[str], bool]) -> str | None:
     for folder in (table.parent, table.parent / "images", table.parent / table.stem):
         for name in (file, file.replace("\\", "/")):
             if is_file(str(folder / name)):
                 return str(folder / name)
-    raise UserError(f"{where}: there is no file {file!r}. Paths are relative to the table.")
+    return None
 
 
-def _parse(table: Path) -> tuple[_Columns, list[Row]]:
+def _parse(table: Path, media: Media, find: Finder) -> tuple[_Columns, list[Row]]:
     """Finds the separator and the header, which may stand below a title or be missing."""
     text = read_text(table)
+    if spaced := video_lists.spaced_rows(text, media):
+        return _Columns(2, file=0, label=1), spaced
     separator = max("\t,;", key=lambda each: _lines_with(each, text))
     reader = csv.reader(
         io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
@@ -185,11 +194,15 @@ def _parse(table: Path) -> tuple[_Columns, list[Row]]:
         file, split = _column(header, _FILE_COLUMNS), _column(header, ("split",))
         label, below = _column(header, (*_LABEL_COLUMNS, *_LIST_COLUMNS)), rows[number + 1 :]
         if file is not None and label is not None:
+            if header[file] == "youtube_id":
+                below = video_lists.downloaded(table, header, below, find)
             return _Columns(len(header), file, label, split, header[label]), below
         if file is not None and (flags := label_lists.flag_columns(cells, [r for _, r in below])):
             return _Columns(len(header), file, None, split, flags=flags), below
     first = rows[0][1]
-    if len(first) == 2 and first[0].lower().endswith(IMAGE_SUFFIXES):
+    if len(first) == 2 and (
+        first[0].lower().endswith(media.suffixes) or (media.frames and find(first[0]))
+    ):
         return _Columns(2, file=0, label=1), rows
     raise NoColumns(
         f"{table} needs a header with a file column ({some(_FILE_COLUMNS, 4)}) and a label column "

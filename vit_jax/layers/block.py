@@ -1,5 +1,6 @@
 """The one residual block."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -34,7 +35,8 @@ class Sight(NamedTuple):
 class Block(nn.Module):
     """Self-attention, cross-attention if there is a context, and an MLP, on tokens [N, T, D].
 
-    A family whose tokens meet in another way overrides `mix_tokens`. Sows `intermediates/output`.
+    A family whose tokens meet in another way overrides `mix_tokens`, or `mixers` if they meet more
+    than once. Sows `intermediates/output`.
 
     Attributes:
       pre_norm: normalise each branch's input; otherwise, the sum after it.
@@ -73,7 +75,7 @@ class Block(nn.Module):
             y = scale_channels(self, f"{name}_scale", y, self.layer_scale)
             if train and drop_rate is not None:
                 y = drop_path(y, drop_rate, self.make_rng("dropout"))
-            x = keep_rows_in_place(x[:, : self.leading] + y)
+            x = keep_rows_in_place(x[:, : y.shape[1]] + y)
             return x if self.pre_norm else norm(x)
 
         def to_context(y: Array) -> Array:
@@ -82,12 +84,17 @@ class Block(nn.Module):
             )
 
         x = keep_rows_in_place(x)
-        x = residual(self.mixer_name, x, lambda y: self.mix_tokens(y, sight, train))
+        for name, mix in self.mixers(sight, train).items():
+            x = residual(name, x, mix)
         if sight.context is not None:
             x = residual("cross_attention", x, to_context)
         x = residual("mlp", x, lambda y: self.new_mlp("mlp", self.mlp_dim)(y, train=train))
         expose(self, "output", x)
         return x
+
+    def mixers(self, sight: Sight, train: bool) -> dict[str, Callable[[Array], Array]]:
+        """The branches in which tokens meet, in order and by name."""
+        return {self.mixer_name: functools.partial(self.mix_tokens, sight=sight, train=train)}
 
     def mix_tokens(self, x: Array, sight: Sight, train: bool) -> Array:
         attention = self.new_attention("attention")

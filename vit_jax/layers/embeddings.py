@@ -1,7 +1,8 @@
-"""Turns images into tokens, and tells the tokens where they are."""
+"""Turns images and clips into tokens, and tells the tokens where they are."""
 
 from typing import Any
 
+import einops
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +18,13 @@ def check_images(images: Array) -> None:
         raise UserError(f"Images must be a batch [N, H, W, C], not of shape {images.shape}.")
 
 
+def _check_clips(clips: Array, tubelet: int) -> None:
+    if clips.ndim != 5:
+        raise UserError(f"Clips must be a batch [N, T, H, W, C], not of shape {clips.shape}.")
+    if clips.shape[1] % tubelet:
+        raise UserError(f"Tubelets of {tubelet} frames do not divide a clip of {clips.shape[1]}.")
+
+
 def pad_to_multiple(grid: Array, multiple: int) -> Array:
     """Adds zeros below and to the right of [N, H, W, C]."""
     check_images(grid)
@@ -24,16 +32,23 @@ def pad_to_multiple(grid: Array, multiple: int) -> Array:
 
 
 class PatchEmbedding(nn.Module):
-    """Images [N, H, W, C] -> a grid [N, H / patch, W / patch, width]."""
+    """Images [N, H, W, C] -> a grid [N, H / patch, W / patch, width].
+
+    With `tubelet`, clips [N, T, H, W, C] -> [N, T / tubelet, H / patch, W / patch, width].
+    """
 
     width: int
     patch_size: int
     dtype: Any = jnp.float32
+    tubelet: int = 0
 
     @nn.compact
     def __call__(self, images: Array) -> Array:
-        check_images(images)
-        batch, height, width, channels = images.shape
+        if self.tubelet:
+            _check_clips(images, self.tubelet)
+        else:
+            check_images(images)
+        *leading, height, width, channels = images.shape
         p = self.patch_size
         if height % p or width % p:
             nearest = "x".join(str(max(round(side / p), 1) * p) for side in (height, width))
@@ -42,14 +57,17 @@ class PatchEmbedding(nn.Module):
                 f"The nearest that fits is {nearest}."
             )
         # A convolution whose stride is its size, written as the matrix product that it is.
-        patches = images.reshape(batch, height // p, p, width // p, p, channels).swapaxes(2, 3)
-        projection = Linear(self.width, axis=(-3, -2, -1), dtype=self.dtype)
+        patches = images.reshape(*leading, height // p, p, width // p, p, channels).swapaxes(-4, -3)
+        if self.tubelet:
+            pattern = "n (t frames) h w y x c -> n t h w frames y x c"
+            patches = einops.rearrange(patches, pattern, frames=self.tubelet)
+        projection = Linear(self.width, axis=tuple(range(1 - images.ndim, 0)), dtype=self.dtype)
         nn.share_scope(self, projection)
         return projection(patches)
 
 
 class LearnedPositions(nn.Module):
-    """Gives [prefix + h * w, width] for a grid of `size` (h, w) after `prefix` other tokens.
+    """Gives [prefix + cells, width] for a grid of `size` after `prefix` other tokens.
 
     The `grid` parameter keeps the shape it was made with and is resized to any other size.
     """
@@ -59,7 +77,7 @@ class LearnedPositions(nn.Module):
     resize: str = "bilinear"
 
     @nn.compact
-    def __call__(self, size: tuple[int, int]) -> Array:
+    def __call__(self, size: tuple[int, ...]) -> Array:
         init = nn.initializers.normal(0.02)
         stored: Array | None = self.get_variable("params", "grid")
         grid = self.param("grid", init, (*size, self.width) if stored is None else stored.shape)
@@ -69,7 +87,7 @@ class LearnedPositions(nn.Module):
         return jnp.concatenate([self.param("prefix", init, (self.prefix, self.width)), table])
 
 
-def sincos_2d(size: tuple[int, int], width: int, prefix: int = 0) -> np.ndarray:
+def sincos_2d(size: tuple[int, ...], width: int, prefix: int = 0) -> np.ndarray:
     """Fixed positions [prefix + h * w, width]: sin x, cos x, sin y, cos y; zeros for the prefix."""
     frequencies = 10_000.0 ** -np.linspace(0, 1, width // 4)
     y, x = np.indices(size).reshape(2, -1, 1) * frequencies

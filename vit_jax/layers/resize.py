@@ -12,24 +12,26 @@ from jax import Array
 
 from vit_jax.errors import check_choice
 
-RESIZE_METHODS = ("bilinear", "bicubic")
+RESIZE_METHODS = ("bilinear", "bicubic", "nearest")
 
 
-def resize_grid(grid: Any, size: tuple[int, int], method: str) -> Any:
-    """[h, w, D] -> [*size, D], for a NumPy or a JAX array.
+def resize_grid(grid: Any, size: tuple[int, ...], method: str) -> Any:
+    """[..., D] -> [*size, D], for a NumPy or a JAX array with an axis for each of `size`.
 
     "bilinear" aligns the corners, as Google's ViT code does. "bicubic" is PyTorch's: half-pixel
-    centres, a = -0.75, edges repeated.
+    centres, a = -0.75, edges repeated. "nearest" is PyTorch's too, which TimeSformer uses.
     """
     check_choice("position_resize", method, RESIZE_METHODS)
-    if tuple(grid.shape[:2]) == tuple(size):
+    if tuple(grid.shape[:-1]) == tuple(size):
         return grid
-    taps = partial(linear_taps, align_corners=True) if method == "bilinear" else _bicubic_taps
+    linear = partial(linear_taps, align_corners=True)
+    taps: Any = dict(bilinear=linear, bicubic=_bicubic_taps, nearest=_nearest_taps)[method]
     # Weighted gathers, since a matrix product would round to bfloat16 on a TPU.
     for length in size:
         indices, weights = taps(grid.shape[0], length)
         rows = grid[indices.astype(int).clip(0, grid.shape[0] - 1)]
-        grid = (rows * weights.astype(np.float32)[..., None, None]).sum(1).swapaxes(0, 1)
+        mixed = (rows * weights.astype(np.float32).reshape(length, -1, *[1] * len(size))).sum(1)
+        grid = mixed.transpose(*range(1, len(size)), 0, len(size))
     return grid
 
 
@@ -70,6 +72,10 @@ def linear_taps(old: int, new: int, align_corners: bool = False) -> tuple[np.nda
     centres = (np.linspace(0, old - 1, new) if align_corners else centres)[:, None]
     indices = np.floor(centres).astype(int) + np.arange(2)
     return indices.clip(max=old - 1), (1 - np.abs(centres - indices)).astype(np.float32)
+
+
+def _nearest_taps(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.arange(new)[:, None] * old // new, np.ones((new, 1))
 
 
 def _bicubic_taps(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,7 @@
 import abc
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -22,6 +22,8 @@ class Backbone(nn.Module, abc.ABC):
       remat: recompute each block in the backward pass instead of keeping its activations.
       dtype: the type to compute in. Weights are float32.
     """
+
+    usual_shape: ClassVar[tuple[int, ...]] = (224, 224, 3)  # Of the input that sizes are given for.
 
     num_classes: int = 1000
     head_bias: float = 0.0

@@ -9,12 +9,12 @@ from typing import Any
 import flax.linen as nn
 
 from vit_jax.errors import UserError, unknown
-from vit_jax.models import bit, convnext, deit, hybrid, mixer, resnet, segmenters, swin, vit
+from vit_jax.models import bit, convnext, deit, hybrid, mixer, resnet, segmenters, swin, video, vit
 from vit_jax.models.backbone import Backbone
 from vit_jax.models.options import Factory, check, defaults
 from vit_jax.precision import compute_dtype
 
-_FAMILIES = (vit, deit, hybrid, swin, convnext, resnet, bit, mixer)
+_FAMILIES = (vit, deit, hybrid, swin, convnext, resnet, bit, mixer, video)
 _PUBLISHED: dict[str, Factory] = {
     name: factory for family in _FAMILIES for name, factory in family.MODELS.items()
 }
@@ -40,7 +40,8 @@ def create_model(
     Args:
       name: one of `list_models()`, a paper's spelling, a ViT at any patch size ("vit_ti4"), or a
         family ("swin") whose size the options give. With a decoder in front ("setr_pup_vit_l16",
-        "upernet_swin_t") it segments, and its logits are [N, H, W, num_classes].
+        "upernet_swin_t") it segments, and its logits are [N, H, W, num_classes]. A video model
+        ("vivit_b16", "timesformer_axial_s16") takes clips [N, T, H, W, C].
       num_classes: 0 gives pooled features instead of logits.
       dtype: "float32", "bfloat16", or "auto" for the faster on this machine. Weights are float32.
       **options: fields of the model, such as `pool="average"` or `drop_path=0.1`.
@@ -84,6 +85,8 @@ def canonical_name(name: str) -> str:
         return f"{decoder}_{canonical_name(backbone or segmenters.usual_backbone(decoder))}"
     if match := re.fullmatch(r"vit[-_]([a-z]+)[/_]?(\d+)", name, flags=re.IGNORECASE):
         return f"vit_{'bigg' if match[1] == 'G' else match[1].lower()}{match[2]}"
+    if name.lower().startswith(tuple(video.FAMILIES)):
+        return video.canonical_name(name)
     return _BY_GIST.get(_gist(name), name.lower())
 
 
@@ -121,18 +124,25 @@ def options_at(
     name: str, options: Mapping[str, Any], old: tuple[int, int], new: tuple[int, int]
 ) -> dict[str, Any]:
     """The options that change when a model trained at the resolution `old` goes to `new`."""
-    factory = _find(name)
-    kind = factory.func if isinstance(factory, functools.partial) else factory
-    if old != new and isinstance(kind, type) and issubclass(kind, Backbone):
-        return kind.options_at(options, old, new)
+    if old != new and is_kind(name, Backbone):
+        return _maker(name).options_at(options, old, new)
     return {}
+
+
+def is_kind(name: str, kind: type) -> bool:
+    return isinstance(_maker(name), type) and issubclass(_maker(name), kind)
+
+
+def _maker(name: str) -> Any:
+    factory = _find(name)
+    return factory.func if isinstance(factory, functools.partial) else factory
 
 
 def _built_in(name: str) -> Factory | None:
     decoder, backbone = segmenters.split_name(name)
     if decoder:
         return segmenters.on_backbone(decoder, _find(backbone))
-    return _PUBLISHED.get(name) or _BASES.get(name) or vit.find(name)
+    return _PUBLISHED.get(name) or _BASES.get(name) or vit.find(name) or video.find(name)
 
 
 def _find(name: str) -> Factory:

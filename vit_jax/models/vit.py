@@ -1,6 +1,7 @@
 """The Vision Transformer (Dosovitskiy et al., 2021, "An Image is Worth 16x16 Words")."""
 
 import functools
+import math
 import re
 from typing import Any
 
@@ -39,7 +40,7 @@ class ViT(Backbone):
         in DINOv2) or "distilled" (the mean of a head on each of DeiT's two tokens).
       distillation_token: a second token after the class token.
       positions: "learned" or "sincos2d".
-      position_resize: how learned positions are taken to another grid: "bilinear" or "bicubic".
+      position_resize: how learned positions are taken to another grid. See `resize_grid`.
       pre_logits: the width of a Dense and tanh before the head; 0 for none, True for `width`.
       layer_scale, init_std: see `Block`.
       drop_path: the stochastic depth rate of the last block.
@@ -67,17 +68,7 @@ class ViT(Backbone):
 
     @nn.compact
     def __call__(self, images: Array, train: bool = False) -> Array:
-        x, _ = self._tokens(images, train)
-        leading = {"token": 1, "distilled": 2}.get(self.pool)
-        x = self._encoder()(x, leading=leading, train=train)
-        x = nn.LayerNorm(self.norm_eps, dtype=jnp.float32, name="norm")(x)
-
-        if self.pool == "attention":
-            x = AttentionPool(**self._shared, name="pool")(x).astype(jnp.float32)
-        elif self.pool == "token_and_average":
-            x = jnp.concatenate([x[:, 0], x[:, len(self._prefix) :].mean(1)], -1)
-        elif self.pool != "distilled":
-            x = x[:, 0] if self.pool == "token" else x.mean(1)
+        x = self._features(images, train)
         if self.pre_logits:
             x = jnp.tanh(nn.Dense(self.pre_logits, name="pre_logits")(x))
         return self.classify(x)
@@ -85,7 +76,7 @@ class ViT(Backbone):
     @nn.compact
     def feature_maps(self, images: Array, train: bool = False) -> list[Array]:
         tokens, shape = self._tokens(images, train)
-        outputs = self._encoder().every_output(tokens, train=train)
+        outputs = self._encoder(shape[1:-1]).every_output(tokens, train=train)
         return [x[:, len(self._prefix) :].reshape(shape) for x in outputs]
 
     @property
@@ -96,23 +87,45 @@ class ViT(Backbone):
     def embed(self, images: Array) -> Array:
         return PatchEmbedding(self.width, self.patch_size, self.dtype, name="embedding")(images)
 
+    def _features(self, images: Array, train: bool) -> Array:
+        return self._pool(self._encode(images, train))
+
+    def _encode(self, images: Array, train: bool) -> Array:
+        """The last block's output, for the tokens that `pool` reads."""
+        x, shape = self._tokens(images, train)
+        leading = {"token": 1, "distilled": 2}.get(self.pool)
+        return self._encoder(shape[1:-1])(x, leading=leading, train=train)
+
+    def _pool(self, x: Array) -> Array:
+        x = nn.LayerNorm(self.norm_eps, dtype=jnp.float32, name="norm")(x)
+        if self.pool == "attention":
+            return AttentionPool(**self._shared, name="pool")(x).astype(jnp.float32)
+        if self.pool == "token_and_average":
+            return jnp.concatenate([x[:, 0], x[:, len(self._prefix) :].mean(1)], -1)
+        return x if self.pool == "distilled" else x[:, 0] if self.pool == "token" else x.mean(1)
+
     def _tokens(self, images: Array, train: bool) -> tuple[Array, tuple[int, ...]]:
         """[N, prefix + h * w, D] with their positions, and the shape of the grid [N, h, w, D]."""
         grid = self.embed(images)
-        batch, rows, columns, width = grid.shape
-        x = grid.reshape(batch, rows * columns, width)
+        batch, *size, width = grid.shape
+        x = grid.reshape(batch, math.prod(size), width)
         tokens = [self.param(name, nn.initializers.zeros, (1, width)) for name in self._prefix]
         prefix = [jnp.broadcast_to(token.astype(x.dtype), (batch, 1, width)) for token in tokens]
-        x = jnp.concatenate([*prefix, x], 1) + self._positions((rows, columns), len(prefix))
+        x = jnp.concatenate([*prefix, x], 1) + self._positions(tuple(size), len(prefix))
         return dropout(self, x.astype(self.dtype), self.dropout, train), grid.shape
 
-    def _positions(self, size: tuple[int, int], prefix: int) -> Any:
+    def _positions(self, size: tuple[int, ...], prefix: int) -> Any:
         if self.positions == "sincos2d":
             return sincos_2d(size, self.width, prefix)
         return LearnedPositions(self.width, prefix, self.position_resize, name="positions")(size)
 
-    def _encoder(self) -> Encoder:
-        block = self._shared | dict(
+    def _encoder(self, grid: tuple[int, ...]) -> Encoder:
+        fields = self.drop_path, self.remat, self.scan
+        return Encoder(self.depth, self._block, *fields, name="encoder")
+
+    @property
+    def _block(self) -> dict[str, Any]:
+        return self._shared | dict(
             qkv_bias=self.qkv_bias,
             layer_scale=self.layer_scale,
             init_std=self.init_std,
@@ -120,7 +133,6 @@ class ViT(Backbone):
             attention_dropout=self.attention_dropout,
             mlp_dropout=self.dropout,
         )
-        return Encoder(self.depth, block, self.drop_path, self.remat, self.scan, name="encoder")
 
     @property
     def _shared(self) -> dict[str, Any]:

@@ -9,6 +9,8 @@ from vit_jax import hardware
 from vit_jax.log import log
 from vit_jax.machine import usable_cores
 from vit_jax.training.config import set_unset
+from vit_jax.weights.adapt import computing_options
+from vit_jax.weights.stored import Description
 
 # Google's fine-tuning recipe.
 _FULL_BATCH, _FULL_RATE = 512, 0.03
@@ -22,6 +24,8 @@ _CPU_LEAST_PER_CLASS = 48
 # A constant and not a timing, so that the same command gives the same run.
 _CPU_MACS_PER_CORE = 8e12
 _CPU_MASK_MACS_PER_CORE = 10e12
+_CPU_CLIP_MACS_PER_CORE = 5e12
+_CPU_CLIP_PATCHES = 6  # Along a side.
 
 
 def derive(config: ConfigDict, count_macs: Callable[[], int]) -> None:
@@ -68,6 +72,34 @@ def derive_for_masks(config: ConfigDict, count_macs: Callable[[], int]) -> None:
             f"To suit a CPU, the run is kept to {crops:,} crops. Set --config.epochs for more."
         )
     config.total_steps = max(math.ceil(crops / config.batch), 1)
+
+
+def clip_size(init: Description) -> tuple[int, int]:
+    """For clips on an image model."""
+    if hardware.platform() != "cpu":
+        return init.preprocessing.resolution
+    most = _CPU_CLIP_PATCHES * computing_options(init).get("patch_size", 16)
+    height, width = init.preprocessing.resolution
+    return min(height, most), min(width, most)
+
+
+def clip_views() -> str:
+    return "1x1" if hardware.platform() == "cpu" else "4x3"
+
+
+def derive_for_clips(config: ConfigDict, count_macs: Callable[[], int]) -> None:
+    """Fills in `batch` and, without `epochs`, `total_steps`."""
+    devices, on_cpu = len(hardware.devices()), hardware.platform() == "cpu"
+    set_unset(config, batch=math.ceil((4 if on_cpu else 16) / devices) * devices)
+    if config.total_steps is not None or config.epochs is not None:
+        return
+    clips = min(max(15 * config.train_size, 8_000), 50 * config.train_size)
+    if on_cpu:
+        clips = min(int(_CPU_CLIP_MACS_PER_CORE * usable_cores() / count_macs()), clips)
+        log.info(
+            f"To suit a CPU, the run is kept to {clips:,} clips. Set --config.epochs for more."
+        )
+    config.total_steps = max(math.ceil(clips / config.batch), 1)
 
 
 def derive_loops(model: ConfigDict) -> None:

@@ -67,7 +67,7 @@ class Classification(ImageTask):
         distillation.check_given(config.teacher)
 
     def open_data(self) -> Dataset:
-        return open_dataset(self.config.dataset, self.config.tfds_data_dir)
+        return open_dataset(self.config.dataset, self.config.tfds_data_dir, self.media)
 
     def choose_model(self, init: Description | None) -> str:
         return self.config.model.name or segmenters.split_name(init.model if init else "")[1]
@@ -79,31 +79,37 @@ class Classification(ImageTask):
         super().build(head, data)
         config = self.config
         _resolve_loss(config, self.description.multi_label)
-        self._episodes = fewshot.episodes(config, data) if data else {}
+        self._episodes = fewshot.episodes(config, data, self.media) if data else {}
         if self._episodes:
             fewshot.check_model(self.model, self.preprocessing)
         self.teacher: Teacher | None = None
         if self.saved and TEACHER in self.saved:
             self.teacher = Teacher.from_json(self.saved[TEACHER], config.dtype)
         elif config.teacher.source:
-            self.teacher, self._pretrained = Teacher.read(config, data, head)
+            self.teacher, self._pretrained = Teacher.read(config, data, head, self.preprocessing)
         elif config.model.get("pool") == "distilled" and not config.init:
             log.warning("A distilled model has no teacher.source, so it learns the labels alone.")
 
     def init(self, key: jax.Array) -> Variables:
         return super().init(key) | ({TEACHER: self.teacher.placeholders()} if self.teacher else {})
 
+    def random_view(self, item: Any, rng: np.random.Generator) -> np.ndarray:
+        return self.augment(item, self.preprocessing, rng)
+
     def batches(self) -> grain.MapDataset[Batch]:
         def transform(example: tuple[Any, Any], rng: np.random.Generator) -> Batch:
-            image = self.augment(example[0], self.preprocessing, rng)
-            return {"image": image, "label": losses.as_row(example[1], self.description)}
+            item, label = example
+            return {
+                "input": self.random_view(item, rng),
+                "label": losses.as_row(label, self.description),
+            }
 
         batch, seed, repeats = self.config.batch, self.config.seed, self.augment.repeats
         return training_batches(self.train, transform, batch=batch, seed=seed, repeats=repeats)
 
     def largest_batch(self) -> Batch:
         return {
-            "image": np.zeros((1, *self.preprocessing.shape), np.uint8),
+            "input": np.zeros((1, *self.preprocessing.shape), np.uint8),
             "label": np.array([losses.as_row(np.int32(0), self.description)]),
         }
 
@@ -111,14 +117,14 @@ class Classification(ImageTask):
         if not (self.augment.mixup or self.augment.cutmix):
             return batch
         labels = batch["label"]
-        pixels, share = mixing.mix(batch["image"], key, self.augment.mixup, self.augment.cutmix)
+        pixels, share = mixing.mix(batch["input"], key, self.augment.mixup, self.augment.cutmix)
         shares = jnp.full((len(labels), 1), share)
         return dict(image=pixels, label=labels, other=mixing.partners(labels), share=shares)
 
     def loss(self, variables: Variables, batch: Batch, key: jax.Array) -> Loss:
         config, labels, multi_label = self.config, batch["label"], self.description.multi_label
         student = {name: value for name, value in variables.items() if name != TEACHER}
-        logits, both, collections = self.apply(student, batch["image"], key, BOTH_HEADS)
+        logits, both, collections = self.apply(student, batch["input"], key, BOTH_HEADS)
         for_labels, for_teacher = both if both and self.teacher else (logits, logits)
 
         def mixed(function: Callable[[jax.Array], jax.Array]) -> jax.Array:
@@ -133,7 +139,7 @@ class Classification(ImageTask):
         sums = {losses.top_metric(multi_label): right.sum()}
         total = losses.LOSSES[config.loss](for_labels, targets).sum()
         if self.teacher:
-            taught = self.teacher.logits(variables[TEACHER], batch["image"])
+            taught = self.teacher.logits(variables[TEACHER], batch["input"])
             apart = distillation.losses(for_teacher, taught, config, multi_label=multi_label).sum()
             sums |= dict(label_loss=total, teacher_loss=apart)
             total = (1 - config.teacher.alpha) * total + config.teacher.alpha * apart

@@ -18,7 +18,7 @@ from ml_collections.config_dict import placeholder
 
 from vit_jax.data.classes import MISSING, match_names
 from vit_jax.data.dataset import Dataset
-from vit_jax.data.preprocessing import parse_size
+from vit_jax.data.preprocessing import Preprocessing, parse_size
 from vit_jax.errors import UserError, check_choice, check_number, check_share, some
 from vit_jax.models import registry, shapes
 from vit_jax.tasks import heads
@@ -60,13 +60,18 @@ class Teacher:
 
     @classmethod
     def read(
-        cls, config: ConfigDict, data: Dataset | None, head: heads.Head
+        cls, config: ConfigDict, data: Dataset | None, head: heads.Head, student: Preprocessing
     ) -> tuple["Teacher", Arrays]:
         """The teacher that `config` names for a student with `head`, and its arrays."""
         source = config.teacher.source
         net = load(source, resolution=config.teacher.resolution)
         if net._description.segmenting:
             raise UserError(f"The teacher {source} is a segmenter, not a classifier.")
+        if net.preprocess.media != student.media:
+            raise UserError(
+                f"The teacher {source} takes {net.preprocess.media.plural}, and the student "
+                f"{student.media.plural}."
+            )
         arrays = named_leaves(jax.device_get(net.variables))
         if not net.labels or net._head_is_zero:
             raise UserError(f"The teacher {source} has no trained head. Fine-tune it first.")

@@ -45,6 +45,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """The `accuracy` (0 to 1), the softmax `loss` and the `count` of examples, on all devices.
 
+    A video counts once, with the mean logits of the `views` that `net` was loaded with.
     Multi-label data gives `map` and `precision_at_1` for the accuracy, and the sigmoid loss. A
     segmenter gives `miou`, `pixel_accuracy`, `count`, and the `iou` of each class.
 
@@ -76,8 +77,8 @@ def evaluate(
         return scorer(net, data, split, batch, **views).run(variables, mesh)
     split = split or data.first_split("test", "val")
     episode = fewshot.Episode(data, split, [shots])
-    log.info(f"Fitting a linear head to {len(episode):,} images, for the split {split!r}.")
-    score = fewshot.FewShot(episode, net.model, net.preprocess, _batch(batch))
+    log.info(f"Fitting a linear head to {len(episode):,} examples, for the split {split!r}.")
+    score = fewshot.FewShot(episode, net.model, net.preprocess, _batch(batch, known))
     return {"accuracy": score(variables, mesh)[shots], "count": len(episode.test), "shots": shots}
 
 
@@ -88,7 +89,7 @@ def open_for(
     ignore_label: int | None = _AS_TRAINED,
 ) -> Dataset:
     if not known.segmenting:
-        return open_dataset(dataset, tfds_data_dir)
+        return open_dataset(dataset, tfds_data_dir, known.preprocessing.media)
     if ignore_label == _AS_TRAINED:
         ignore_label = known.segmenting.ignore_label
     return open_masks(dataset, ignore_label, known.num_classes)
@@ -106,16 +107,18 @@ def scorer(
         raise UserError(f"The split {split!r} of {data.name} is empty.")
     examples = examples.relabel(place_classes(data, known, examples.classes_present()))
     net._warn_if_untrained()
-    log.info(f"Evaluating the {len(examples):,} images of {data.name}, split {split!r}.")
+    plural = known.preprocessing.media.plural
+    log.info(f"Evaluating the {len(examples):,} {plural} of {data.name}, split {split!r}.")
     if known.segmenting:
         return Scorer(MaskEvaluator(Labeller(net.model, known, **views), known, examples), "miou")
     known = dataclasses.replace(known, multi_label=data.multi_label or known.multi_label)
     loss, metric = ("sigmoid", "map") if known.multi_label else ("softmax", "accuracy")
-    return Scorer(scoring.evaluator(net.model, known, examples, _batch(batch), loss), metric)
+    return Scorer(scoring.evaluator(net.model, known, examples, _batch(batch, known), loss), metric)
 
 
-def _batch(given: int | None) -> int:
-    usual = jax.device_count() * (8 if jax.default_backend() == "cpu" else 64)
+def _batch(given: int | None, known: Description) -> int:
+    images = 8 if jax.default_backend() == "cpu" else 64
+    usual = jax.device_count() * max(images // getattr(known.preprocessing, "frames", 1), 1)
     return usual if given is None else given
 
 

@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 from vit_jax.data.dataset import Dataset, Examples, split_name
 from vit_jax.data.layouts import open_dataset
 from vit_jax.data.loader import Batch, Source
+from vit_jax.data.media import Media
 from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.errors import UserError, check_count, some
 from vit_jax.models.shapes import abstract_variables
@@ -55,10 +56,10 @@ class FewShot:
         self, episode: Episode, model: nn.Module, preprocessing: Preprocessing, batch: int
     ) -> None:
         def transform(example: tuple[Any, int]) -> Batch:
-            return {"image": preprocessing.pixels(example[0]), "label": example[1]}
+            return {"input": preprocessing.view(example[0]), "label": example[1]}
 
         def measure(variables: Variables, batch: Batch) -> dict[str, jax.Array]:
-            images = preprocessing.normalize(batch["image"])
+            images = preprocessing.normalize(batch["input"])
             return {"features": features(model, variables, images), "label": batch["label"]}
 
         self._episode = episode
@@ -74,7 +75,7 @@ class FewShot:
         return accuracies
 
 
-def episodes(config: ConfigDict, own: Dataset) -> dict[str, Episode]:
+def episodes(config: ConfigDict, own: Dataset, media: Media) -> dict[str, Episode]:
     """Those that a run's `fewshot` fields ask for, by the start of their metrics' names."""
     shots, names = config.fewshot.shots, [str(name) for name in config.fewshot.datasets or ()]
     if names and not shots:
@@ -83,7 +84,7 @@ def episodes(config: ConfigDict, own: Dataset) -> dict[str, Episode]:
         return {"fewshot/": Episode(own, config.eval_split, shots)}
     found = {}
     for name in names:
-        data = open_dataset(name, config.tfds_data_dir)
+        data = open_dataset(name, config.tfds_data_dir, media)
         short = name.removeprefix("tfds:").rstrip("/").rpartition("/")[2]
         prefix = f"fewshot/{name if f'fewshot/{short}/' in found else short}/"
         found[prefix] = Episode(data, data.first_split("val", "test"), shots)

@@ -11,12 +11,14 @@ from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
 from vit_jax.data.dataset import Dataset, Examples
+from vit_jax.data.media import IMAGES
 from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.data.tfds import for_any_directory
 from vit_jax.errors import UserError, check_count
 from vit_jax.files import is_here
 from vit_jax.log import log
 from vit_jax.models import registry, shapes
+from vit_jax.models.video import VideoViT
 from vit_jax.tasks import budget, heads
 from vit_jax.tasks.resolving import resolve_model, resolve_preprocessing
 from vit_jax.training.config import check_stated, is_stated, require_exact_fields, trainer_config
@@ -62,6 +64,7 @@ class ImageTask(Task):
     """
 
     unit = "images"
+    media = IMAGES
 
     def __init__(self, config: ConfigDict, saved: Mapping[str, Any] | None = None) -> None:
         super().__init__(config, saved)
@@ -82,7 +85,8 @@ class ImageTask(Task):
             head = heads.for_resume(data, Description.from_json(saved))
         else:
             known = init.description if init else None
-            head = heads.choose(data, whole, known, reset=config.reset_head)
+            reset = config.reset_head or bool(known and known.preprocessing.media != self.media)
+            head = heads.choose(data, whole, known, reset=reset)
             check_stated(config, train_size=len(train), num_classes=head.size)
             self._resolve(known, train.fixed_shape(), new_head=not head.kept)
         config.dataset = for_any_directory(config.dataset)
@@ -127,9 +131,13 @@ class ImageTask(Task):
                 "google/vit-base-patch16-224, or --config.model.name=NAME to train from scratch."
             )
         if config.model.name:
-            registry.default_options(config.model.name)  # Refuses an unknown name.
+            self.check_model(config.model.name)
         if config.train_examples is not None:
             check_count("train_examples", config.train_examples)
+
+    def check_model(self, name: str) -> None:
+        if registry.is_kind(name, VideoViT):  # Also refuses an unknown name.
+            raise UserError(f"{name} takes clips. Train it with --config=video.")
 
     @abc.abstractmethod
     def open_data(self) -> Dataset: ...
@@ -147,7 +155,7 @@ class ImageTask(Task):
         config = self.config
         budget.derive_loops(config.model)
         options = {key: value for key, value in config.model.items() if key != "name"}
-        self.preprocessing = Preprocessing(config.resolution, **config.preprocess)
+        self.preprocessing = self.make_preprocessing()
         self.model = registry.create_model(
             config.model.name, config.num_classes, dtype=config.dtype, **options
         )
@@ -162,6 +170,9 @@ class ImageTask(Task):
             bool(data and data.multi_label),
         )
         self._pretrained: Arrays = {}
+
+    def make_preprocessing(self) -> Preprocessing:
+        return Preprocessing(self.config.resolution, **self.config.preprocess)
 
     def count_macs(self) -> int:
         return shapes.measure(self.model, self.preprocessing.shape).macs
@@ -194,6 +205,7 @@ class ImageTask(Task):
         self, init: Description | None, shape: tuple[int, ...] | None, *, new_head: bool
     ) -> None:
         self.config.model.name = self.choose_model(init)
+        self.check_model(self.config.model.name)
         resolve_preprocessing(self.config, init, shape)
         resolve_model(self.config, init, new_head=new_head)
 

@@ -1,12 +1,12 @@
-"""Names what image files show."""
+"""Names what files show."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from vit_jax.data.images import find_images
 from vit_jax.data.loader import evaluation_batches, prefetch
+from vit_jax.data.media import IMAGES, Media
 from vit_jax.errors import UserError
 from vit_jax.files import any_path
 from vit_jax.weights import Pretrained
@@ -14,16 +14,19 @@ from vit_jax.weights import Pretrained
 _BATCH = 8
 
 
-def expand(paths: Sequence[str]) -> list[str]:
-    """Files stay as they are; a folder gives the images at any depth below it."""
-    files = []
-    for given in paths:
-        path = any_path(given)
+def check_present(paths: Sequence[str]) -> None:
+    for path in map(any_path, paths):
         if not path.exists():
             raise UserError(f"There is no file or folder {path}.")
-        found = find_images(path) if path.is_dir() else [str(path)]
+
+
+def expand(paths: Sequence[str], media: Media) -> list[str]:
+    """Files stay as they are; a folder gives the `media` at any depth below it."""
+    files = []
+    for path in map(any_path, paths):
+        found = media.find(path) if path.is_dir() else [str(path)]
         if not found:
-            raise UserError(f"The folder {path} holds no images.")
+            raise UserError(f"The folder {path} holds no {media.plural}.")
         files += found
     return files
 
@@ -33,12 +36,16 @@ def predict(net: Pretrained, files: Sequence[str], top_k: int) -> Iterator[dict[
     labels = net.labels
     if not labels:
         raise UserError("This model has no head, so it cannot classify. Fine-tune it first.")
-    batches = evaluation_batches(
-        files, lambda file: {"image": net.preprocess(file)}, batch=min(_BATCH, len(files))
-    )
+    view = net.preprocess
+    batch = min(_BATCH, len(files)) if view.media == IMAGES else 1
+    batches = evaluation_batches(files, lambda file: {"views": view.every_view(file)}, batch=batch)
+
+    def logits(views: np.ndarray) -> np.ndarray:
+        return np.mean([net(view.normalize(each)) for each in views.swapaxes(0, 1)], 0)
+
     with prefetch(batches) as stream:
         normalise = _sigmoid if net.multi_label else _softmax
-        rows = (row for batch in stream for row in normalise(np.asarray(net(batch["image"]))))
+        rows = (row for batch in stream for row in normalise(logits(batch["views"])))
         for file, row in zip(files, rows, strict=False):  # The last batch may be filled up.
             best = np.argsort(-row, kind="stable")[:top_k].tolist()
             top = [dict(index=i, label=labels[i], probability=float(row[i])) for i in best]

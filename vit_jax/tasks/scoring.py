@@ -19,16 +19,19 @@ from vit_jax.weights.stored import Description
 def evaluator(
     model: nn.Module, known: Description, examples: Examples, batch: int, loss: str
 ) -> Evaluator:
-    """The examples' labels are indices into the model's classes."""
+    """The examples' labels are indices into the model's classes. A row holds all views of one."""
     preprocessing = known.preprocessing
 
     def transform(example: tuple[Any, Any]) -> Batch:
         label = losses.as_row(example[1], known)
-        return {"image": preprocessing.pixels(example[0]), "label": label}
+        return {"input": preprocessing.every_view(example[0]), "label": label}
 
     def measure(variables: Variables, batch: Batch) -> dict[str, jax.Array]:
-        images, labels = preprocessing.normalize(batch["image"]), batch["label"]
-        logits = jnp.float32(model.apply(variables, images, train=False))
+        def forward(view: jax.Array) -> jax.Array:
+            return jnp.float32(model.apply(variables, preprocessing.normalize(view), train=False))
+
+        views, labels = batch["input"].swapaxes(0, 1), batch["label"]
+        logits = forward(views[0]) if len(views) == 1 else jax.lax.map(forward, views).mean(0)
         right = losses.top_is_right(logits, labels) & ~jnp.isnan(logits).any(-1)
         return {
             losses.top_metric(known.multi_label): right,

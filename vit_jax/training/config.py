@@ -15,6 +15,7 @@ MAY_CHANGE = (
     "mesh.model",
     "accum_steps",
     "batch_eval",
+    "views",
     "model.remat",
     "model.scan",
     "log_every",
@@ -50,6 +51,7 @@ def trainer_config(task: str) -> ConfigDict:
     config.warmup_steps = placeholder(int)
     config.warmup_share = 0.1
     config.decay_type = "cosine"
+    config.decay_at = ()
     config.momentum = 0.9
     config.beta2 = 0.999
     config.adam_eps = 1e-8
@@ -111,6 +113,10 @@ def check_given(config: ConfigDict) -> None:
     check_number("seed", config.seed, below=2**32)
     check_choice("optimizer", config.optimizer, OPTIMIZERS)
     check_choice("decay_type", config.decay_type, DECAY_TYPES)
+    for share in config.decay_at:
+        check_share("decay_at", share)
+    if config.decay_type == "steps" and not config.decay_at:
+        raise UserError('decay_type="steps" needs decay_at: shares of the run, as in 0.6,0.9.')
     config.dtype = compute_dtype(config.dtype)
 
 

@@ -11,7 +11,7 @@ from vit_jax.training.stacking import STACK
 
 _BEFORE_THE_BLOCKS = re.compile(r"embedding|stem/|(\w+_)?positions/|\w+_token$")
 
-Place = tuple[bool, int, int]  # In a decoder or not, the stage, and the block in it.
+Place = tuple[bool, int, int]  # In a second stack or not, the stage, and the block in it.
 
 
 def rate_scales(params: Mapping[str, Any], decay: float) -> dict[str, np.ndarray]:
@@ -39,7 +39,7 @@ def rate_scales(params: Mapping[str, Any], decay: float) -> dict[str, np.ndarray
 def _places(name: str, shape: tuple[int, ...]) -> list[Place]:
     if _BEFORE_THE_BLOCKS.match(name):
         return []
-    in_decoder = name.startswith("decoder")
+    in_decoder = name.startswith(("decoder", "temporal/"))
     if STACK in name:
         return [(in_decoder, 0, index) for index in range(shape[0])]
     if block := re.search(r"(?:^|/)(?:stage_(\d+)_)?block_(\d+)/", name):

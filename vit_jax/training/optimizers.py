@@ -20,7 +20,7 @@ DECAYS: dict[str, Callable[[Any], Any]] = {
     "polynomial": lambda done: jnp.maximum(1 - done, 0) ** 0.9,
     "constant": jnp.ones_like,
 }
-DECAY_TYPES = (*DECAYS, "rsqrt")
+DECAY_TYPES = (*DECAYS, "steps", "rsqrt")
 
 
 def learning_rate(config: ConfigDict) -> optax.Schedule:
@@ -33,7 +33,10 @@ def learning_rate(config: ConfigDict) -> optax.Schedule:
         rising = (step + 1) / max(warmup, 1)
         if decay_type == "rsqrt":  # The 2017 Transformer's, which does not depend on the end.
             return base * jnp.minimum(rising, rising**-0.5)
-        falling = DECAYS[decay_type]((step - warmup) / decay_steps)
+        if decay_type == "steps":  # To a tenth, at each of those shares of the whole run.
+            falling = 0.1 ** sum(step >= round(at * config.total_steps) for at in config.decay_at)
+        else:
+            falling = DECAYS[decay_type]((step - warmup) / decay_steps)
         if floor:
             falling = floor + (1 - floor) * falling
         return base * jnp.where(step < warmup, rising, falling)

@@ -11,12 +11,13 @@ from vit_jax.layers.resize import resize_grid
 from vit_jax.log import log
 from vit_jax.models import registry
 from vit_jax.trees import Variables, named_leaves
-from vit_jax.weights.stored import CLASSIFIERS, HEAD, Arrays, Description, Stored
+from vit_jax.weights import inflating
+from vit_jax.weights.stored import CLASSIFIERS, GRID, HEAD, Arrays, Description, Stored
 
 # These say how a model was trained and not what it computes, so they are not handed on.
 _TRAINING_OPTIONS = (
     *("dropout", "attention_dropout", "drop_path", "decoder_dropout"),
-    *("head_bias", "init_std", "remat", "scan"),
+    *("head_bias", "init_std", "remat", "scan", "tubelet_init"),
 )
 
 # The parts that come and go, or change shape, with an option.
@@ -30,7 +31,6 @@ _PARTS_OF_OPTION = {
     "positions": ("params/positions/",),
     "pre_logits": ("params/pre_logits/", HEAD),
 }
-_GRID = "params/positions/grid"
 
 
 def computing_options(stored: Description) -> dict[str, Any]:
@@ -49,12 +49,9 @@ def inherit_options(
 ) -> dict[str, Any]:
     """All options of `model`: the source's at `resolution`, under the name's, under `overrides`."""
     defaults = registry.default_options(model)
+    inflating.check_source(stored, model)
     same_model = registry.canonical_name(model) == stored.model
-    inherited = {
-        key: value
-        for key, value in stored.options.items()
-        if key not in _TRAINING_OPTIONS and (same_model or key in defaults)
-    }
+    inherited = {k: v for k, v in computing_options(stored).items() if same_model or k in defaults}
     if new_head and inherited.get("pre_logits"):
         inherited["pre_logits"] = 0  # It belongs to the old classes, as in Google's fine-tuning.
     old_size = registry.size_options(stored.model)
@@ -79,6 +76,9 @@ def adapt(
         if options.get(option) != before.get(option)
         for part in parts
     )
+    if "tubelet" in options and "tubelet" not in before:
+        stored, new_parts = inflating.inflate(stored, wanted, options)
+        loose += new_parts
     if "decoder" in options:  # It can take fewer blocks, since it has no use for the last norm.
         spare = range(options.get("depth", 0), before.get("depth", 0))
         loose += tuple(f"params/encoder/block_{n}/" for n in spare)
@@ -90,7 +90,7 @@ def adapt(
     if options.get("pre_logits") != before.get("pre_logits"):
         replaced += ("params/pre_logits/",)
     arrays = {name: x for name, x in stored.arrays.items() if not name.startswith(replaced)}
-    report = [*stored.notes, *_resize_grids(arrays, wanted, options)]
+    report = [*stored.notes, *sorted(_resize_grids(arrays, wanted, options))]
 
     for name in sorted(arrays.keys() & wanted.keys()):
         if arrays[name].shape != wanted[name].shape:
@@ -127,14 +127,15 @@ def _resize_grids(
     """Resizes positions and Swin's bias tables in `arrays`, and says which."""
     report = set()
     for name in arrays.keys() & wanted.keys():
-        old, new = arrays[name].shape[:2], wanted[name].shape[:2]
-        if old != new and (name == _GRID or name.endswith("/relative_bias")):
-            what = "positions" if name == _GRID else "windows' bias tables"
+        old, new = arrays[name].shape[:-1], wanted[name].shape[:-1]
+        is_grid = name.endswith(("positions/grid", "/relative_bias"))
+        if is_grid and old != new and len(old) == len(new):
+            what = "positions" if name == GRID else "positions in time"
+            what = "windows' bias tables" if name.endswith("bias") else what
             method = options.get("position_resize", "bicubic")
             arrays[name] = resize_grid(arrays[name], new, method)
-            report.add(
-                f"Resized the {what} from {old[0]}x{old[1]} to {new[0]}x{new[1]} ({method})."
-            )
+            before, after = ("x".join(map(str, size)) for size in (old, new))
+            report.add(f"Resized the {what} from {before} to {after} ({method}).")
     return report
 
 

@@ -11,14 +11,16 @@ import jax
 import numpy as np
 
 from vit_jax.compiling import jit_forward
+from vit_jax.data.clips import Clips
 from vit_jax.data.preprocessing import Preprocessing, Resolution, parse_size
 from vit_jax.errors import UserError
 from vit_jax.files import PathLike
-from vit_jax.models import create_model
+from vit_jax.models import create_model, registry
 from vit_jax.models.shapes import abstract_variables, initializer
+from vit_jax.models.video import VideoViT
 from vit_jax.precision import rounding_once
 from vit_jax.trees import Variables, named_leaves, replace_leaves
-from vit_jax.weights.adapt import adapt, inherit_options, log_report
+from vit_jax.weights.adapt import adapt, computing_options, inherit_options, log_report
 from vit_jax.weights.sources import read_source
 from vit_jax.weights.stored import HEAD, Description, Segmenting, Stored
 
@@ -26,6 +28,8 @@ from vit_jax.weights.stored import HEAD, Description, Segmenting, Stored
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Pretrained:
     """A model and its weights. Call it on preprocessed images [N, H, W, C] for the logits.
+
+    A video model takes clips [N, T, H, W, C].
 
     Attributes:
       model: a plain Flax module.
@@ -50,7 +54,7 @@ class Pretrained:
 
     @property
     def preprocess(self) -> Preprocessing:
-        """A file, a Pillow image or a uint8 array -> float32 [H, W, C]."""
+        """A file, a Pillow image or a uint8 array -> float32 [H, W, C]; or a video -> a clip."""
         return self._description.preprocessing
 
     def __call__(self, images: Any) -> jax.Array:
@@ -67,18 +71,20 @@ class Pretrained:
         return self._feature_maps(self.variables, images)
 
     def _check(self, images: Any) -> None:
-        channels = self.preprocess.channels
-        if images.ndim != 4 or images.shape[-1] != channels or images.dtype.kind in "iub":
+        view = self.preprocess
+        fits = images.ndim == len(view.shape) + 1 and images.shape[-1] == view.channels
+        if not fits or images.dtype.kind in "iub":
+            axes = f"N, {'T, ' * isinstance(view, Clips)}H, W, {view.channels}"
             raise UserError(
-                f"Expected floats [N, H, W, {channels}], as from net.preprocess(image)[None], not "
+                f"Expected floats [{axes}], as from net.preprocess({view.kind})[None], not "
                 f"{images.dtype} {images.shape}."
             )
 
     def __repr__(self) -> str:
         params = sum(leaf.size for leaf in jax.tree.leaves(self.variables["params"]))
-        height, width = self.preprocess.resolution
+        size = "x".join(map(str, self.preprocess.shape[:-1]))
         return (
-            f"Pretrained({self._description.model}, {params:,} parameters, {height}x{width} px, "
+            f"Pretrained({self._description.model}, {params:,} parameters, {size} px, "
             f"{len(self.labels)} classes)"
         )
 
@@ -112,6 +118,10 @@ def load(
     num_classes: int | None = None,
     dtype: Any = "float32",
     source_grid: Resolution | None = None,
+    model: str | None = None,
+    frames: int | None = None,
+    stride: int | None = None,
+    views: str | None = None,
     **options: Any,
 ) -> Pretrained:
     """Loads a model with its labels and preprocessing, and reports what it changed.
@@ -123,10 +133,17 @@ def load(
       num_classes: another count than the source's gives a zeroed head; 0 gives none.
       dtype: the type to compute in.
       source_grid: (rows, columns) of an `.npz` file's positions, if they are not square.
+      model: another model to put the weights in, such as "timesformer" for a ViT's.
+      frames, stride, views: for a video model: the frames of a clip, their distance (0 spreads them
+        over the video), and the clips times the crops that `evaluate` averages, such as "4x3".
       **options: fields of the model, such as `pool="average"` or `position_resize="bicubic"`.
     """
     size = None if resolution is None else parse_size(resolution)
-    return from_stored(read_source(source, source_grid), size, num_classes, dtype, options)
+    clips = {
+        k: v for k, v in dict(frames=frames, stride=stride, views=views).items() if v is not None
+    }
+    stored = read_source(source, source_grid)
+    return from_stored(stored, size, num_classes, dtype, options, model, clips)
 
 
 def from_stored(
@@ -135,25 +152,35 @@ def from_stored(
     num_classes: int | None = None,
     dtype: Any = "float32",
     overrides: Mapping[str, Any] | None = None,
+    name: str | None = None,
+    clips: Mapping[str, Any] | None = None,
 ) -> Pretrained:
     old = stored.description
     num_classes = old.num_classes if num_classes is None else num_classes
     keep_head = num_classes == old.num_classes
     size = size or old.preprocessing.resolution
     new_head = bool(num_classes) and not keep_head
-    options = inherit_options(old, old.model, overrides or {}, size, new_head=new_head)
+    name = registry.canonical_name(name or old.model)
+    options = inherit_options(old, name, overrides or {}, size, new_head=new_head)
+    if ("decoder" in options) != ("decoder" in computing_options(old)):
+        raise UserError(f"Only training turns a {old.model} into a {name}.")
     preprocessing = dataclasses.replace(old.preprocessing, resolution=size)
+    if registry.is_kind(name, VideoViT) or isinstance(preprocessing, Clips):
+        preprocessing = dataclasses.replace(Clips.of(preprocessing), **clips or {})
+    elif clips:
+        raise UserError(f"{next(iter(clips))} is for a video model, and {name} takes images.")
 
-    model = create_model(old.model, num_classes, dtype=dtype, **options)
+    model = create_model(name, num_classes, dtype=dtype, **options)
     abstract = abstract_variables(model, preprocessing.shape)
     arrays, report = adapt(stored, abstract, options, keep_head=keep_head)
     if fresh := named_leaves(abstract).keys() - arrays.keys():
         init = initializer(model, preprocessing.shape)
         arrays |= jax.jit(lambda key: _pick(named_leaves(init(key)), fresh))(jax.random.key(0))
-    log_report(stored.source, old.model, report)
+    log_report(stored.source, name, report)
 
     description = dataclasses.replace(
         old,
+        model=name,
         options=options,
         num_classes=num_classes,
         labels=old.labels if keep_head else None,

@@ -1,5 +1,6 @@
 """Renames and rearranges arrays by a table. Every array must be taken by a rule."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -79,18 +80,18 @@ def required(arrays: Arrays, name: str, rank: int, file: str) -> np.ndarray:
     return arrays[name]
 
 
-def with_position_grid(arrays: Arrays, grid: tuple[int, int], prefix: int, file: str) -> Arrays:
+def with_position_grid(arrays: Arrays, grid: tuple[int, ...], prefix: int, file: str) -> Arrays:
     """With `split_positions` of the flat table that a rule has named `positions/table`."""
     split = split_positions(required(arrays, POSITION_TABLE, 2, file), grid, prefix, file)
     return {name: array for name, array in arrays.items() if name != POSITION_TABLE} | split
 
 
-def split_positions(table: np.ndarray, grid: tuple[int, int], prefix: int, file: str) -> Arrays:
+def split_positions(table: np.ndarray, grid: tuple[int, ...], prefix: int, file: str) -> Arrays:
     """[prefix + h * w, D] -> the prefix tokens' rows, and the grid [h, w, D]."""
-    if len(table) != prefix + grid[0] * grid[1]:
+    if len(table) != prefix + math.prod(grid):
         raise UserError(
             f"{file} has {len(table)} positions, which is not {prefix} prefix token(s) and a "
-            f"{grid[0]}x{grid[1]} grid."
+            f"{'x'.join(map(str, grid))} grid."
         )
     arrays = {"params/positions/grid": table[prefix:].reshape(*grid, -1)}
     return arrays | {"params/positions/prefix": table[:prefix]} if prefix else arrays

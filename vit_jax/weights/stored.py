@@ -6,13 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from vit_jax.data.clips import Clips
 from vit_jax.data.preprocessing import Preprocessing
 
 Arrays = dict[str, np.ndarray]  # By names such as "params/head/kernel".
 
 HEAD = "params/head/"
+GRID = "params/positions/grid"
 CLASSIFIERS = HEAD + "classifier"  # Starts the names of a decoder's last layers.
 TEACHER = "teacher"  # The collection in which a student's checkpoint holds it.
+
+_PREPROCESSINGS = {each.kind: each for each in (Preprocessing, Clips)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Segmenting:
 
 @dataclasses.dataclass(frozen=True)
 class Description:
-    """What gives an image model's weights their meaning.
+    """What gives a model's weights their meaning.
 
     Attributes:
       model: a name in the registry.
@@ -61,17 +65,20 @@ class Description:
         return self.labels or tuple(map(str, range(self.num_classes)))
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        data = dataclasses.asdict(self)
+        data["preprocessing"]["kind"] = self.preprocessing.kind
+        return data
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Description":
         options = {k: tuple(v) if isinstance(v, list) else v for k, v in data["options"].items()}
+        fields = dict(data["preprocessing"])
         return cls(
             data["model"],
             options,
             data["num_classes"],
             None if data["labels"] is None else tuple(data["labels"]),
-            Preprocessing(**data["preprocessing"]),
+            _PREPROCESSINGS[fields.pop("kind", "image")](**fields),
             data["data_fingerprint"],
             data.get("multi_label", False),
             Segmenting(**data["segmenting"]) if data.get("segmenting") else None,

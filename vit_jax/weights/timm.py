@@ -19,6 +19,7 @@ from vit_jax.weights.torch_layers import (
     TOKEN,
     batch_norm,
     conv,
+    fused_qkv,
     linear,
     norm,
     require_settings,
@@ -34,12 +35,7 @@ VIT = [
         "encoder/block_{n}/",
         [
             *norm("norm1", "attention_norm"),
-            *linear(
-                "attn.qkv",
-                "attention/(query|key|value)",
-                kernel="(parts heads d) inputs -> parts inputs heads d",
-                bias="(parts heads d) -> parts heads d",
-            ),
+            *fused_qkv("attn.qkv", "attention"),
             *linear("attn.proj", "attention/out", FROM_HEADS),
             *norm("norm2", "mlp_norm"),
             *linear("mlp.fc1", "mlp/up"),

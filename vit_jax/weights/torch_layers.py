@@ -26,6 +26,15 @@ def to_heads(source: str, target: str) -> list[Rule]:
     return linear(source, target, "(heads d) inputs -> inputs heads d", "(heads d) -> heads d")
 
 
+def fused_qkv(source: str, attention: str) -> list[Rule]:
+    """The sizes must hold `parts=3`."""
+    kernel, bias = (
+        "(parts heads d) inputs -> parts inputs heads d",
+        "(parts heads d) -> parts heads d",
+    )
+    return linear(source, f"{attention}/(query|key|value)", kernel, bias)
+
+
 def conv(source: str, target: str) -> list[Rule]:
     return linear(source, target, "out c h w -> h w c out")
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from vit_jax.data.dataset import split_name
-from vit_jax.data.images import find_images
+from vit_jax.data.media import IMAGES
 from vit_jax.errors import UserError, some
 from vit_jax.files import folders_in
 from vit_jax.log import log
@@ -77,7 +77,7 @@ def _pair(images: Path, masks: Path) -> Pairs:
 def _by_name(folder: Path) -> dict[str, str]:
     """By the path below `folder`, without its suffix."""
     found: dict[str, str] = {}
-    for file in find_images(folder):
+    for file in IMAGES.find(folder):
         name = os.path.splitext(file[len(str(folder)) + 1 :])[0]
         if found.setdefault(name, file) != file:
             raise UserError(f"{found[name]} and {file} have the same name. Keep one.")

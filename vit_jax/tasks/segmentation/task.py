@@ -111,7 +111,7 @@ class Segmentation(ImageTask):
     def batches(self) -> grain.MapDataset[Batch]:
         def transform(example: tuple[Any, np.ndarray], rng: np.random.Generator) -> Batch:
             image, mask = self.augment(*example, self.preprocessing, self.config.short_side, rng)
-            return {"image": image, "label": mask}
+            return {"input": image, "label": mask}
 
         return training_batches(
             self.train, transform, batch=self.config.batch, seed=self.config.seed
@@ -119,7 +119,7 @@ class Segmentation(ImageTask):
 
     def largest_batch(self) -> Batch:
         return {
-            "image": np.zeros((1, *self.preprocessing.shape), np.uint8),
+            "input": np.zeros((1, *self.preprocessing.shape), np.uint8),
             "label": np.zeros((1, *self.preprocessing.resolution), np.int16),
         }
 
@@ -132,7 +132,7 @@ class Segmentation(ImageTask):
         return batch | {"weights": jnp.broadcast_to(weights, (len(labels), classes))}
 
     def loss(self, variables: Variables, batch: Batch, key: jax.Array) -> Loss:
-        pixels, labels = batch["image"], batch["label"]
+        pixels, labels = batch["input"], batch["label"]
         logits, others, collections = self.apply(variables, pixels, key, segmenters.AUXILIARY)
         # All zeros for `NO_LABEL`.
         targets = jax.nn.one_hot(labels, logits.shape[-1]) * batch["weights"][:, None, None]

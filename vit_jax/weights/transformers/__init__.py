@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from vit_jax.data.clips import Clips
 from vit_jax.errors import UserError
 from vit_jax.weights.hub import Repository
 from vit_jax.weights.importing import count_classes, imported
 from vit_jax.weights.rules import ignore
 from vit_jax.weights.stored import Stored
-from vit_jax.weights.transformers import convnets, swin, upernet, vit
+from vit_jax.weights.transformers import convnets, swin, upernet, video, vit
 from vit_jax.weights.transformers.preprocessing import read_preprocessing
 
 _READERS = dict(
@@ -19,6 +20,8 @@ _READERS = dict(
     resnet=convnets.read_resnet,
     bit=convnets.read_bit,
     upernet=upernet.read,
+    vivit=video.read_vivit,
+    timesformer=video.read_timesformer,
 )
 _IGNORED = ("embeddings.mask_token", "relative_position_index", "num_batches_tracked")
 
@@ -39,6 +42,8 @@ def read(repository: Repository, config: dict[str, Any]) -> Stored:
     # These take the size of their processor. DINOv2's config has the far larger one of its grid.
     any_size = kind in ("dinov2", "convnext", "resnet", "bit", "upernet")
     preprocessing = read_preprocessing(repository, usual, any_size, notes)
+    if isinstance(usual, Clips):
+        notes.append(f"It does not say how clips were taken, so stride={usual.stride} is assumed.")
     labels = _labels(config, count_classes(arrays, source))
     return imported(source, model, options, arrays, preprocessing, notes, labels)
 

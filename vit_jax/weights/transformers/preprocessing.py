@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.files import read_json
 from vit_jax.weights.hub import Repository
@@ -23,6 +25,8 @@ def read_preprocessing(
     mean, std = settings.get("image_mean", usual.mean), settings.get("image_std", usual.std)
     if not settings.get("do_normalize", True):
         mean, std = 0.0, 1.0
+    if settings.get("offset"):  # ViViT's takes 1 off after it scales.
+        mean = (np.array(mean) + 1).tolist()
     # Ours always divides by 255, so any other scale moves into the mean and the deviation.
     scale = 255 * (
         settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1

@@ -24,7 +24,7 @@ from vit_jax.weights.transformers.family import (
 )
 
 # What transformers takes for a field that config.json leaves out.
-_DEFAULTS = dict(
+DEFAULTS: Config = dict(
     hidden_size=768,
     num_hidden_layers=12,
     num_attention_heads=12,
@@ -81,11 +81,11 @@ DINOV2 = _rules(
 
 
 def read_vit(config: Config, read_arrays: ReadArrays, source: str) -> Model:
-    return _read(_DEFAULTS | config, read_arrays, source, VIT)
+    return _read(DEFAULTS | config, read_arrays, source, VIT)
 
 
 def read_deit(config: Config, read_arrays: ReadArrays, source: str) -> Model:
-    model = _read(_DEFAULTS | config, read_arrays, source, DEIT, prefix=2)
+    model = _read(DEFAULTS | config, read_arrays, source, DEIT, prefix=2)
     pool = "distilled" if HEAD + "distillation/kernel" in model.arrays else "token"
     options = model.options | dict(distillation_token=True, pool=pool)
     return model._replace(name=named(deit.MODELS, options, "deit"), options=options)
@@ -93,7 +93,7 @@ def read_deit(config: Config, read_arrays: ReadArrays, source: str) -> Model:
 
 def read_dinov2(config: Config, read_arrays: ReadArrays, source: str) -> Model:
     require_settings(config, source, use_swiglu_ffn=False)
-    config = _DEFAULTS | _DINOV2_DEFAULTS | config
+    config = DEFAULTS | _DINOV2_DEFAULTS | config
     config["intermediate_size"] = int(config["mlp_ratio"] * config["hidden_size"])
     model = _read(config, read_arrays, source, DINOV2)
     pool = "token_and_average" if HEAD + "kernel" in model.arrays else "token"
@@ -101,13 +101,10 @@ def read_dinov2(config: Config, read_arrays: ReadArrays, source: str) -> Model:
     return model._replace(options=options, usual=usual_view(config, imagenet=True))
 
 
-def _read(
-    config: Config, read_arrays: ReadArrays, source: str, rules: list[Rule], prefix: int = 1
-) -> Model:
+def read_options(config: Config, source: str) -> Config:
     require_settings(config, source, pooler_act="tanh")
-    patch, usual = patch_size(config, source), usual_view(config, imagenet=False)
-    options = dict(
-        patch_size=patch,
+    return dict(
+        patch_size=patch_size(config, source),
         width=config["hidden_size"],
         depth=config["num_hidden_layers"],
         heads=config["num_attention_heads"],
@@ -117,8 +114,14 @@ def _read(
         norm_eps=config["layer_norm_eps"],
         qkv_bias=config["qkv_bias"],
     )
+
+
+def _read(
+    config: Config, read_arrays: ReadArrays, source: str, rules: list[Rule], prefix: int = 1
+) -> Model:
+    options, usual = read_options(config, source), usual_view(config, imagenet=False)
     arrays = rename(read_arrays(), rules, {"heads": options["heads"]}, source)
-    rows, columns = usual.resolution
-    arrays = with_position_grid(arrays, (rows // patch, columns // patch), prefix, source)
+    grid = tuple(side // options["patch_size"] for side in usual.resolution)
+    arrays = with_position_grid(arrays, grid, prefix, source)
     options["pre_logits"] = len(arrays.get("params/pre_logits/bias", ()))
     return Model(vit.name_of(options), options, arrays, usual)
