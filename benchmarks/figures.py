@@ -1,11 +1,14 @@
 """What the benchmarks share: running a command as users do, and printing figures beside targets."""
 
+import argparse
+import inspect
 import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,6 +47,23 @@ def timed_training(
     return result, Figure("time", f"{seconds:.0f} s", f"under {limit} s", seconds < limit)
 
 
+def run_named(usage: str, *benchmarks: Callable[..., Iterable[Figure]]) -> int:
+    """The one that the command line names. Each takes a scratch folder, and some a `data` one."""
+    by_name = {each.__name__: each for each in benchmarks}
+    parser = argparse.ArgumentParser(
+        description=usage, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("name", choices=by_name)
+    parser.add_argument("folder", nargs="?", type=Path)
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the runs here")
+    args = parser.parse_args()
+    data = [args.folder] * ("data" in inspect.signature(by_name[args.name]).parameters)
+    if None in data:
+        parser.error(f"{args.name} needs the data's folder")
+    with tempfile.TemporaryDirectory() as scratch:
+        return report(by_name[args.name](args.keep or Path(scratch), *data))
+
+
 def report(figures: Iterable[Figure]) -> int:
     """Measures on the CPU. The exit status is 1 if a target is missed."""
     os.environ["JAX_PLATFORMS"] = "cpu"
@@ -51,7 +71,7 @@ def report(figures: Iterable[Figure]) -> int:
     all_met = True
     for figure in figures:
         verdict = ("met" if figure.met else "MISSED") if figure.target else ""
-        print(f"{figure.name:<29} {figure.measured:<26} {figure.target:<16}{verdict}", flush=True)
+        print(f"{figure.name:<33} {figure.measured:<26} {figure.target:<16}{verdict}", flush=True)
         all_met &= figure.met
     print(f"jax {jax.__version__} on {usable_cores()} CPU cores")
     return 0 if all_met else 1

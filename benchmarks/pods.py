@@ -138,7 +138,8 @@ def recipes() -> Iterator[Figure]:
             config, fields = vit_jax.load_config(name), dict[str, object]()
             if config.train_size is None:
                 large = "21k" in name
-                fields |= dict(num_classes=21_843, train_size=14_000_000 if large else 1000)
+                fields["num_classes"] = config.num_classes or 21_843
+                fields["train_size"] = 14_000_000 if large else 1000
             if not config.model.name:
                 fields["model.name"] = "vit_l16" if name.endswith("_512") else "vit_b16"
             if "distilled" in name:

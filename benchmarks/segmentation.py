@@ -5,16 +5,14 @@ python benchmarks/segmentation.py decoders FOLDER   # SETR's three, for as many 
 python benchmarks/segmentation.py memory            # Predicting one image of 1024x2048.
 """
 
-import argparse
 import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from figures import Figure, report, timed_training
+from figures import Figure, run_named, timed_training
 from PIL import Image
 
 VIT = "google/vit-base-patch16-224"
@@ -46,16 +44,16 @@ def train(data: Path, workdir: Path, least: float = 0, /, **fields: object) -> I
     yield duration
 
 
-def camvid(data: Path, scratch: Path) -> Iterator[Figure]:
+def camvid(scratch: Path, data: Path) -> Iterator[Figure]:
     yield from train(data, scratch / "segment", 0.63)
 
 
-def decoders(data: Path, scratch: Path) -> Iterator[Figure]:
+def decoders(scratch: Path, data: Path) -> Iterator[Figure]:
     for name in ("setr_naive", "setr_pup", "setr_mla"):
         yield from train(data, scratch / name, total_steps=STEPS, **{"model.name": name})
 
 
-def memory(_: Path, scratch: Path) -> Iterator[Figure]:
+def memory(scratch: Path) -> Iterator[Figure]:
     """With random weights, and the image at its full size."""
     pixels = np.random.default_rng(0).integers(256, size=(1024, 2048, 3), dtype=np.uint8)
     Image.fromarray(pixels).save(image := scratch / "street.png")
@@ -71,20 +69,5 @@ def memory(_: Path, scratch: Path) -> Iterator[Figure]:
         yield Figure(f"{name}, {classes}", f"{peak:.2f} GB", "4 GB", peak < 4 and not status)
 
 
-def main() -> int:
-    benchmarks = {each.__name__: each for each in (camvid, decoders, memory)}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("name", choices=benchmarks)
-    parser.add_argument("folder", nargs="?", type=Path)
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the runs here")
-    args = parser.parse_args()
-    if args.folder is None and args.name != "memory":
-        parser.error(f"{args.name} needs CamVid's folder")
-    with tempfile.TemporaryDirectory() as scratch:
-        return report(benchmarks[args.name](args.folder, args.keep or Path(scratch)))
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_named(__doc__, camvid, decoders, memory))

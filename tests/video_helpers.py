@@ -26,15 +26,16 @@ def write_video(
     """`times` are in seconds; `sound` is float32 at 16 kHz; `prepare` may change the stream."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", **container) as file:
-        streams = [file.add_stream("aac", rate=16_000, layout="mono")] * (sound is not None)
+        streams = [] if sound is None else [file.add_stream("aac", rate=16_000, layout="mono")]
         if len(frames):
             stream = file.add_stream(codec, rate=rate)
-            stream.height, stream.width = frames.shape[1:3]
-            is_odd = stream.height % 2 or stream.width % 2
-            stream.pix_fmt = "rgb8" if codec == "gif" else "yuv444p" if is_odd else "yuv420p"
-            stream.codec_context.gop_size = 12
+            coder = stream.codec_context
+            coder.height, coder.width = frames.shape[1:3]
+            is_odd = coder.height % 2 or coder.width % 2
+            coder.pix_fmt = "rgb8" if codec == "gif" else "yuv444p" if is_odd else "yuv420p"
+            coder.gop_size = 12
             if times is not None:
-                stream.codec_context.time_base = Fraction(1, 1000)
+                coder.time_base = Fraction(1, 1000)
             if prepare:
                 prepare(stream)
             streams.append(stream)

@@ -11,6 +11,7 @@ import vit_jax
 from contenders import stock
 from contenders.protocol import CLASSES, Case, Entry, serve
 from vit_jax import meshes
+from vit_jax.data.clips import Clips
 from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.machine import reuse_freed_memory
 from vit_jax.models.shapes import initializer
@@ -34,7 +35,8 @@ def ours(case: Case) -> Entry:
     reuse_freed_memory()
     pixels, labels = _examples(case)
     if case.work == "inference":
-        name, view = case.model, Preprocessing((case.resolution, case.resolution))
+        name, size = case.model, (case.resolution, case.resolution)
+        view = Clips(size, frames=case.frames) if case.frames else Preprocessing(size)
         model = vit_jax.create_model(name, CLASSES, dtype=case.dtype)
         variables: Any = jax.jit(initializer(model, view.shape))(jax.random.key(0))
         variables["params"]["head"]["kernel"] += 0.01
@@ -45,7 +47,7 @@ def ours(case: Case) -> Entry:
     check_given(config := default_config(case))
     stepper = fit(Classification.for_plan(config)).stepper
     jax.set_mesh(stepper.mesh)
-    batch = meshes.shard_batch(dict(image=pixels, label=labels), stepper.mesh)
+    batch = meshes.shard_batch(dict(input=pixels, label=labels), stepper.mesh)
     return _entry(case.dtype, lambda state: stepper.step(state, batch), stepper.create_state({}))
 
 
@@ -73,7 +75,7 @@ def matmul(case: Case) -> Entry:
 
 def _examples(case: Case) -> tuple[np.ndarray, Any]:
     rng, side = np.random.default_rng(0), case.resolution
-    pixels = rng.integers(256, size=(case.batch, side, side, 3), dtype=np.uint8)
+    pixels = rng.integers(256, size=(*case.leading, side, side, 3), dtype=np.uint8)
     return pixels, rng.integers(CLASSES, size=case.batch, dtype=np.int32)
 
 

@@ -12,6 +12,11 @@ from contenders.protocol import CLASSES, Case, Entry, serve
 def from_transformers(case: Case) -> Entry:
     import transformers
 
+    if case.frames:
+        divided = transformers.TimesformerConfig(num_frames=case.frames, image_size=case.resolution)
+        divided.num_labels = CLASSES
+        timesformer = transformers.TimesformerForVideoClassification(divided)
+        return _entry(case, timesformer, lambda clips: timesformer(pixel_values=clips).logits)
     if case.size == "swin":
         tiny = transformers.SwinConfig()
         tiny.num_labels = CLASSES
@@ -46,7 +51,7 @@ def _entry(case: Case, model: Any, forward: Callable[[Any], Any]) -> Entry:
     trains, dtype = case.work == "training", getattr(torch, case.dtype)
     stored = torch.float32 if trains else dtype
     model.to(device, stored).train(trains)
-    images = torch.randn(case.batch, 3, case.resolution, case.resolution).to(device, stored)
+    images = torch.randn(*case.leading, 3, case.resolution, case.resolution).to(device, stored)
     labels = torch.randint(CLASSES, (case.batch,), device=device)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True) if trains else None
 

@@ -14,7 +14,10 @@ CLASSES = 1000
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """`work` is "inference", or "training" for a whole AdamW step. `size` is a ViT's, or "swin"."""
+    """`work` is "inference", or "training" for a whole AdamW step. `size` is a ViT's, or "swin".
+
+    With `frames`, `size` is the name of a video model.
+    """
 
     work: str
     size: str
@@ -23,6 +26,12 @@ class Case:
     platform: str = "cpu"
     resolution: int = 224
     sam_rho: float = 0.0
+    frames: int = 0
+
+    @property
+    def leading(self) -> tuple[int, ...]:
+        """The input's axes before those of an image."""
+        return (self.batch, self.frames) if self.frames else (self.batch,)
 
     @property
     def dimensions(self) -> tuple[int, int, int]:
@@ -31,6 +40,8 @@ class Case:
 
     @property
     def model(self) -> str:
+        if self.frames:
+            return self.size
         return "Swin-T" if self.size == "swin" else f"ViT-{self.size.capitalize()}/16"
 
     def __str__(self) -> str:

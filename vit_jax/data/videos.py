@@ -77,7 +77,8 @@ class _Encoded(Video):
         stream = self._stream
         self._start, self._tick = stream.start_time or 0, float(stream.time_base)
         self.rate = float(stream.average_rate or stream.guessed_rate or 25)
-        self.duration = (stream.duration or 0) * self._tick or self._measure()
+        # Without a count of frames, a declared duration is FFmpeg's guess.
+        self.duration = ((stream.frames and stream.duration) or 0) * self._tick or self._measure()
 
     def frames(self, times: Iterable[float]) -> Iterator[ImageLike]:
         shown: Any = None
@@ -155,16 +156,18 @@ class _Encoded(Video):
 
     def _decode(self, *, sought: bool) -> Iterator[tuple[float, Any]]:
         self._at_start = False
-        # AVI knows only the order of decoding, so its times are dealt out in the order of showing.
-        by_count, time = self._container.format.name == "avi", None
-        for frame in self._container.decode(self._stream):
-            if frame.pts is not None and not (by_count and (time is not None or not sought)):
-                time = (frame.pts - self._start) * self._tick
-            elif time is None and sought:
-                return
-            else:
-                time = 0.0 if time is None else time + 1 / self.rate
-            yield time, frame
+        by_count = self._container.format.name == "avi"  # It knows only the order of decoding.
+        expected = None if sought else 0.0
+        for packet in self._container.demux(self._stream):
+            if by_count and expected is None and packet.dts is not None:
+                expected = (packet.dts - self._start) * self._tick
+            for frame in packet.decode():
+                is_timed = frame.pts is not None and not by_count
+                time = (frame.pts - self._start) * self._tick if is_timed else expected
+                if time is None:
+                    return
+                yield time, frame
+                expected = time + 1 / self.rate
 
     def _check_whole(self, time: float, last: Any) -> None:
         end = time + max((last.duration or 0) * self._tick, 1 / self.rate)
@@ -176,6 +179,6 @@ class _Encoded(Video):
 
     def _upright(self, frame: Any) -> Image.Image:
         picture = Image.fromarray(frame.to_ndarray(format="rgb24"))
-        if (stretch := self._stream.sample_aspect_ratio or 1) != 1:
+        if (stretch := float(self._stream.sample_aspect_ratio or 1)) != 1:
             picture = picture.resize((max(round(picture.width * stretch), 1), picture.height))
         return picture.rotate(frame.rotation, expand=True) if frame.rotation else picture

@@ -119,7 +119,7 @@ class Classification(ImageTask):
         labels = batch["label"]
         pixels, share = mixing.mix(batch["input"], key, self.augment.mixup, self.augment.cutmix)
         shares = jnp.full((len(labels), 1), share)
-        return dict(image=pixels, label=labels, other=mixing.partners(labels), share=shares)
+        return dict(input=pixels, label=labels, other=mixing.partners(labels), share=shares)
 
     def loss(self, variables: Variables, batch: Batch, key: jax.Array) -> Loss:
         config, labels, multi_label = self.config, batch["label"], self.description.multi_label
