@@ -33,7 +33,8 @@ clips = Clips(frames=32, stride=2, crop_fraction=1)
 clips.view(sys.argv[1])
 began = time.perf_counter()
 clips.view(sys.argv[1])
-print(time.perf_counter() - began, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+print(time.perf_counter() - began)
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
 
 
