@@ -12,6 +12,7 @@ REFERENCES = {
     r"r\d*_vit": "NumPy",
     "swin|convnext|resnet|bit": "transformers",
     "mixer": "NumPy",
+    "perceiver": "transformers' parts",
     r"vivit_\w16|timesformer_(space_|joint_)?b16": "transformers, NumPy",
     "vivit_factorised|timesformer_(sparse|axial)": "NumPy",
 }

@@ -161,8 +161,8 @@ def test_bad_input_is_named(image_vit, tmp_path):
         (lambda: measure(model, (5, 8, 8, 3)), "Tubelets of 2 frames do not divide a clip of 5"),
         (lambda: measure(model, (8, 8, 3)), r"\[N, T, H, W, C\]"),
         (lambda: vit_jax.create_model("vivit", attention="axial"), "factorised_encoder"),
-        (lambda: vit_jax.create_model("upernet_vivit_b16"), "takes clips"),
-        (lambda: vit_jax.load(image_vit, frames=4), "frames is for a video model"),
+        (lambda: vit_jax.create_model("upernet_vivit_b16"), "cannot segment"),
+        (lambda: vit_jax.load(image_vit, frames=4), "frames is not for vit"),
         (lambda: vit_jax.load(image_vit, model="vivit", views="3"), "4x3"),
         (lambda: vit_jax.load(resnet, model="vivit"), "not from a resnet"),
         (

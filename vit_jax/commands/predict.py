@@ -1,4 +1,4 @@
-"""Name what images or videos show. A segmenter writes a mask and an overlay for each."""
+"""Name what files show. A segmenter writes a mask and an overlay for each."""
 
 import argparse
 import json

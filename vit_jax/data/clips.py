@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from vit_jax.data.images import ImageLike, decode
+from vit_jax.data.intake import spread
 from vit_jax.data.media import VIDEOS, Media
 from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.data.videos import Video, VideoLike, open_video
@@ -50,52 +51,43 @@ class Clips(Preprocessing):
         return cls(**dataclasses.asdict(dataclasses.replace(known, crop_fraction=1.0)))
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> Any:
         return (self.frames, *self.image_shape)
-
-    @property
-    def view_count(self) -> int:
-        clips, crops = self._view_counts
-        return clips * crops
 
     def view(self, video: Any) -> np.ndarray:
         return self._cut(video, 1, 1)[0]
 
     def every_view(self, video: Any) -> np.ndarray:
-        return self._cut(video, *self._view_counts)
+        return self._cut(video, *self.view_counts)
 
-    def random_view(
-        self, video: VideoLike, rng: np.random.Generator, treat: Callable[[ImageLike], np.ndarray]
+    def view_at(
+        self, video: VideoLike, place: float, treat: Callable[[ImageLike], np.ndarray]
     ) -> np.ndarray:
-        """A clip from a random start, of what `treat` makes of each frame."""
+        """A clip of what `treat` makes of each frame."""
         with open_video(video, self.fps or 1) as opened:
-            times = self._times(opened, rng.random())
+            times = self.times(opened, place)
             return np.stack([treat(frame) for frame in opened.frames(times)])
 
     @property
-    def _view_counts(self) -> tuple[int, ...]:
+    def view_counts(self) -> tuple[int, ...]:
         return tuple(map(int, self.views.split("x")))
 
     def _cut(self, video: VideoLike, clips: int, crops: int) -> np.ndarray:
         """uint8 [clips * crops, T, H, W, C], in one pass over the video."""
-        views = np.empty((clips, crops, *self.shape), np.uint8)
+        views = np.empty((clips, crops, self.frames, *self.image_shape), np.uint8)
         with open_video(video, self.fps or 1) as opened:
-            times = np.concatenate([self._times(opened, place) for place in _spread(clips)])
+            times = np.concatenate([self.times(opened, place) for place in spread(clips)])
             order = np.argsort(times, kind="stable")
             for index, frame in zip(order, opened.frames(times[order]), strict=True):
                 picture, (clip, moment) = decode(frame, self.channels), divmod(index, self.frames)
-                boxes = (self.crop_box(*picture.size, place) for place in _spread(crops))
+                boxes = (self.crop_box(*picture.size, place) for place in spread(crops))
                 views[clip, :, moment] = [self.resize(picture, box) for box in boxes]
-        return views.reshape(-1, *self.shape)
+        return views.reshape(-1, self.frames, *self.image_shape)
 
-    def _times(self, video: Video, place: float) -> np.ndarray:
+    def times(self, video: Video, place: float) -> np.ndarray:
         """In seconds. `place` runs from 0 for the first clip to 1 for the last."""
         step = self.stride / (self.fps or video.rate) or video.duration / self.frames
         spare_frames = (video.duration - (self.frames - 1) * step) * video.rate - 1
         start = round(place * max(int(spare_frames + 1e-3), 0))
         # In the middle of a frame's time, so that rounded timestamps do not matter.
         return (start + 0.5) / video.rate + step * np.arange(self.frames)
-
-
-def _spread(count: int) -> np.ndarray:
-    return np.linspace(0, 1, count) if count > 1 else np.array([0.5])

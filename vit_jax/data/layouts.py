@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from vit_jax.data import folders, idx, tables, tfds, tfds_images
+from vit_jax.data import folders, idx, point_files, tables, tfds, tfds_images
 from vit_jax.data.dataset import Dataset
-from vit_jax.data.media import IMAGES, VIDEOS, Media
-from vit_jax.errors import UserError
+from vit_jax.data.media import CLOUDS, IMAGES, VIDEOS, Media
+from vit_jax.errors import UserError, some
 from vit_jax.files import PathLike, any_path, no_such_path
 from vit_jax.log import log
 
@@ -31,7 +31,8 @@ def open_dataset(
     path = any_path(name)
     if not path.exists():
         raise no_such_path("data set", path, _LAYOUTS, also=("digits",))
-    dataset = _read_file(path, media) if path.is_file() else _read_folder(path, media)
+    dataset = point_files.read_dataset(path) if media == CLOUDS else None
+    dataset = dataset or (_read_file if path.is_file() else _read_folder)(path, media)
     if dataset is None:
         raise UserError(f"Found no labelled {media.plural} in {path}. {_hint(path, media)}")
     if {"images", "masks"} == {name.lower() for name in dataset.classes}:
@@ -46,7 +47,7 @@ def _hint(path: Path, media: Media) -> str:
         return _LAYOUTS
     return (
         f"A data set is a folder of class folders of {media.plural} (or train/ and test/ of "
-        "those), or a CSV or TSV of file and label."
+        f"those), or a CSV or TSV of file and label. The files end in {some(media.suffixes, 5)}."
     )
 
 

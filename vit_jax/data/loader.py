@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
@@ -92,8 +92,13 @@ def _gather(read: Callable[[int], Any], indices: Sequence[int]) -> Batch:
     length = min(-(-len(indices) // usable_cores()), _EXAMPLES_PER_THREAD)
     runs = [indices[start : start + length] for start in range(0, len(indices), length)]
     results = _decoders().map(lambda run: [read(index) for index in run], runs)
-    examples = [example for run in results for example in run]
-    return {key: np.array([example[key] for example in examples]) for key in examples[0]}
+    return _stack([example for run in results for example in run])
+
+
+def _stack(rows: list[Any]) -> Any:
+    if isinstance(rows[0], Mapping):
+        return {key: _stack([row[key] for row in rows]) for key in rows[0]}
+    return np.array(rows)
 
 
 @functools.cache

@@ -51,6 +51,14 @@ VIDEOS = Media(
     ),
     frames=IMAGES,
 )
+RECORDINGS = Media(
+    "recordings",
+    (
+        *(".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".aac", ".aif", ".aiff"),
+        *(".mp4", ".mov", ".mkv", ".webm"),
+    ),
+)
+CLOUDS = Media("point clouds", (".npy", ".xyz", ".off"))
 
 
 def is_hidden(name: str) -> bool:

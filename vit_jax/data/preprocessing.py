@@ -1,4 +1,4 @@
-"""How an image becomes a model's input. It travels with the weights."""
+"""How an image becomes a model's input."""
 
 import dataclasses
 import math
@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from vit_jax.data.images import Box, ImageLike, decode
+from vit_jax.data.intake import Intake
 from vit_jax.data.media import IMAGES, Media
 from vit_jax.errors import UserError, check_choice, check_number
 
@@ -36,7 +37,7 @@ def scaled_size(size: tuple[int, ...], short_side: int, factor: float = 1) -> tu
 
 
 @dataclasses.dataclass(frozen=True)
-class Preprocessing:
+class Preprocessing(Intake):
     """Call it on a file, a Pillow image or a uint8 array to get float32 [H, W, C].
 
     Attributes:
@@ -46,7 +47,7 @@ class Preprocessing:
         and this share of the largest central crop is taken: 0.875 is "resize to 256, crop 224".
     """
 
-    kind: ClassVar[str] = "image"  # Its name in a checkpoint.
+    kind: ClassVar[str] = "image"
     media: ClassVar[Media] = IMAGES
 
     resolution: tuple[int, int] = (224, 224)
@@ -72,8 +73,7 @@ class Preprocessing:
             raise UserError(f"crop_fraction must lie from 0 to 1, not {self.crop_fraction}.")
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """Of one input to the model."""
+    def shape(self) -> Any:
         return self.image_shape
 
     @property
@@ -81,23 +81,14 @@ class Preprocessing:
         return (*self.resolution, self.channels)
 
     @property
-    def view_count(self) -> int:
-        return 1
-
-    @property
     def filter(self) -> Image.Resampling:
         return _FILTERS[self.interpolation]
 
-    def __call__(self, item: Any) -> np.ndarray:
-        return self.normalize(self.view(item))
-
     def view(self, item: Any) -> np.ndarray:
-        """The central one, as uint8 of `shape`."""
         return self.pixels(item)
 
-    def every_view(self, item: Any) -> np.ndarray:
-        """uint8 [view_count, *shape]. Evaluation and prediction average the logits of these."""
-        return self.view(item)[None]
+    def blank(self) -> Any:
+        return np.zeros(self.shape, np.uint8)
 
     def pixels(self, image: ImageLike) -> np.ndarray:
         """The central crop of one image, as uint8 [H, W, C]."""

@@ -34,6 +34,8 @@ _FILE_COLUMNS = (
     "video_name",
     "video_id",
     "youtube_id",
+    "audio",
+    "audio_path",
 )
 _LABEL_COLUMNS = ("label", "class_index", "class", "class_name", "category", "target")
 _LIST_COLUMNS = ("labels", "classes", "tags")

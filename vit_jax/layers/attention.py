@@ -80,6 +80,7 @@ class Attention(nn.Module):
     dtype: Any = jnp.float32
     lean: bool = False
     init_std: float = 0.0
+    inner: int = 0  # The width of all heads together; 0 for that of `x`.
 
     @nn.compact
     def __call__(
@@ -97,7 +98,7 @@ class Attention(nn.Module):
         width = x.shape[-1]
         linear = functools.partial(Linear, kernel_init=kernel_init(self.init_std), dtype=self.dtype)
         to_heads = functools.partial(
-            linear, (self.heads, width // self.heads), use_bias=self.qkv_bias
+            linear, (self.heads, (self.inner or width) // self.heads), use_bias=self.qkv_bias
         )
         slots = 0 if mask is None else mask.shape[-1]
 

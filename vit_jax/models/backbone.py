@@ -23,6 +23,7 @@ class Backbone(nn.Module, abc.ABC):
       dtype: the type to compute in. Weights are float32.
     """
 
+    takes: ClassVar[tuple[str, ...]] = ("image",)  # The kinds of `Intake` that can feed it.
     usual_shape: ClassVar[tuple[int, ...]] = (224, 224, 3)  # Of the input that sizes are given for.
 
     num_classes: int = 1000

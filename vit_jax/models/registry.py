@@ -9,12 +9,24 @@ from typing import Any
 import flax.linen as nn
 
 from vit_jax.errors import UserError, unknown
-from vit_jax.models import bit, convnext, deit, hybrid, mixer, resnet, segmenters, swin, video, vit
+from vit_jax.models import (
+    bit,
+    convnext,
+    deit,
+    hybrid,
+    mixer,
+    perceiver,
+    resnet,
+    segmenters,
+    swin,
+    video,
+    vit,
+)
 from vit_jax.models.backbone import Backbone
 from vit_jax.models.options import Factory, check, defaults
 from vit_jax.precision import compute_dtype
 
-_FAMILIES = (vit, deit, hybrid, swin, convnext, resnet, bit, mixer, video)
+_FAMILIES = (vit, deit, hybrid, swin, convnext, resnet, bit, mixer, video, perceiver)
 _PUBLISHED: dict[str, Factory] = {
     name: factory for family in _FAMILIES for name, factory in family.MODELS.items()
 }
@@ -131,6 +143,11 @@ def options_at(
 
 def is_kind(name: str, kind: type) -> bool:
     return isinstance(_maker(name), type) and issubclass(_maker(name), kind)
+
+
+def kinds_taken(name: str) -> tuple[str, ...] | None:
+    """None for a user's own model, which may take anything."""
+    return _maker(name).takes if is_kind(name, Backbone) else None
 
 
 def _maker(name: str) -> Any:

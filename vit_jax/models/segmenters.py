@@ -20,7 +20,6 @@ from vit_jax.models.mixer import Mixer
 from vit_jax.models.options import Factory
 from vit_jax.models.resnet import ResNet
 from vit_jax.models.swin import Swin
-from vit_jax.models.video import VideoViT
 from vit_jax.models.vit import ViT
 
 AUXILIARY = "auxiliary"  # Make this collection mutable to get the auxiliary heads' logits.
@@ -108,8 +107,8 @@ def usual_decoder(backbone: Factory) -> str:
 
 def on_backbone(decoder: str, backbone: Factory) -> Factory:
     kind, options = _unwrap(backbone)
-    if issubclass(kind, VideoViT):
-        raise UserError(f"{kind.__name__} takes clips, so it cannot be a segmenter's backbone.")
+    if kind.takes != Backbone.takes:
+        raise UserError(f"{kind.__name__} has no maps of one image, so it cannot segment.")
     if issubclass(kind, Mixer):
         raise UserError("A Mixer takes one size of image only, so it cannot segment.")
     if decoder != "upernet" and not issubclass(kind, ViT):

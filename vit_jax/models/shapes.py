@@ -1,7 +1,7 @@
 """What can be known of a model without running it: shapes, parameters and multiply-adds."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -11,7 +11,7 @@ from vit_jax.macs import count_macs
 from vit_jax.models.backbone import Backbone
 from vit_jax.trees import Variables
 
-InputShape = tuple[int, ...]  # Of one example.
+InputShape = tuple[int, ...] | Mapping[str, tuple[int, ...]]  # Of one example.
 
 
 class Size(NamedTuple):
@@ -19,9 +19,16 @@ class Size(NamedTuple):
     macs: int  # Multiply-adds of all matrix products and convolutions, for one example.
 
 
+def zeros(shape: InputShape) -> Any:
+    """A batch of one."""
+    if isinstance(shape, Mapping):
+        return {name: zeros(each) for name, each in shape.items()}
+    return jnp.zeros((1, *shape))
+
+
 def initializer(model: nn.Module, shape: InputShape) -> Callable[[jax.Array], Variables]:
     """key -> fresh variables for inputs of `shape`, such as (H, W, C)."""
-    return lambda key: dict(model.init(key, jnp.zeros((1, *shape)), train=False))
+    return lambda key: dict(model.init(key, zeros(shape), train=False))
 
 
 def abstract_variables(model: nn.Module, shape: InputShape) -> Variables:

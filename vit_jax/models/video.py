@@ -38,6 +38,7 @@ class VideoViT(ViT):
         alone), "inflate" (a share for each frame) or "random" (not at all).
     """
 
+    takes = ("video",)
     variants: ClassVar[tuple[str, ...]] = ()
 
     attention: str = "joint"

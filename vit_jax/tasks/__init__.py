@@ -1,6 +1,6 @@
 """The built-in tasks. Importing this package registers them."""
 
-from vit_jax.tasks import classification, video
+from vit_jax.tasks import classification, signals, video
 from vit_jax.tasks.segmentation import task as segmentation
 
-__all__ = ["classification", "segmentation", "video"]
+__all__ = ["classification", "segmentation", "signals", "video"]

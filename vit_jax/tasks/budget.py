@@ -77,9 +77,9 @@ def derive_for_masks(config: ConfigDict, count_macs: Callable[[], int]) -> None:
 def clip_size(init: Description) -> tuple[int, int]:
     """For clips on an image model."""
     if hardware.platform() != "cpu":
-        return init.preprocessing.resolution
+        return init.picture.resolution
     most = _CPU_CLIP_PATCHES * computing_options(init).get("patch_size", 16)
-    height, width = init.preprocessing.resolution
+    height, width = init.picture.resolution
     return min(height, most), min(width, most)
 
 

@@ -1,8 +1,8 @@
-"""Image classification, from scratch or from `init`."""
+"""Classification, from scratch or from `init`."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import grain
 import jax
@@ -45,6 +45,10 @@ def classification_config() -> ConfigDict:
 
 @register_task("classification")
 class Classification(ImageTask):
+    """Of images. A subclass for other inputs may leave out the teacher and the mixing."""
+
+    augmentation: ClassVar[Any] = Augmentation
+
     @classmethod
     def default_config(cls) -> ConfigDict:
         return classification_config()
@@ -58,16 +62,17 @@ class Classification(ImageTask):
     def check_given(self) -> None:
         super().check_given()
         config = self.config
-        self.augment = Augmentation(**config.augment)
+        self.augment = self.augmentation(**config.augment)
         if segmenters.split_name(config.model.name or "")[0]:
             raise UserError(f"{config.model.name} is a segmenter. Train it with --config=segment.")
         if config.loss is not None:
             check_choice("loss", config.loss, losses.LOSSES)
         check_number("label_smoothing", config.label_smoothing, below=1)
-        distillation.check_given(config.teacher)
+        if "teacher" in config:
+            distillation.check_given(config.teacher)
 
     def open_data(self) -> Dataset:
-        return open_dataset(self.config.dataset, self.config.tfds_data_dir, self.media)
+        return open_dataset(self.config.dataset, self.config.tfds_data_dir, self.intake.media)
 
     def choose_model(self, init: Description | None) -> str:
         return self.config.model.name or segmenters.split_name(init.model if init else "")[1]
@@ -79,13 +84,13 @@ class Classification(ImageTask):
         super().build(head, data)
         config = self.config
         _resolve_loss(config, self.description.multi_label)
-        self._episodes = fewshot.episodes(config, data, self.media) if data else {}
+        self._episodes = fewshot.episodes(config, data, self.intake.media) if data else {}
         if self._episodes:
             fewshot.check_model(self.model, self.preprocessing)
         self.teacher: Teacher | None = None
         if self.saved and TEACHER in self.saved:
             self.teacher = Teacher.from_json(self.saved[TEACHER], config.dtype)
-        elif config.teacher.source:
+        elif config.get("teacher.source"):
             self.teacher, self._pretrained = Teacher.read(config, data, head, self.preprocessing)
         elif config.model.get("pool") == "distilled" and not config.init:
             log.warning("A distilled model has no teacher.source, so it learns the labels alone.")
@@ -93,7 +98,7 @@ class Classification(ImageTask):
     def init(self, key: jax.Array) -> Variables:
         return super().init(key) | ({TEACHER: self.teacher.placeholders()} if self.teacher else {})
 
-    def random_view(self, item: Any, rng: np.random.Generator) -> np.ndarray:
+    def random_view(self, item: Any, rng: np.random.Generator) -> Any:
         return self.augment(item, self.preprocessing, rng)
 
     def batches(self) -> grain.MapDataset[Batch]:
@@ -104,17 +109,21 @@ class Classification(ImageTask):
                 "label": losses.as_row(label, self.description),
             }
 
-        batch, seed, repeats = self.config.batch, self.config.seed, self.augment.repeats
+        batch, seed, repeats = (
+            self.config.batch,
+            self.config.seed,
+            getattr(self.augment, "repeats", 1),
+        )
         return training_batches(self.train, transform, batch=batch, seed=seed, repeats=repeats)
 
     def largest_batch(self) -> Batch:
         return {
-            "input": np.zeros((1, *self.preprocessing.shape), np.uint8),
+            "input": jax.tree.map(lambda x: x[None], self.preprocessing.blank()),
             "label": np.array([losses.as_row(np.int32(0), self.description)]),
         }
 
     def prepare(self, batch: Batch, key: jax.Array) -> Batch:
-        if not (self.augment.mixup or self.augment.cutmix):
+        if not (self.config.augment.get("mixup") or self.config.augment.get("cutmix")):
             return batch
         labels = batch["label"]
         pixels, share = mixing.mix(batch["input"], key, self.augment.mixup, self.augment.cutmix)

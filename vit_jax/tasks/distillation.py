@@ -18,7 +18,8 @@ from ml_collections.config_dict import placeholder
 
 from vit_jax.data.classes import MISSING, match_names
 from vit_jax.data.dataset import Dataset
-from vit_jax.data.preprocessing import Preprocessing, parse_size
+from vit_jax.data.intake import Intake
+from vit_jax.data.preprocessing import parse_size
 from vit_jax.errors import UserError, check_choice, check_number, check_share, some
 from vit_jax.models import registry, shapes
 from vit_jax.tasks import heads
@@ -60,14 +61,14 @@ class Teacher:
 
     @classmethod
     def read(
-        cls, config: ConfigDict, data: Dataset | None, head: heads.Head, student: Preprocessing
+        cls, config: ConfigDict, data: Dataset | None, head: heads.Head, student: Intake
     ) -> tuple["Teacher", Arrays]:
         """The teacher that `config` names for a student with `head`, and its arrays."""
         source = config.teacher.source
         net = load(source, resolution=config.teacher.resolution)
         if net._description.segmenting:
             raise UserError(f"The teacher {source} is a segmenter, not a classifier.")
-        if net.preprocess.media != student.media:
+        if net.preprocess.kind != student.kind:
             raise UserError(
                 f"The teacher {source} takes {net.preprocess.media.plural}, and the student "
                 f"{student.media.plural}."
@@ -98,7 +99,7 @@ class Teacher:
 
     def logits(self, variables: Variables, pixels: Array) -> Array:
         """For the student's uint8 [N, H, W, C], in the teacher's own size and normalisation."""
-        view, images = self.description.preprocessing, pixels.astype(jnp.float32)
+        view, images = self.description.picture, pixels.astype(jnp.float32)
         if images.shape[-1] > view.channels:
             images = (images[..., None] * _LUMA).sum(-2)
         images = jax.image.resize(images, (len(images), *view.shape), view.interpolation)

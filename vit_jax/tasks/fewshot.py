@@ -11,12 +11,12 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from vit_jax.data.dataset import Dataset, Examples, split_name
+from vit_jax.data.intake import Intake
 from vit_jax.data.layouts import open_dataset
 from vit_jax.data.loader import Batch, Source
 from vit_jax.data.media import Media
-from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.errors import UserError, check_count, some
-from vit_jax.models.shapes import abstract_variables
+from vit_jax.models.shapes import abstract_variables, zeros
 from vit_jax.training.evaluation import Collector
 from vit_jax.trees import Variables
 
@@ -53,7 +53,7 @@ class FewShot:
     """Call it with the variables and the mesh for the accuracy at each number of shots."""
 
     def __init__(
-        self, episode: Episode, model: nn.Module, preprocessing: Preprocessing, batch: int
+        self, episode: Episode, model: nn.Module, preprocessing: Intake, batch: int
     ) -> None:
         def transform(example: tuple[Any, int]) -> Batch:
             return {"input": preprocessing.view(example[0]), "label": example[1]}
@@ -92,7 +92,7 @@ def episodes(config: ConfigDict, own: Dataset, media: Media) -> dict[str, Episod
 
 
 def evaluators(
-    episodes: Mapping[str, Episode], model: nn.Module, preprocessing: Preprocessing, batch: int
+    episodes: Mapping[str, Episode], model: nn.Module, preprocessing: Intake, batch: int
 ) -> list[Callable[..., Mapping[str, float]]]:
     def named(prefix: str, score: FewShot) -> Callable[..., dict[str, float]]:
         return lambda *inputs: {f"{prefix}{n}_shot": x for n, x in score(*inputs).items()}
@@ -128,10 +128,9 @@ def features(model: nn.Module, variables: Variables, images: jax.Array) -> jax.A
     return x.reshape(len(x), -1, x.shape[-1]).mean(1)  # A distilled model has two tokens.
 
 
-def check_model(model: nn.Module, preprocessing: Preprocessing) -> None:
+def check_model(model: nn.Module, preprocessing: Intake) -> None:
     variables = abstract_variables(model, preprocessing.shape)
-    images = jax.ShapeDtypeStruct((1, *preprocessing.shape), np.float32)
-    jax.eval_shape(lambda *inputs: features(model, *inputs), variables, images)
+    jax.eval_shape(lambda given: features(model, given, zeros(preprocessing.shape)), variables)
 
 
 def _draw(examples: Examples, data: Dataset, shots: int) -> list[int]:

@@ -1,8 +1,8 @@
-"""What all tasks on images share: from a data set and `init` to a model and its first weights."""
+"""What this package's tasks share: from a data set and `init` to a model and its first weights."""
 
 import abc
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +11,14 @@ from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
 from vit_jax.data.dataset import Dataset, Examples
-from vit_jax.data.media import IMAGES
+from vit_jax.data.intake import Intake
 from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.data.tfds import for_any_directory
 from vit_jax.errors import UserError, check_count
 from vit_jax.files import is_here
 from vit_jax.log import log
 from vit_jax.models import registry, shapes
-from vit_jax.models.video import VideoViT
+from vit_jax.models.perceiver import Perceiver
 from vit_jax.tasks import budget, heads
 from vit_jax.tasks.resolving import resolve_model, resolve_preprocessing
 from vit_jax.training.config import check_stated, is_stated, require_exact_fields, trainer_config
@@ -27,6 +27,11 @@ from vit_jax.trees import Variables
 from vit_jax.weights.adapt import adapt, log_report
 from vit_jax.weights.sources import read_source
 from vit_jax.weights.stored import Arrays, Description
+
+_OTHER_MODELS = dict(
+    image="Train it with --config=video.",
+    video="Name a video model, such as timesformer or vivit, which takes its size from `init`.",
+)
 
 
 def image_config(task: str) -> ConfigDict:
@@ -64,7 +69,7 @@ class ImageTask(Task):
     """
 
     unit = "images"
-    media = IMAGES
+    intake: ClassVar[type[Intake]] = Preprocessing
 
     def __init__(self, config: ConfigDict, saved: Mapping[str, Any] | None = None) -> None:
         super().__init__(config, saved)
@@ -85,10 +90,10 @@ class ImageTask(Task):
             head = heads.for_resume(data, Description.from_json(saved))
         else:
             known = init.description if init else None
-            reset = config.reset_head or bool(known and known.preprocessing.media != self.media)
+            reset = config.reset_head or not (known and type(known.preprocessing) is self.intake)
             head = heads.choose(data, whole, known, reset=reset)
             check_stated(config, train_size=len(train), num_classes=head.size)
-            self._resolve(known, train.fixed_shape(), new_head=not head.kept)
+            self._resolve(known, train, new_head=not head.kept)
         config.dataset = for_any_directory(config.dataset)
         self.train, self.held_out = train.relabel(head.index), held_out.relabel(head.index)
 
@@ -113,7 +118,7 @@ class ImageTask(Task):
                 )
             config.init = None
         # Where the resolution is left to the data, the data is needed after all.
-        sized = config.resolution is not None or local_init or not config.dataset
+        sized = task.is_sized() or local_init or not config.dataset
         if not (is_stated(config, "num_classes", "train_size") and sized):
             return cls(config)
         known = read_source(config.init, config.init_grid).description if local_init else None
@@ -136,8 +141,17 @@ class ImageTask(Task):
             check_count("train_examples", config.train_examples)
 
     def check_model(self, name: str) -> None:
-        if registry.is_kind(name, VideoViT):  # Also refuses an unknown name.
-            raise UserError(f"{name} takes clips. Train it with --config=video.")
+        kinds = registry.kinds_taken(name)  # Also refuses an unknown name.
+        if kinds and self.intake.kind not in kinds:
+            other = _OTHER_MODELS.get(self.intake.kind, "Name perceiver instead.")
+            raise UserError(f"{name} takes {kinds[0]}s, not {self.intake.media.plural}. {other}")
+
+    def is_sized(self) -> bool:
+        """Whether the shape of an input is known without the data."""
+        return self.config.resolution is not None
+
+    def resolve_input(self, init: Description | None, train: Examples | None) -> None:
+        resolve_preprocessing(self.config, init, train.fixed_shape() if train else None)
 
     @abc.abstractmethod
     def open_data(self) -> Dataset: ...
@@ -171,7 +185,7 @@ class ImageTask(Task):
         )
         self._pretrained: Arrays = {}
 
-    def make_preprocessing(self) -> Preprocessing:
+    def make_preprocessing(self) -> Intake:
         return Preprocessing(self.config.resolution, **self.config.preprocess)
 
     def count_macs(self) -> int:
@@ -201,12 +215,19 @@ class ImageTask(Task):
     def metadata(self) -> dict[str, Any]:
         return self.description.to_json()
 
-    def _resolve(
-        self, init: Description | None, shape: tuple[int, ...] | None, *, new_head: bool
-    ) -> None:
+    def _resolve(self, init: Description | None, train: Examples | None, *, new_head: bool) -> None:
+        kind = self.intake.kind
+        if init and (had := init.preprocessing.kind) != kind and (had, kind) != ("image", "video"):
+            raise UserError(
+                f"{self.config.init} is a model of {had}, and this run is on {kind}. Take "
+                f"{'--config=video' if had == 'video' else 'a config'} for it, or another `init`."
+            )
         self.config.model.name = self.choose_model(init)
         self.check_model(self.config.model.name)
-        resolve_preprocessing(self.config, init, shape)
+        self.resolve_input(init, train)
+        if registry.is_kind(self.config.model.name, Perceiver):
+            with self.config.model.unlocked(), self.config.model.ignore_type():
+                self.config.model.inputs = self.make_preprocessing().modalities
         resolve_model(self.config, init, new_head=new_head)
 
 

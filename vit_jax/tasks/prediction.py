@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from vit_jax.data.loader import evaluation_batches, prefetch
-from vit_jax.data.media import IMAGES, Media
+from vit_jax.data.media import VIDEOS, Media
 from vit_jax.errors import UserError
 from vit_jax.files import any_path
 from vit_jax.weights import Pretrained
@@ -37,11 +38,14 @@ def predict(net: Pretrained, files: Sequence[str], top_k: int) -> Iterator[dict[
     if not labels:
         raise UserError("This model has no head, so it cannot classify. Fine-tune it first.")
     view = net.preprocess
-    batch = min(_BATCH, len(files)) if view.media == IMAGES else 1
+    batch = min(_BATCH, len(files)) if view.media != VIDEOS else 1
     batches = evaluation_batches(files, lambda file: {"views": view.every_view(file)}, batch=batch)
 
-    def logits(views: np.ndarray) -> np.ndarray:
-        return np.mean([net(view.normalize(each)) for each in views.swapaxes(0, 1)], 0)
+    def logits(views: Any) -> np.ndarray:
+        arrays, structure = jax.tree.flatten(views)
+        in_turn = zip(*(array.swapaxes(0, 1) for array in arrays), strict=True)
+        inputs = (view.normalize(jax.tree.unflatten(structure, each)) for each in in_turn)
+        return np.mean([net(each) for each in inputs], 0)
 
     with prefetch(batches) as stream:
         normalise = _sigmoid if net.multi_label else _softmax

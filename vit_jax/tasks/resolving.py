@@ -5,18 +5,34 @@ import dataclasses
 from ml_collections import ConfigDict
 
 from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.log import log
 from vit_jax.models import registry
+from vit_jax.models.perceiver import Perceiver
 from vit_jax.tasks import budget
 from vit_jax.weights.adapt import inherit_options
 from vit_jax.weights.stored import Description
+
+_FREE_OF_WEIGHTS = (
+    "inputs",
+    "dropout",
+    "drop_path",
+    "modality_dropout",
+    "head_bias",
+    "remat",
+    "scan",
+)
 
 
 def resolve_model(config: ConfigDict, init: Description | None, *, new_head: bool) -> None:
     given = config.model.to_dict()
     name = given.pop("name")
     left_open = {key: given.pop(key) for key in budget.LOOP_OPTIONS if given.get(key, 0) is None}
+    if init and registry.is_kind(init.model, Perceiver):
+        # Its recipes state sizes, to train from scratch.
+        log.info(f"{config.init} sets the Perceiver's size, whatever the config says.")
+        given = {key: value for key, value in given.items() if key in _FREE_OF_WEIGHTS}
     if init:
-        options = inherit_options(init, name, given, config.resolution, new_head=new_head)
+        options = inherit_options(init, name, given, config.get("resolution"), new_head=new_head)
     else:
         options = registry.resolve_options(name, given)
     left_open = {key: None for key in left_open if key in options}  # Not every model scans.
@@ -27,7 +43,7 @@ def resolve_preprocessing(
     config: ConfigDict, init: Description | None, shape: tuple[int, ...] | None
 ) -> None:
     if init:
-        default = init.preprocessing
+        default = init.picture
     elif shape:
         default = Preprocessing((shape[0], shape[1]), shape[2])
     else:

@@ -27,11 +27,14 @@ def evaluator(
         return {"input": preprocessing.every_view(example[0]), "label": label}
 
     def measure(variables: Variables, batch: Batch) -> dict[str, jax.Array]:
-        def forward(view: jax.Array) -> jax.Array:
+        def forward(view: Any) -> jax.Array:
             return jnp.float32(model.apply(variables, preprocessing.normalize(view), train=False))
 
-        views, labels = batch["input"].swapaxes(0, 1), batch["label"]
-        logits = forward(views[0]) if len(views) == 1 else jax.lax.map(forward, views).mean(0)
+        views, labels = jax.tree.map(lambda x: x.swapaxes(0, 1), batch["input"]), batch["label"]
+        if len(jax.tree.leaves(views)[0]) == 1:
+            logits = forward(jax.tree.map(lambda x: x[0], views))
+        else:
+            logits = jax.lax.map(forward, views).mean(0)
         right = losses.top_is_right(logits, labels) & ~jnp.isnan(logits).any(-1)
         return {
             losses.top_metric(known.multi_label): right,

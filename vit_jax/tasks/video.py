@@ -8,12 +8,7 @@ from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
 from vit_jax.data.clips import CLIP_FIELDS, Clips
-from vit_jax.data.media import VIDEOS
-from vit_jax.data.preprocessing import Preprocessing
-from vit_jax.errors import UserError
-from vit_jax.models import registry, segmenters
-from vit_jax.models.backbone import Backbone
-from vit_jax.models.video import VideoViT
+from vit_jax.models import segmenters
 from vit_jax.tasks import budget
 from vit_jax.tasks.classification import Classification, classification_config
 from vit_jax.training.config import set_unset
@@ -35,7 +30,7 @@ def video_config() -> ConfigDict:
 @register_task("video")
 class VideoClassification(Classification):
     unit = "clips"
-    media = VIDEOS
+    intake = Clips
     preprocessing: Clips
 
     @classmethod
@@ -45,13 +40,6 @@ class VideoClassification(Classification):
     def check_given(self) -> None:
         super().check_given()
         Clips(**{name: self.config[name] for name in CLIP_FIELDS if self.config[name] is not None})
-
-    def check_model(self, name: str) -> None:
-        if registry.is_kind(name, Backbone) and not registry.is_kind(name, VideoViT):
-            raise UserError(
-                f"{name} takes images. For clips, name a video model, such as timesformer or "
-                "vivit, which takes its size from `init`."
-            )
 
     def choose_model(self, init: Description | None) -> str:
         config, own = self.config, segmenters.split_name(init.model if init else "")[1]
@@ -65,7 +53,7 @@ class VideoClassification(Classification):
         set_unset(config, **{field: getattr(usual, field) for field in CLIP_FIELDS})
         return name
 
-    def make_preprocessing(self) -> Preprocessing:
+    def make_preprocessing(self) -> Clips:
         spatial = dataclasses.asdict(super().make_preprocessing())
         return Clips(**spatial, **{field: self.config[field] for field in CLIP_FIELDS})
 
@@ -74,6 +62,8 @@ class VideoClassification(Classification):
 
     def random_view(self, item: Any, rng: np.random.Generator) -> np.ndarray:
         seed = rng.integers(2**63)  # Every frame draws the same from it.
-        return self.preprocessing.random_view(
-            item, rng, lambda x: self.augment(x, self.preprocessing, np.random.default_rng(seed))
+        return self.preprocessing.view_at(
+            item,
+            rng.random(),
+            lambda x: self.augment(x, self.preprocessing, np.random.default_rng(seed)),
         )

@@ -4,6 +4,7 @@ import fnmatch
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -81,7 +82,7 @@ def _muon(config: ConfigDict) -> optax.GradientTransformation:
     )
 
 
-OPTIMIZERS = {"adamw": _adam, "sgd": _sgd, "nesterov": _nesterov, "muon": _muon}
+OPTIMIZERS = {"adamw": _adam, "lamb": _adam, "sgd": _sgd, "nesterov": _nesterov, "muon": _muon}
 
 
 def create_optimizer(config: ConfigDict, params: Mapping[str, Any]) -> optax.GradientTransformation:
@@ -95,10 +96,26 @@ def create_optimizer(config: ConfigDict, params: Mapping[str, Any]) -> optax.Gra
         ("l2", optax.add_decayed_weights(l2, decayed) if l2 else optax.identity()),
         ("direction", OPTIMIZERS[config.optimizer](config)),
         ("decay", optax.add_decayed_weights(config.weight_decay, decayed)),
+        ("trust", _trust_ratio() if config.optimizer == "lamb" else optax.identity()),
         ("head", optax.masked(optax.scale(config.head_lr_scale), in_head)),
         ("layers", _by_layer(params, config.layer_decay)),
         ("rate", optax.scale_by_learning_rate(learning_rate(config))),
     )
+
+
+def _trust_ratio() -> optax.GradientTransformation:
+    """LAMB's (You et al., 2020): an update is as long as its array, or as its block of a stack."""
+    whole = optax.scale_by_trust_ratio()
+
+    def scale(update: Any, param: Any) -> Any:
+        return whole.update(update, whole.init(param), param)[0]
+
+    def scale_all(updates: Any, params: Any) -> Any:
+        return {
+            n: (jax.vmap(scale) if STACK in n else scale)(x, params[n]) for n, x in updates.items()
+        }
+
+    return optax.stateless(scale_all)
 
 
 def _by_layer(params: Mapping[str, Any], decay: float) -> optax.GradientTransformation:

@@ -17,7 +17,7 @@ from vit_jax.weights.stored import CLASSIFIERS, GRID, HEAD, Arrays, Description,
 # These say how a model was trained and not what it computes, so they are not handed on.
 _TRAINING_OPTIONS = (
     *("dropout", "attention_dropout", "drop_path", "decoder_dropout"),
-    *("head_bias", "init_std", "remat", "scan", "tubelet_init"),
+    *("head_bias", "init_std", "remat", "scan", "tubelet_init", "modality_dropout"),
 )
 
 # The parts that come and go, or change shape, with an option.
@@ -43,7 +43,7 @@ def inherit_options(
     stored: Description,
     model: str,
     overrides: Mapping[str, Any],
-    resolution: tuple[int, int],
+    resolution: tuple[int, int] | None,
     *,
     new_head: bool,
 ) -> dict[str, Any]:
@@ -57,7 +57,8 @@ def inherit_options(
     old_size = registry.size_options(stored.model)
     renamed = {k: v for k, v in registry.size_options(model).items() if old_size.get(k) != v}
     options = {**defaults, **inherited, **renamed}
-    options |= registry.options_at(model, options, stored.preprocessing.resolution, resolution)
+    if resolution:
+        options |= registry.options_at(model, options, stored.picture.resolution, resolution)
     return registry.resolve_options(model, {**options, **overrides})
 
 

@@ -12,10 +12,13 @@ import numpy as np
 
 from vit_jax.compiling import jit_forward
 from vit_jax.data.clips import Clips
+from vit_jax.data.clouds import Cloud
+from vit_jax.data.intake import Intake
 from vit_jax.data.preprocessing import Preprocessing, Resolution, parse_size
 from vit_jax.errors import UserError
 from vit_jax.files import PathLike
 from vit_jax.models import create_model, registry
+from vit_jax.models.perceiver import Perceiver
 from vit_jax.models.shapes import abstract_variables, initializer
 from vit_jax.models.video import VideoViT
 from vit_jax.precision import rounding_once
@@ -29,7 +32,7 @@ from vit_jax.weights.stored import HEAD, Description, Segmenting, Stored
 class Pretrained:
     """A model and its weights. Call it on preprocessed images [N, H, W, C] for the logits.
 
-    A video model takes clips [N, T, H, W, C].
+    A video model takes clips [N, T, H, W, C], and a Perceiver a batch of what `preprocess` gives.
 
     Attributes:
       model: a plain Flax module.
@@ -53,8 +56,8 @@ class Pretrained:
         return self._description.multi_label
 
     @property
-    def preprocess(self) -> Preprocessing:
-        """A file, a Pillow image or a uint8 array -> float32 [H, W, C]; or a video -> a clip."""
+    def preprocess(self) -> Intake:
+        """A file or an array -> one input of the model, such as float32 [H, W, C]."""
         return self._description.preprocessing
 
     def __call__(self, images: Any) -> jax.Array:
@@ -72,19 +75,23 @@ class Pretrained:
 
     def _check(self, images: Any) -> None:
         view = self.preprocess
-        fits = images.ndim == len(view.shape) + 1 and images.shape[-1] == view.channels
-        if not fits or images.dtype.kind in "iub":
-            axes = f"N, {'T, ' * isinstance(view, Clips)}H, W, {view.channels}"
-            raise UserError(
-                f"Expected floats [{axes}], as from net.preprocess({view.kind})[None], not "
-                f"{images.dtype} {images.shape}."
-            )
+        # A Perceiver's frequencies belong to one size of grid. Other models take any.
+        is_exact = isinstance(self.model, Perceiver) and not isinstance(view, Cloud)
+        if not isinstance(view.shape, dict):
+            _check_batch(images, view.shape, is_exact, view.kind)
+        elif isinstance(images, Mapping) and images.keys() == view.shape.keys():
+            for name, shape in view.shape.items():
+                _check_batch(images[name], shape, is_exact, view.kind)
+        else:
+            raise UserError(f"Expected a dict with a batch of each of {' and '.join(view.shape)}.")
 
     def __repr__(self) -> str:
         params = sum(leaf.size for leaf in jax.tree.leaves(self.variables["params"]))
-        size = "x".join(map(str, self.preprocess.shape[:-1]))
+        view = self.preprocess
+        is_image = view.kind == Preprocessing.kind
+        takes = "{}x{} px".format(*view.shape) if is_image else f"{view.kind} {view.shape}"
         return (
-            f"Pretrained({self._description.model}, {params:,} parameters, {size} px, "
+            f"Pretrained({self._description.model}, {params:,} parameters, {takes}, "
             f"{len(self.labels)} classes)"
         )
 
@@ -109,6 +116,16 @@ class Pretrained:
     @functools.cached_property
     def _feature_maps(self) -> Callable[[Variables, Any], list[jax.Array]]:
         return jit_forward(functools.partial(self.model.apply, method="feature_maps"))
+
+
+def _check_batch(batch: Any, shape: tuple[int, ...], is_exact: bool, kind: str) -> None:
+    free = () if is_exact else "P" if kind == Cloud.kind else "THW"[1 - len(shape) :]
+    fixed = shape[len(free) :]
+    if batch.shape[1 + len(free) :] != fixed or batch.dtype.kind in "iub":
+        raise UserError(
+            f"Expected floats [{', '.join(map(str, ['N', *free, *fixed]))}], as from "
+            f"net.preprocess({kind})[None], not {batch.dtype} {batch.shape}."
+        )
 
 
 def load(
@@ -158,17 +175,12 @@ def from_stored(
     old = stored.description
     num_classes = old.num_classes if num_classes is None else num_classes
     keep_head = num_classes == old.num_classes
-    size = size or old.preprocessing.resolution
     new_head = bool(num_classes) and not keep_head
     name = registry.canonical_name(name or old.model)
+    preprocessing = _intake(old, name, size, clips or {})
     options = inherit_options(old, name, overrides or {}, size, new_head=new_head)
     if ("decoder" in options) != ("decoder" in computing_options(old)):
         raise UserError(f"Only training turns a {old.model} into a {name}.")
-    preprocessing = dataclasses.replace(old.preprocessing, resolution=size)
-    if registry.is_kind(name, VideoViT) or isinstance(preprocessing, Clips):
-        preprocessing = dataclasses.replace(Clips.of(preprocessing), **clips or {})
-    elif clips:
-        raise UserError(f"{next(iter(clips))} is for a video model, and {name} takes images.")
 
     model = create_model(name, num_classes, dtype=dtype, **options)
     abstract = abstract_variables(model, preprocessing.shape)
@@ -190,6 +202,21 @@ def from_stored(
     )
     variables = jax.device_put(replace_leaves(abstract, arrays))
     return Pretrained(model, variables, tuple(report), description)
+
+
+def _intake(
+    old: Description, name: str, size: tuple[int, int] | None, clips: Mapping[str, Any]
+) -> Intake:
+    intake = old.preprocessing
+    if isinstance(intake, Preprocessing):
+        intake = Clips.of(intake) if registry.is_kind(name, VideoViT) else intake
+    changes = {**clips, **({"resolution": size} if size else {})}
+    if foreign := [field for field in changes if not hasattr(intake, field)]:
+        raise UserError(f"{foreign[0]} is not for {name}, which takes {intake.media.plural}.")
+    changed = dataclasses.replace(intake, **changes)
+    if registry.is_kind(name, Perceiver) and changed.shape != intake.shape:
+        raise UserError("A Perceiver's frequencies belong to the size of its input. Fine-tune it.")
+    return changed
 
 
 def _without_classes(segmenting: Segmenting | None) -> Segmenting | None:

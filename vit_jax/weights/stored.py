@@ -6,8 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from vit_jax.data.audiovisual import Audiovisual
 from vit_jax.data.clips import Clips
+from vit_jax.data.clouds import Cloud
+from vit_jax.data.intake import Intake
 from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.data.sounds import Sound
 
 Arrays = dict[str, np.ndarray]  # By names such as "params/head/kernel".
 
@@ -16,7 +20,7 @@ GRID = "params/positions/grid"
 CLASSIFIERS = HEAD + "classifier"  # Starts the names of a decoder's last layers.
 TEACHER = "teacher"  # The collection in which a student's checkpoint holds it.
 
-_PREPROCESSINGS = {each.kind: each for each in (Preprocessing, Clips)}
+_INTAKES: dict[str, Any] = {x.kind: x for x in (Preprocessing, Clips, Sound, Cloud, Audiovisual)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +58,7 @@ class Description:
     options: Mapping[str, Any]
     num_classes: int
     labels: tuple[str, ...] | None
-    preprocessing: Preprocessing
+    preprocessing: Intake
     data_fingerprint: str | None = None
     multi_label: bool = False
     segmenting: Segmenting | None = None
@@ -63,6 +67,12 @@ class Description:
     def names(self) -> tuple[str, ...]:
         """Of the classes; their indices as text where the source has none."""
         return self.labels or tuple(map(str, range(self.num_classes)))
+
+    @property
+    def picture(self) -> Preprocessing:
+        """`preprocessing`, of a model that is known to take images or clips."""
+        assert isinstance(self.preprocessing, Preprocessing)
+        return self.preprocessing
 
     def to_json(self) -> dict[str, Any]:
         data = dataclasses.asdict(self)
@@ -78,7 +88,7 @@ class Description:
             options,
             data["num_classes"],
             None if data["labels"] is None else tuple(data["labels"]),
-            _PREPROCESSINGS[fields.pop("kind", "image")](**fields),
+            _INTAKES[fields.pop("kind", "image")](**fields),
             data["data_fingerprint"],
             data.get("multi_label", False),
             Segmenting(**data["segmenting"]) if data.get("segmenting") else None,

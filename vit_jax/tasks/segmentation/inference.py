@@ -43,7 +43,7 @@ class Labeller:
     ) -> None:
         if known.segmenting is None:
             raise UserError(f"{known.model} is a classifier. Train it with --config=segment first.")
-        self._view, self._classes = known.preprocessing, known.num_classes
+        self._view, self._classes = known.picture, known.num_classes
         self._short_side, ignored = known.segmenting.short_side, known.segmenting.ignored_class
         self._window = window or known.segmenting.window
         check_choice("window", self._window, WINDOWS)

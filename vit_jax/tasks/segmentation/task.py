@@ -16,6 +16,7 @@ from vit_jax.data.dataset import NO_LABEL, Dataset
 from vit_jax.data.loader import Batch, training_batches
 from vit_jax.data.masks.augment import MaskAugmentation
 from vit_jax.data.masks.dataset import MaskedDataset, open_masks
+from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.errors import UserError, check_choice, check_count, check_number, check_share
 from vit_jax.models import registry, segmenters
 from vit_jax.tasks import budget, heads
@@ -50,6 +51,8 @@ def segmentation_config() -> ConfigDict:
 
 @register_task("segmentation")
 class Segmentation(ImageTask):
+    preprocessing: Preprocessing
+
     @classmethod
     def default_config(cls) -> ConfigDict:
         return segmentation_config()
