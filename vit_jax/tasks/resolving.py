@@ -9,18 +9,8 @@ from vit_jax.log import log
 from vit_jax.models import registry
 from vit_jax.models.perceiver import Perceiver
 from vit_jax.tasks import budget
-from vit_jax.weights.adapt import inherit_options
+from vit_jax.weights.adapt import TRAINING_OPTIONS, inherit_options
 from vit_jax.weights.stored import Description
-
-_FREE_OF_WEIGHTS = (
-    "inputs",
-    "dropout",
-    "drop_path",
-    "modality_dropout",
-    "head_bias",
-    "remat",
-    "scan",
-)
 
 
 def resolve_model(config: ConfigDict, init: Description | None, *, new_head: bool) -> None:
@@ -30,7 +20,7 @@ def resolve_model(config: ConfigDict, init: Description | None, *, new_head: boo
     if init and registry.is_kind(init.model, Perceiver):
         # Its recipes state sizes, to train from scratch.
         log.info(f"{config.init} sets the Perceiver's size, whatever the config says.")
-        given = {key: value for key, value in given.items() if key in _FREE_OF_WEIGHTS}
+        given = {key: value for key, value in given.items() if key in (*TRAINING_OPTIONS, "inputs")}
     if init:
         options = inherit_options(init, name, given, config.get("resolution"), new_head=new_head)
     else:

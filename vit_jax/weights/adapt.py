@@ -15,7 +15,7 @@ from vit_jax.weights import inflating
 from vit_jax.weights.stored import CLASSIFIERS, GRID, HEAD, Arrays, Description, Stored
 
 # These say how a model was trained and not what it computes, so they are not handed on.
-_TRAINING_OPTIONS = (
+TRAINING_OPTIONS = (
     *("dropout", "attention_dropout", "drop_path", "decoder_dropout"),
     *("head_bias", "init_std", "remat", "scan", "tubelet_init", "modality_dropout"),
 )
@@ -36,7 +36,7 @@ _PARTS_OF_OPTION = {
 def computing_options(stored: Description) -> dict[str, Any]:
     """All options that bear on what the model computes once it is trained."""
     options = registry.default_options(stored.model) | dict(stored.options)
-    return {key: value for key, value in options.items() if key not in _TRAINING_OPTIONS}
+    return {key: value for key, value in options.items() if key not in TRAINING_OPTIONS}
 
 
 def inherit_options(
