@@ -44,9 +44,11 @@ setup(
         "sacrebleu>=2.4",
         "safetensors>=0.5",
         "scikit-learn>=1.5",
+        "scipy>=1.13",
         "sentencepiece>=0.2",
         "tensorboardX>=2.6",
         "tensorflow-datasets>=4.9.10",
+        "tokenizers>=0.21",
         "tqdm>=4.66",
     ],
     extras_require={

@@ -3,16 +3,22 @@
 import sys
 from collections.abc import Sequence
 
-from seq2seq.commands import align, evaluate, translate
+from seq2seq.commands import align, evaluate, predict, translate
 from vit_jax.commands import configs, plan, program, train
 
 COMMANDS = dict(
-    train=train, translate=translate, evaluate=evaluate, align=align, plan=plan, configs=configs
+    train=train,
+    translate=translate,
+    evaluate=evaluate,
+    predict=predict,
+    align=align,
+    plan=plan,
+    configs=configs,
 )
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return program.run("seq2seq", "Train and use translation models.", COMMANDS, argv)
+    return program.run("seq2seq", "Train and use translation models and BERT.", COMMANDS, argv)
 
 
 if __name__ == "__main__":

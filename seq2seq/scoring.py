@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from seq2seq.bert import evaluating
+from seq2seq.bert.encoder import TextEncoder
 from seq2seq.data.corpus import Corpus
 from seq2seq.data.pairs import Pairs
 from seq2seq.translator import Translator
@@ -35,7 +37,7 @@ def score(translations: Sequence[str], references: Sequence[str]) -> dict[str, A
 
 
 def evaluate(
-    translator: Translator,
+    net: Translator | TextEncoder,
     dataset: PathLike,
     *,
     split: str | None = None,
@@ -46,21 +48,26 @@ def evaluate(
 ) -> dict[str, Any]:
     """`count`, cased `bleu` and `chrf` (0 to 100), their signatures, and the `decoding` settings.
 
+    A fine-tuned BERT gives its kind's scores, and names the task's own as `metric`. Any other gives
+    the losses and accuracies of pretraining.
+
     Args:
-      translator: from `load`.
-      dataset: a folder of parallel text, a TSV file, or "tfds:NAME".
+      net: from `load`.
+      dataset: a folder or a file of the kind of text that it trains on, or "tfds:NAME".
       split: by default the one whose name holds "test", or else "val". Data without either is
         evaluated whole, unless the model was trained on it: then only what training held out.
       beam, alpha, batch: as for `Translator.translate`.
       tfds_data_dir: where TFDS keeps its data sets.
     """
-    corpus = Corpus(dataset, *translator.languages, tfds_data_dir)
-    split, pairs = _choose(corpus, split, translator._description.data_fingerprint)
+    if isinstance(net, TextEncoder):
+        return evaluating.evaluate(net, dataset, split, batch, tfds_data_dir)
+    corpus = Corpus(dataset, *net.languages, tfds_data_dir)
+    split, pairs = _choose(corpus, split, net._description.data_fingerprint)
     if not len(pairs):
         raise UserError(f"The split {split!r} of {corpus.name} is empty.")
     log.info(f"Translating the {len(pairs):,} sentences of {corpus.name}, split {split!r}.")
-    translations = translator.translate(pairs.sources, beam=beam, alpha=alpha, batch=batch)
-    decoding = dict(beam=beam, alpha=alpha if beam > 1 else 0.0, average=translator._averaged)
+    translations = net.translate(pairs.sources, beam=beam, alpha=alpha, batch=batch)
+    decoding = dict(beam=beam, alpha=alpha if beam > 1 else 0.0, average=net._averaged)
     scores = score(translations, pairs.targets)
     return {**scores, "split": split, "decoding": decoding}
 

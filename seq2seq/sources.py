@@ -1,10 +1,13 @@
-"""Reads a translation model from a workdir or a checkpoint."""
+"""Reads a translation model or a BERT, from a workdir, a checkpoint or transformers' files."""
 
 from pathlib import Path
 from typing import Any
 
 from flax.traverse_util import unflatten_dict
 
+from seq2seq.bert import weights as bert_weights
+from seq2seq.bert.description import FINETUNING, PRETRAINING
+from seq2seq.bert.encoder import TextEncoder
 from seq2seq.models import create_model
 from seq2seq.translator import Description, Translator
 from vit_jax import meshes
@@ -12,17 +15,23 @@ from vit_jax.errors import UserError, check_count, some
 from vit_jax.files import PathLike
 from vit_jax.log import log
 from vit_jax.training import checkpoints
+from vit_jax.weights.sources import find_repository
 from vit_jax.weights.stored import Arrays
 
 
-def load(source: PathLike, *, average: int = 1, dtype: Any = "float32") -> Translator:
-    """Loads a model with its vocabulary.
+def load(source: PathLike, *, average: int = 1, dtype: Any = "float32") -> Any:
+    """Loads a model with its vocabulary: a `Translator`, or for a BERT a `TextEncoder`.
 
     Args:
-      source: a workdir, or one of its checkpoints.
-      average: use the mean of so many of a workdir's newest checkpoints.
+      source: a workdir or one of its checkpoints; for a BERT also a transformers folder or a
+        Hugging Face name.
+      average: for translation, the mean of so many of a workdir's newest checkpoints.
       dtype: the type to compute in.
     """
+    if find_repository(source) or _task_of(source) in (PRETRAINING, FINETUNING):
+        if average != 1:
+            raise UserError("Only a translation model's checkpoints can be averaged.")
+        return TextEncoder.from_stored(bert_weights.read_source(source), dtype)
     description, arrays = read_source(source, average)
     size, mesh = len(description.vocabulary), meshes.create_mesh()
     model = create_model(description.model, size, dtype=dtype, **description.options)
@@ -46,6 +55,11 @@ def read_source(source: PathLike, average: int = 1) -> tuple[Description, Arrays
         total = {name: x + arrays[name] for name, x in total.items()}
     log.info(f"Averaged the steps {some((each.name for each in found[:average]), 20)}.")
     return description, {name: x / average for name, x in total.items()}
+
+
+def _task_of(source: PathLike) -> str:
+    found = checkpoints.find_checkpoints(source)
+    return checkpoints.read_newest_sound(found, checkpoints.read_metadata)["task"]
 
 
 def _read_checkpoint(checkpoint: Path) -> tuple[Description, Arrays]:

@@ -26,7 +26,7 @@ from seq2seq.tokens import PAD, START, UNKNOWN
 from seq2seq.translator import Description, Translator
 from vit_jax.data.loader import Batch
 from vit_jax.data.tfds import for_any_directory
-from vit_jax.errors import UserError, check_count, check_number
+from vit_jax.errors import UserError, check_choice, check_count, check_number
 from vit_jax.files import is_here
 from vit_jax.log import log
 from vit_jax.training.config import (
@@ -235,16 +235,9 @@ def _report_init(config: ConfigDict, init: Description) -> None:
 
 
 def _resolve_model(config: ConfigDict, init: Description | None) -> dict[str, Any]:
-    """A checkpoint decides the architecture; then only the config's training options count."""
-    given = config.model.to_dict()
-    name = given.pop("name")
-    if init:
-        name, training = init.model, ("dropout", "remat", "scan")
-        kept = {k: v for k, v in given.items() if k.endswith(training) and k in init.options}
-        given = {**init.options, **kept}
-    options = registry.resolve_options(name, given)
-    config.model = ConfigDict({"name": name, **options})
-    return options
+    if not init:
+        check_choice("translation model", config.model.name, registry.TRANSLATORS)
+    return registry.resolve_config(config, init)
 
 
 def _read_data(config: ConfigDict, *, resumed: bool) -> tuple[Pairs, Pairs]:
@@ -281,9 +274,4 @@ def _bucket(pairs: EncodedPairs, max_length: int) -> list[EncodedPairs]:
         raise UserError(
             f"Every training pair has an empty side or exceeds max_length ({max_length})."
         )
-    groups = [pairs.take(members) for members in buckets.choose_buckets(pairs.lengths)]
-    share = buckets.padding_share(groups)
-    log.info(
-        f"{len(pairs):,} pairs in {len(groups)} length bucket(s), with {share:.1%} of padding."
-    )
-    return groups
+    return buckets.into_buckets(pairs, "pairs")

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import importlib.util
+import io
 import json
 import os
 import sys
@@ -16,6 +17,9 @@ from vit_jax import cloud
 from vit_jax.errors import UserError, reason, unknown
 
 PathLike = str | os.PathLike[str]
+
+_GZIP = b"\x1f\x8b"
+_LONGEST_LINE = 2**20
 
 
 def any_path(path: PathLike) -> Path:
@@ -81,13 +85,40 @@ def read_text(path: Path) -> str:
 
 def read_bytes(path: Path) -> bytes:
     """A file's content, unpacked if it is gzipped."""
-    try:
+    with _reading(path):
         data = path.read_bytes()
-        return gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data
+        return gzip.decompress(data) if data[:2] == _GZIP else data
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"Cannot read {path}: {error}. Download it again.") from error
     except OSError as error:
         raise UserError(f"Cannot read {path}: {reason(error)}.") from error
+
+
+def stream_lines(path: Path) -> Iterator[str]:
+    """The lines of what `read_text` gives, for a file of any size. A huge line comes in parts."""
+    opener = cloud.filesystem().open if cloud.is_remote(path) else open
+    with _reading(path), opener(str(path), "rb") as stored:
+        is_packed, _ = stored.read(2) == _GZIP, stored.seek(0)
+        file: Any = gzip.GzipFile(fileobj=stored) if is_packed else stored
+        encoding, _ = _encoding(file.read(2)), file.seek(0)
+        with io.TextIOWrapper(file, encoding) as text:
+            try:
+                while line := text.readline(_LONGEST_LINE):
+                    yield _checked_text(line, str(path))
+            except UnicodeDecodeError as error:
+                raise UserError(
+                    f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8."
+                ) from error
+
+
+def size_of(path: Path) -> int:
+    return cloud.filesystem().size(str(path)) if cloud.is_remote(path) else path.stat().st_size
 
 
 def read_part(file: str, start: int = 0, stop: int | None = None) -> bytes:
@@ -107,12 +138,20 @@ def read_part(file: str, start: int = 0, stop: int | None = None) -> bytes:
 def decode_text(data: bytes, name: str) -> str:
     """UTF-8, or UTF-16 with a byte order mark."""
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = data.decode(_encoding(data))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UserError(
             f"{name} is not UTF-8 text (line {line}: {error.reason}). Save it as UTF-8."
         ) from error
+    return _checked_text(text, name)
+
+
+def _encoding(start: bytes) -> str:
+    return "utf-16" if start[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+
+
+def _checked_text(text: str, name: str) -> str:
     if text.count("\0") > len(text) / 4:  # UTF-16 without its mark can be valid UTF-8.
         raise UserError(f"{name} is not UTF-8 text; it may be UTF-16. Save it as UTF-8.")
     return text

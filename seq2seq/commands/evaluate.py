@@ -1,4 +1,4 @@
-"""Measure sacreBLEU and chrF on parallel text."""
+"""Measure sacreBLEU and chrF on parallel text, or a BERT's scores."""
 
 import argparse
 import json
@@ -10,7 +10,7 @@ from vit_jax.commands.arguments import add_hosts, add_tfds_data_dir
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_source(parser)
-    parser.add_argument("--dataset", required=True, help="parallel text, a TSV or tfds:NAME")
+    parser.add_argument("--dataset", required=True, help="a folder, a file or tfds:NAME")
     parser.add_argument("--split", help="default: the one test split, or val")
     arguments.add_decoding(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
@@ -21,9 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from vit_jax.hosts import show
 
-    translator = arguments.load_source(args)
+    net = arguments.load_source(args)
     result = seq2seq.evaluate(
-        translator,
+        net,
         args.dataset,
         split=args.split,
         tfds_data_dir=args.tfds_data_dir,
@@ -31,6 +31,10 @@ def run(args: argparse.Namespace) -> None:
     )
     if args.json:
         show(json.dumps(result))
+        return
+    if "bleu" not in result:
+        for name, value in result.items():
+            show(f"{name:<14}{value:.4f}" if isinstance(value, float) else f"{name:<14}{value}")
         return
     settings = ", ".join(f"{name} {value}" for name, value in result["decoding"].items())
     show(f"BLEU {result['bleu']:.2f}  {result['signature']}")

@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> None:
         # Someone who types gets each line's translation at once.
         chunks = sys.stdin.buffer if sys.stdin.isatty() else iter(sys.stdin.buffer.read, b"")
         texts = (split_lines(decode_text(chunk, "The standard input")) for chunk in chunks)
-    translator = arguments.load_source(args)
+    translator = arguments.load_translator(args)
     for lines in texts:
         translations = translator.translate(lines, **arguments.decoding(args))
         sys.stdout.buffer.write("".join(f"{line}\n" for line in translations).encode())

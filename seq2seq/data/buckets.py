@@ -1,25 +1,46 @@
-"""Groups pairs by length, so that few shapes are compiled and little of a batch is padding."""
+"""Groups examples by length, so that few shapes are compiled and little of a batch is padding."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Protocol, Self, TypeVar
 
 import grain
 import numpy as np
 
-from seq2seq.data.encoded import EncodedPairs
 from seq2seq.tokens import pad
-from vit_jax.data.loader import Batch, training_batches
+from vit_jax.data.loader import Batch, Source, training_batches
+from vit_jax.log import log
 
 _GOOD_PADDING = 0.19
 _MOST_BUCKETS = 16
 
-Shape = tuple[int, int]  # The lengths that sources and targets are padded to.
+Shape = tuple[int, ...]  # The length that each side of an example is padded to.
+
+
+class Bucket(Source, Protocol):
+    @property
+    def lengths(self) -> np.ndarray:
+        """[examples, sides]"""
+
+    def take(self, which: np.ndarray) -> Self: ...
+
+
+B = TypeVar("B", bound=Bucket)
+
+
+def into_buckets(examples: B, unit: str) -> list[B]:
+    buckets = [examples.take(members) for members in choose_buckets(examples.lengths)]
+    log.info(
+        f"{len(examples):,} {unit} in {len(buckets)} length bucket(s), with "
+        f"{padding_share(buckets):.1%} of padding."
+    )
+    return buckets
 
 
 def choose_buckets(lengths: np.ndarray) -> list[np.ndarray]:
-    """Lengths [pairs, 2] -> the pairs of each bucket, in as few as leave under 19% of padding.
+    """Lengths [examples, sides] -> those of each bucket, in as few as leave under 19% padding.
 
-    Each round makes the one cut, by the length of the source, the target or the longer of the two,
+    Each round makes the one cut, by the length of one side or of the longest,
     that saves the most padding.
     """
     # Counted in a table of all shapes: sorting millions of rows would take a minute.
@@ -52,12 +73,11 @@ def choose_buckets(lengths: np.ndarray) -> list[np.ndarray]:
     return [np.flatnonzero(np.isin(cells, used[bucket])) for bucket in buckets]
 
 
-def shape_of(pairs: EncodedPairs) -> Shape:
-    source, target = pairs.lengths.max(0).tolist()
-    return source, target
+def shape_of(bucket: Bucket) -> Shape:
+    return tuple(bucket.lengths.max(0).tolist())
 
 
-def padding_share(buckets: Sequence[EncodedPairs]) -> float:
+def padding_share(buckets: Sequence[Bucket]) -> float:
     real = sum(bucket.lengths.sum() for bucket in buckets)
     return 1 - real / sum(len(bucket) * sum(shape_of(bucket)) for bucket in buckets)
 
@@ -67,11 +87,11 @@ def padded(shape: Shape, pair: Sequence[np.ndarray], *_: object) -> Batch:
 
 
 def bucketed_batches(
-    buckets: Sequence[EncodedPairs], *, batch: int, seed: int
+    buckets: Sequence[Bucket], *, batch: int, seed: int, to_row: Callable[..., Batch] = padded
 ) -> grain.MapDataset[Batch]:
-    """The buckets take turns in proportion to their sizes, so every pair comes equally often."""
+    """The buckets take turns in proportion to their sizes, so each example comes equally often."""
     streams = [
-        training_batches(each, functools.partial(padded, shape_of(each)), batch=batch, seed=seed)
+        training_batches(each, functools.partial(to_row, shape_of(each)), batch=batch, seed=seed)
         for each in buckets
     ]
     return grain.MapDataset.mix(streams, [len(bucket) for bucket in buckets])

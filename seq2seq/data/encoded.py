@@ -9,6 +9,7 @@ import numpy as np
 
 from seq2seq.data.pairs import Pairs
 from seq2seq.data.vocabulary import Vocabulary
+from seq2seq.data.wordpiece import WordPiece
 from vit_jax.data import cache
 
 _PAIRS_AT_ONCE = 20_000
@@ -16,7 +17,7 @@ _PAIRS_AT_ONCE = 20_000
 
 @dataclasses.dataclass(frozen=True)
 class EncodedPairs:
-    """Pair p's source starts at `bounds[2p]` in `ids`, and its target follows. Each has its end.
+    """Pair p's source starts at `bounds[2p]` in `ids`, and its target follows.
 
     Attributes:
       rows: the pairs that this object stands for.
@@ -27,7 +28,7 @@ class EncodedPairs:
     rows: np.ndarray
 
     @classmethod
-    def encode(cls, pairs: Pairs, vocabulary: Vocabulary) -> "EncodedPairs":
+    def encode(cls, pairs: Pairs, vocabulary: Vocabulary | WordPiece) -> "EncodedPairs":
         def build() -> Iterator[cache.Columns]:
             yield {"ids": np.zeros(0, np.int32), "bounds": np.zeros(1, np.int64)}
             lines, end = pairs.interleaved(), 0

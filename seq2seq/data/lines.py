@@ -1,8 +1,12 @@
-"""Splits text into lines the way that `wc -l` counts them."""
+"""Splits text into lines the way that `wc -l` counts them, and a TSV's lines into cells."""
 
+import re
 from pathlib import Path
 
 from vit_jax.files import read_text
+from vit_jax.log import log
+
+_QUOTED = re.compile('"(?:[^"]|"")*"')
 
 
 def read_lines(path: Path) -> list[str]:
@@ -16,3 +20,17 @@ def split_lines(text: str) -> list[str]:
         lines.pop()
     # Files that were joined with `cat` keep each part's byte order mark.
     return [line.rstrip("\r").lstrip("\ufeff") for line in lines]
+
+
+def tab_rows(file: Path) -> list[tuple[int, list[str]]]:
+    """With their numbers. A row is a line whatever its quotes, so a stray one swallows no other."""
+    rows = [(n, line.split("\t")) for n, line in enumerate(read_lines(file), 1) if line.strip()]
+    with_quotes = [cell for _, cells in rows for cell in cells if '"' in cell]
+    if with_quotes and all(map(_QUOTED.fullmatch, with_quotes)):
+        log.info(f"{file} is quoted as spreadsheets do it, so the cells' outer quotes are dropped.")
+        rows = [(n, [_unquote(cell) for cell in cells]) for n, cells in rows]
+    return rows
+
+
+def _unquote(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if '"' in cell else cell

@@ -37,13 +37,17 @@ class Pairs:
         return Pairs(Strings.of(self.sources)[which], Strings.of(self.targets)[which])
 
     def hold_out(self) -> tuple["Pairs", "Pairs"]:
-        """(the rest, a slice). By a hash of the source, so that its duplicates go with it."""
+        """(the rest, a slice)."""
+        held = self.held_out(_HOLDOUT_SHARE)
+        return self.take(~held), self.take(held)
+
+    def held_out(self, share: float) -> np.ndarray:
+        """A mask, by a hash of the source, so that its duplicates go with it."""
         hashes = (hashlib.sha256(line.encode()).digest()[:8] for line in self.sources)
         keys = np.fromiter(hashes, "S8", len(self))
         distinct = np.unique(keys)
-        count = min(int(_HOLDOUT_SHARE * len(distinct)), _HOLDOUT_MOST)
-        held = np.isin(keys, distinct[:count])
-        return self.take(~held), self.take(held)
+        count = min(int(share * len(distinct)), _HOLDOUT_MOST)
+        return np.isin(keys, distinct[:count])
 
     @functools.cached_property
     def fingerprint(self) -> str:

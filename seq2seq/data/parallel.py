@@ -4,19 +4,18 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from seq2seq.data.lines import read_lines
+from seq2seq.data.lines import read_lines, tab_rows
 from seq2seq.data.pairs import Pairs
 from vit_jax.data import cache
 from vit_jax.data.dataset import split_name
+from vit_jax.data.tables import MOST_TITLE_ROWS
 from vit_jax.errors import UserError, some, unknown
 from vit_jax.files import PathLike, any_path, files_in, no_such_path
 from vit_jax.log import log
 
 _LAYOUTS = "Parallel text is a folder of SPLIT.LANG or SPLIT.tsv files, a TSV file, or tfds:NAME."
 _TSV = "tsv"
-_QUOTED = re.compile('"(?:[^"]|"")*"')
 _CODE = re.compile("[a-z]{2}([-_][a-z]{2,4})?")
-_MOST_TITLE_ROWS = 10
 
 
 class TextFiles:
@@ -87,12 +86,7 @@ def _read_pair(source_file: Path, target_file: Path) -> Pairs:
 
 
 def _read_table(file: Path, source_lang: str, target_lang: str) -> Pairs:
-    """A row is a line whatever its quotes, so that a stray one cannot swallow others."""
-    rows = [(n, line.split("\t")) for n, line in enumerate(read_lines(file), 1) if line.strip()]
-    with_quotes = [cell for _, cells in rows for cell in cells if '"' in cell]
-    if with_quotes and all(map(_QUOTED.fullmatch, with_quotes)):
-        log.info(f"{file} is quoted as spreadsheets do it, so the cells' outer quotes are dropped.")
-        rows = [(n, [_unquote(cell) for cell in cells]) for n, cells in rows]
+    rows = tab_rows(file)
     first, width, source, target = _find_header(file, rows, source_lang, target_lang)
     for line, cells in rows[first:]:
         if len(cells) < width or any(cell.strip() for cell in cells[width:]):
@@ -104,16 +98,12 @@ def _read_table(file: Path, source_lang: str, target_lang: str) -> Pairs:
     return Pairs(*([cells[column] for _, cells in rows[first:]] for column in (source, target)))
 
 
-def _unquote(cell: str) -> str:
-    return cell[1:-1].replace('""', '"') if '"' in cell else cell
-
-
 def _find_header(
     file: Path, rows: list[tuple[int, list[str]]], source_lang: str, target_lang: str
 ) -> tuple[int, int, int, int]:
     """The first row of text, the number of columns, and those of the source and the target."""
     languages = (source_lang.lower(), target_lang.lower())
-    headers = [[cell.strip(' "').lower() for cell in row] for _, row in rows[:_MOST_TITLE_ROWS]]
+    headers = [[cell.strip(' "').lower() for cell in row] for _, row in rows[:MOST_TITLE_ROWS]]
     for number, header in enumerate(headers):
         for source, target in (languages, ("source", "target")):
             if source in header and target in header:

@@ -30,9 +30,13 @@ class TokenEmbeddings(nn.Module):
 
     def logits(self, x: Array, train: bool = False) -> Array:
         """[..., width] -> float32 [..., V]."""
-        x, table = x.astype(self.dtype), self.tables[-1].embedding.astype(self.dtype)
-        # Outside training the plain product, which forward-mode differentiation also takes.
-        return (_project_for_training if train else _project)(x, table)
+        return project(x.astype(self.dtype), self.tables[-1].embedding.astype(self.dtype), train)
+
+
+def project(x: Array, table: Array, train: bool) -> Array:
+    """[..., width] and [V, width] -> float32 [..., V]."""
+    # Outside training the plain product, which forward-mode differentiation also takes.
+    return (_project_for_training if train else _project)(x, table)
 
 
 def _project(x: Array, table: Array) -> Array:

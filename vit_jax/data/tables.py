@@ -39,7 +39,7 @@ _FILE_COLUMNS = (
 )
 _LABEL_COLUMNS = ("label", "class_index", "class", "class_name", "category", "target")
 _LIST_COLUMNS = ("labels", "classes", "tags")
-_MOST_TITLE_ROWS = 10
+MOST_TITLE_ROWS = 10
 
 
 class NoColumns(UserError):
@@ -175,23 +175,11 @@ def _parse(table: Path, media: Media, find: Finder) -> tuple[_Columns, list[Row]
     text = read_text(table)
     if spaced := video_lists.spaced_rows(text, media):
         return _Columns(2, file=0, label=1), spaced
-    separator = max("\t,;", key=lambda each: _lines_with(each, text))
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
-    )
-    rows: list[Row] = []
-    line = 1
-    try:
-        for cells in reader:
-            if any(stripped := [cell.strip() for cell in cells]):
-                rows.append((line, stripped))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(f"{table}, line {line}: {error}. Is a quote left open?") from error
+    rows = csv_rows(text, table)
     if not rows:
         raise UserError(f"{table} is empty.")
 
-    for number, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS]):
+    for number, (_, cells) in enumerate(rows[:MOST_TITLE_ROWS]):
         header = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]
         file, split = _column(header, _FILE_COLUMNS), _column(header, ("split",))
         label, below = _column(header, (*_LABEL_COLUMNS, *_LIST_COLUMNS)), rows[number + 1 :]
@@ -213,8 +201,28 @@ def _parse(table: Path, media: Media, find: Finder) -> tuple[_Columns, list[Row]
     )
 
 
+def csv_rows(text: str, table: Path) -> list[Row]:
+    """Those that are not blank, each with its line number. It finds the separator."""
+    separator = max("\t,;", key=lambda each: _lines_with(each, text))
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    rows: list[Row] = []
+    line = 1
+    try:
+        for cells in reader:
+            if any(stripped := [cell.strip() for cell in cells]):
+                rows.append((line, stripped))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(f"{table}, line {line}: {error}. Is a quote left open?") from error
+    return rows
+
+
 def _lines_with(separator: str, text: str) -> int:
-    return sum(separator in line for line in text.splitlines()[:100])
+    """Outside of quoted cells."""
+    bare = re.sub(r'"[^"]*"', "", text[: 2**17])
+    return sum(separator in line for line in bare.splitlines()[:100])
 
 
 def _column(header: list[str], names: tuple[str, ...]) -> int | None:

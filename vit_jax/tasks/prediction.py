@@ -48,7 +48,7 @@ def predict(net: Pretrained, files: Sequence[str], top_k: int) -> Iterator[dict[
         return np.mean([net(each) for each in inputs], 0)
 
     with prefetch(batches) as stream:
-        normalise = _sigmoid if net.multi_label else _softmax
+        normalise = _sigmoid if net.multi_label else softmax
         rows = (row for batch in stream for row in normalise(logits(batch["views"])))
         for file, row in zip(files, rows, strict=False):  # The last batch may be filled up.
             best = np.argsort(-row, kind="stable")[:top_k].tolist()
@@ -60,7 +60,7 @@ def _sigmoid(logits: np.ndarray) -> np.ndarray:
     return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
 
 
-def _softmax(logits: np.ndarray) -> np.ndarray:
+def softmax(logits: np.ndarray) -> np.ndarray:
     """In NumPy, since jax would first compile five programs for it."""
     weights = np.exp(logits.astype(np.float32) - logits.max(-1, keepdims=True))
     return weights / weights.sum(-1, keepdims=True)

@@ -26,16 +26,30 @@ def read_source(source: PathLike, grid: Resolution | None = None) -> Stored:
         return npz.read(path, None if grid is None else parse_size(grid, "source_grid"))
     if grid is not None:
         raise UserError(f"Only an .npz file takes a source grid; {source} records its own.")
+    if repository := find_repository(source):
+        config = read_json(repository.require("config.json"))
+        return (timm if "architecture" in config else transformers).read(repository, config)
     if path.is_dir():
         return _read_folder(path)
     if path.exists():
         raise UserError(f"{path} is not a checkpoint by itself. {_KINDS}")
+    raise no_such_path("source", path, _KINDS)
+
+
+def find_repository(source: PathLike) -> Repository | None:
+    """If `source` is a Hugging Face name, or a folder that another library has written."""
+    path = checkpoints.follow_best(any_path(source))
+    if path.exists():
+        is_foreign = (path / CONFIG_FILE).is_file() and not (path / native.METADATA_FILE).exists()
+        if not is_foreign or checkpoints.list_checkpoints(path):
+            return None
+        return None if LAUNCH_KEY in read_json(path / CONFIG_FILE) else Repository(str(path))
     # A slip in the name of a local folder should not be sent to the hub.
     beside = path.parent.is_dir() and any(path.parent.iterdir())
     is_hub_name = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)
     if is_hub_name and path.suffix != ".npz" and not beside:
-        return _read_repository(Repository(str(source), on_hub=True))
-    raise no_such_path("source", path, _KINDS)
+        return Repository(str(source), on_hub=True)
+    return None
 
 
 def _read_folder(path: Path) -> Stored:
@@ -47,14 +61,7 @@ def _read_folder(path: Path) -> Stored:
         return checkpoints.read_newest_sound(found, _read_checkpoint)
     if not (path / CONFIG_FILE).exists():
         raise UserError(f"{path} holds no checkpoint. {_KINDS}")
-    if LAUNCH_KEY in read_json(path / CONFIG_FILE):
-        raise UserError(f"The run in {path} has not saved a checkpoint yet.")
-    return _read_repository(Repository(str(path)))
-
-
-def _read_repository(repository: Repository) -> Stored:
-    config = read_json(repository.require("config.json"))
-    return (timm if "architecture" in config else transformers).read(repository, config)
+    raise UserError(f"The run in {path} has not saved a checkpoint yet.")
 
 
 def _read_checkpoint(checkpoint: Path) -> Stored:

@@ -44,11 +44,11 @@ def read(repository: Repository, config: dict[str, Any]) -> Stored:
     preprocessing = read_preprocessing(repository, usual, any_size, notes)
     if isinstance(usual, Clips):
         notes.append(f"It does not say how clips were taken, so stride={usual.stride} is assumed.")
-    labels = _labels(config, count_classes(arrays, source))
+    labels = label_names(config, count_classes(arrays, source))
     return imported(source, model, options, arrays, preprocessing, notes, labels)
 
 
-def _labels(config: dict[str, Any], classes: int) -> tuple[str, ...] | None:
+def label_names(config: dict[str, Any], classes: int) -> tuple[str, ...] | None:
     names = config.get("id2label") or {}
     labels = tuple(str(names.get(str(index), f"LABEL_{index}")) for index in range(classes))
     return None if labels == tuple(f"LABEL_{index}" for index in range(classes)) else labels

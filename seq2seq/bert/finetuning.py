@@ -1,0 +1,146 @@
+"""Classification and regression of texts or pairs, as a task for the shared trainer."""
+
+import dataclasses
+import math
+from typing import Any
+
+import grain
+import numpy as np
+from jax import Array
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+from seq2seq.bert import scoring
+from seq2seq.bert.description import FINETUNING, Description
+from seq2seq.bert.task import BertTask, bert_config
+from seq2seq.data import buckets
+from seq2seq.data.labelled import LabelledSet
+from seq2seq.data.rows import Rows
+from seq2seq.data.targets import Targets
+from vit_jax import hardware
+from vit_jax.data.loader import Batch
+from vit_jax.errors import check_choice
+from vit_jax.log import log
+from vit_jax.machine import usable_cores
+from vit_jax.training.config import check_stated, set_unset
+from vit_jax.training.metrics import Mean
+from vit_jax.training.task import Loss, register_task
+from vit_jax.trees import Variables
+
+_EPOCHS, _LEAST_STEPS, _MOST_EPOCHS = 3, 200, 20
+_CPU_MACS_PER_CORE = 12e12  # Forward. A constant, so that the same command gives the same run.
+
+
+def finetuning_config() -> ConfigDict:
+    config = bert_config(FINETUNING)
+    config.tfds_data_dir = placeholder(str)
+    config.text_columns = ()
+    config.label_column = placeholder(str)
+    config.regression = placeholder(bool)
+    config.metric = placeholder(str)
+    return config
+
+
+@register_task(FINETUNING)
+class Finetuning(BertTask):
+    @classmethod
+    def default_config(cls) -> ConfigDict:
+        return finetuning_config()
+
+    def open_data(self) -> None:
+        config = self.config
+        columns = config.text_columns, config.label_column
+        data = LabelledSet(config.dataset, *columns, config.tfds_data_dir)
+        set_unset(config, train_split="train", eval_split=data.validation_split() or "holdout")
+        whole = data.read(config.train_split)
+        if data.is_slice_of_train(config.eval_split):
+            self._data = whole.hold_out()
+        else:
+            self._data = whole, data.read(config.eval_split)
+        if self.saved:
+            self._targets = Targets(**self.saved["targets"])
+            return
+        check_stated(config, train_size=len(self._data[0]))
+        self._targets = Targets.of(whole, data.classes, config.regression)
+        self._targets.encode(self._data[1])  # Refuses a label that is never trained on.
+
+    def encode_data(self) -> Description:
+        config, (train, _), targets = self.config, self._data, self._targets
+        old = self.known and self.known.targets
+        if old and old.classes and set(old.classes) == set(targets.classes):
+            targets = old  # In its order, so that its head is kept.
+        vocabulary = self.choose_vocabulary(train.texts.interleaved)
+        rows, self.held_out = (
+            Rows.encode(each, targets.encode(each), vocabulary, config.max_length)
+            for each in self._data
+        )
+        self.buckets = buckets.into_buckets(rows, "examples")
+        self._longest = max(bucket.length for bucket in self.buckets)
+        self._resolve_metric(targets)
+        self._derive_steps(sum(len(each) * each.length for each in self.buckets) / len(rows))
+        reading = {name: config[name] for name in ("metric", "text_columns", "label_column")}
+        return self.describe(
+            vocabulary,
+            targets=targets,
+            reading=reading | {"is_paired": train.is_paired},
+            data_fingerprint=train.fingerprint,
+        )
+
+    def planned(self, description: Description) -> Description:
+        self._longest = self.config.max_length
+        self._derive_steps(self._longest)
+        log.info(f"Planning rows of {self._longest} tokens, so the times are upper bounds.")
+        targets = Targets(() if self.config.regression else ("0", "1"))
+        return dataclasses.replace(description, targets=targets)
+
+    def _resolve_metric(self, targets: Targets) -> None:
+        config = self.config
+        set_unset(config, regression=not targets.classes)
+        set_unset(config, metric=scoring.metric_of(config.dataset, targets))
+        known = scoring.CLASS_METRICS if targets.classes else scoring.REGRESSION_METRICS
+        check_choice("metric", config.metric, known)
+        set_unset(config, best_metric=config.metric)
+
+    def _derive_steps(self, tokens: float) -> None:
+        """Three epochs, more of a small set, and on a CPU no more than a fixed amount of work."""
+        config, size = self.config, self.config.train_size
+        if config.total_steps is not None or config.epochs is not None:
+            return
+        examples = max(_EPOCHS * size, min(_LEAST_STEPS * config.batch, _MOST_EPOCHS * size))
+        model = config.model
+        macs = tokens * model.depth * model.width * (4 * model.width + 2 * (model.mlp_dim + tokens))
+        affordable = _CPU_MACS_PER_CORE * usable_cores() / macs
+        if hardware.platform() == "cpu" and affordable < examples:
+            examples = affordable
+            log.info(
+                f"To suit a CPU, the run is kept to {examples / size:.2g} passes over the data. "
+                "Set --config.epochs for more."
+            )
+        config.total_steps = math.ceil(examples / config.batch)
+
+    def batches(self) -> grain.MapDataset[Batch]:
+        batch, seed = self.config.batch, self.config.seed
+        return buckets.bucketed_batches(self.buckets, batch=batch, seed=seed, to_row=_as_it_is)
+
+    def largest_batch(self) -> Batch:
+        assert self.description.targets
+        ids = np.zeros((1, self._longest), np.int32)
+        label = np.zeros(1, np.int32 if self.description.targets.classes else np.float32)
+        return dict(ids=ids, segments=ids, label=label)
+
+    def loss(self, variables: Variables, batch: Batch, key: Array) -> Loss:
+        inputs, labels = (batch["ids"], batch["segments"]), batch["label"]
+        logits: Any = self.model.apply(variables, *inputs, train=True, rngs={"dropout": key})
+        right = Mean((logits.argmax(-1) == labels).sum(), len(labels))
+        means = {"accuracy": right} if logits.shape[1] > 1 else {}
+        return Loss(scoring.label_losses(logits, labels).sum(), len(labels), means)
+
+    def evaluators(self) -> list[Any]:
+        if not len(self.held_out):
+            log.warning(f"{self.config.dataset} is too small to hold any example out.")
+            return []
+        return [scoring.label_evaluator(self.model, self.held_out, self.config.batch_eval)]
+
+
+def _as_it_is(shape: buckets.Shape, row: Batch, rng: np.random.Generator) -> Batch:
+    return row

@@ -1,0 +1,109 @@
+"""Masked-token and next-sentence prediction, as a task for the shared trainer."""
+
+import dataclasses
+from typing import Any
+
+import grain
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from ml_collections import ConfigDict
+
+from seq2seq.bert import scoring
+from seq2seq.bert.description import PRETRAINING, Description
+from seq2seq.bert.task import BertTask, bert_config
+from seq2seq.data.documents import Documents
+from seq2seq.data.masking import MaskedPairs, Masking
+from seq2seq.data.plain_text import choose_split, find_splits
+from vit_jax.data.dataset import split_name
+from vit_jax.data.loader import Batch, training_batches
+from vit_jax.errors import UserError
+from vit_jax.log import log
+from vit_jax.training.config import set_unset
+from vit_jax.training.task import Loss, register_task
+from vit_jax.trees import Variables
+
+_MOST_UNKNOWN = 0.05
+
+
+def pretraining_config() -> ConfigDict:
+    config = bert_config(PRETRAINING)
+    config.masking = ConfigDict(dataclasses.asdict(Masking()))
+    config.best_metric = "-token_loss"
+    return config
+
+
+@register_task(PRETRAINING)
+class Pretraining(BertTask):
+    unit = "pairs"
+
+    @classmethod
+    def default_config(cls) -> ConfigDict:
+        return pretraining_config()
+
+    def check_given(self) -> None:
+        super().check_given()
+        self.masking = Masking(**self.config.masking)
+
+    def open_data(self) -> None:
+        config, self._splits = self.config, find_splits(self.config.dataset)
+        set_unset(config, train_split="train")
+        has_own = "val" in self._splits and split_name(config.train_split) != "val"
+        set_unset(config, eval_split="val" if has_own else "holdout")
+        self._text = choose_split(self._splits, config.train_split)
+        if config.eval_split != "holdout":
+            choose_split(self._splits, config.eval_split)
+
+    def encode_data(self) -> Description:
+        config, vocabulary = self.config, self.choose_vocabulary(self._text.sample)
+        train = Documents.encode(self._text, vocabulary)
+        if config.eval_split == "holdout":
+            train, self.held_out = train.hold_out()
+        else:
+            self.held_out = Documents.encode(
+                choose_split(self._splits, config.eval_split), vocabulary
+            )
+        sample = train.ids[:: len(train.ids) // 10**5 + 1]
+        if (unknown := np.mean(sample == vocabulary.unknown)) > _MOST_UNKNOWN:
+            raise UserError(
+                f"{unknown:.0%} of the training tokens are words that the vocabulary cannot spell. "
+                f"{'Train without init' if self.known else 'Raise vocab_size'}."
+            )
+        self.train = MaskedPairs(train, vocabulary, config.max_length, self.masking)
+        if not self.saved:
+            config.train_size = len(self.train)
+            log.info(f"{train.tokens:,} tokens in {len(train.bounds) - 1:,} documents.")
+        return self.describe(vocabulary, data_fingerprint=train.fingerprint)
+
+    def batches(self) -> grain.MapDataset[Batch]:
+        config = self.config
+        return training_batches(self.train, self.train.draw, batch=config.batch, seed=config.seed)
+
+    def largest_batch(self) -> Batch:
+        vocabulary = self.description.vocabulary
+        row = vocabulary.pack([[], []], self.config.max_length)
+        row |= self.masking(row["ids"], vocabulary, np.random.default_rng(0))
+        return {name: x[None] for name, x in {**row, "is_random": np.zeros((), np.int32)}.items()}
+
+    def prepare(self, batch: Batch, key: Array) -> Batch:
+        """Tokens are averaged over the whole batch, however it is divided afterwards."""
+        chosen = batch["chosen"]
+        return {**batch, "token_weight": jnp.full(len(chosen), len(chosen) / chosen.sum().clip(1))}
+
+    def loss(self, variables: Variables, batch: Batch, key: Array) -> Loss:
+        inputs = batch["ids"], batch["segments"], batch["positions"]
+        logits: Any = self.model.apply(variables, *inputs, train=True, rngs={"dropout": key})
+        means = scoring.pretraining_means(logits, batch, self.description.vocabulary.mask)
+        losses = means["token_loss"].total * batch["token_weight"] + means["next_loss"].total
+        shown = {name: means[name] for name in ("token_loss", "next_loss", "next_accuracy")}
+        return Loss(
+            losses.sum(), len(losses), jax.tree.map(lambda x: x.sum(dtype="float32"), shown)
+        )
+
+    def evaluators(self) -> list[Any]:
+        if not self.held_out:
+            log.warning(f"{self.config.dataset} has too few documents to hold any out.")
+            return []
+        pairs = MaskedPairs(self.held_out, self.description.vocabulary, self.config.max_length)
+        return [scoring.pretraining_evaluator(self.model, pairs, self.config.batch_eval)]

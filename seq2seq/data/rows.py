@@ -1,0 +1,60 @@
+"""Labelled texts as rows of BERT's input."""
+
+import dataclasses
+
+import numpy as np
+
+from seq2seq.data.encoded import EncodedPairs
+from seq2seq.data.labelled import Labelled
+from seq2seq.data.wordpiece import WordPiece
+from vit_jax.data.loader import Batch
+from vit_jax.log import log
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """An element has `ids` and `segments` [length], and its `label`."""
+
+    texts: EncodedPairs
+    labels: np.ndarray
+    vocabulary: WordPiece
+    sides: int
+    length: int
+
+    @classmethod
+    def encode(
+        cls, data: Labelled, labels: np.ndarray, vocabulary: WordPiece, length: int
+    ) -> "Rows":
+        texts = EncodedPairs.encode(data.texts, vocabulary)
+        rows = cls(texts, labels, vocabulary, 1 + data.is_paired, length)
+        if rows.truncated:
+            log.warning(
+                f"Truncated {rows.truncated:,} of the {len(rows):,} examples in {data.name} to "
+                f"{length} tokens. See max_length."
+            )
+        return rows
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """[rows, 1], without padding."""
+        return np.minimum(self._wanted, self.length)[:, None]
+
+    @property
+    def truncated(self) -> int:
+        return int(np.sum(self._wanted > self.length))
+
+    @property
+    def _wanted(self) -> np.ndarray:
+        return self.texts.lengths.sum(1) + self.sides + 1
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> Batch:
+        row = self.vocabulary.pack(self.texts[index][: self.sides], self.length)
+        return {**row, "label": self.labels[index]}
+
+    def take(self, which: np.ndarray) -> "Rows":
+        """These, padded only to the longest of them."""
+        length = int(self.lengths[which].max())
+        return Rows(self.texts.take(which), self.labels[which], self.vocabulary, self.sides, length)

@@ -1,0 +1,37 @@
+import numpy as np
+
+import seq2seq
+from seq2seq.data.wordpiece import SPECIALS, WordPiece
+
+# Within a topic, each word follows the one before.
+TOPICS = [["ant", "bee", "cow", "dog"], ["red", "green", "blue", "pink"]]
+PIECES = [*SPECIALS, *TOPICS[0], *TOPICS[1], ".", "##s", "##y"]
+SMALL = dict(width=32, depth=1, heads=2, mlp_dim=32, max_positions=16, dropout=0.0)
+RUN = dict(batch=32, max_length=12, optimizer="adamw", base_lr=5e-3, checkpoint_every=1000)
+
+
+def vocabulary():
+    return WordPiece.of_pieces(PIECES, "The test's vocabulary")
+
+
+def write_topics(file, documents=40):
+    sentences = [" ".join(words) + " ." for words in TOPICS]
+    file.write_text("\n\n".join(" ".join([sentences[n % 2]] * 6) for n in range(documents)))
+    return file
+
+
+def pretrain(workdir, dataset, **fields):
+    fields = RUN | dict(model=SMALL, total_steps=300) | fields
+    return seq2seq.train("bert:pretrain", workdir, dataset=dataset, **fields)
+
+
+def phrases(count, seed):
+    """(three words of one topic, its number)"""
+    rng = np.random.default_rng(seed)
+    return [(" ".join(rng.choice(TOPICS[n], 3)), int(n)) for n in rng.integers(2, size=count)]
+
+
+def write_table(file, header, rows):
+    file.parent.mkdir(exist_ok=True)
+    file.write_text("".join("\t".join(map(str, row)) + "\n" for row in [header, *rows]))
+    return file
