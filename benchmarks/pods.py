@@ -141,7 +141,8 @@ def recipes() -> Iterator[Figure]:
                 fields["num_classes"] = config.num_classes or 21_843
                 fields["train_size"] = 14_000_000 if large else 1000
             if not config.model.name:
-                fields["model.name"] = "vit_l16" if name.endswith("_512") else "vit_b16"
+                size = "vit_l16" if name.endswith("_512") else "vit_b16"
+                fields["model.name"] = "bert_base" if name.startswith("bert") else size
             if "distilled" in name:
                 weights = Repository("google/vit-base-patch16-224", on_hub=True)
                 weights.require("config.json")

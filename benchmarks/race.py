@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from contenders.protocol import Case
+from figures import Figure
 
 _TURN_SECONDS = 1.0
 
@@ -21,6 +22,9 @@ class Contender(NamedTuple):
     name: str
     file: str
     python: str = sys.executable
+
+
+OURS = Contender("ours", "in_jax")
 
 
 @dataclasses.dataclass
@@ -55,6 +59,15 @@ class Result:
 
 def race(case: Case, contenders: Sequence[Contender], rounds: int) -> list[Result]:
     return _take_turns([(case, contender) for contender in contenders], rounds)
+
+
+def against_transformers(case: Case) -> Iterator[Figure]:
+    peer = Contender("transformers", "in_torch", os.environ.get("TORCH_PYTHON", sys.executable))
+    ours, *others = race(case, [OURS, peer], 5)
+    for other in others:
+        ratio = ours.speed_up_over(other)
+        measured = f"{ratio:.2f}x: {ours.median:.3f} s, {other.median:.3f} s"
+        yield Figure(f"batch {case.batch}, {case.dtype}, {other.mode}", measured, "1x", ratio >= 1)
 
 
 def race_cases(cases: Sequence[Case], contender: Contender, rounds: int) -> list[Result]:

@@ -27,7 +27,7 @@ from contenders import stock
 from contenders.in_jax import default_config
 from contenders.protocol import CLASSES, Case
 from figures import Figure, report
-from race import Contender, Result, race, race_cases
+from race import OURS, Contender, Result, race, race_cases
 
 import vit_jax
 from vit_jax import hardware, meshes
@@ -36,7 +36,7 @@ from vit_jax.planning import hlo
 from vit_jax.planning.slices import Slice
 from vit_jax.precision import compute_dtype
 
-OURS, STOCK = Contender("ours", "in_jax"), Contender("stock Flax", "in_jax")
+STOCK = Contender("stock Flax", "in_jax")
 _MATMUL_ROWS = dict(cpu=1536, gpu=32768)
 
 

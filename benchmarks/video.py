@@ -5,18 +5,20 @@ python benchmarks/video.py motion            # Every variant, on the direction o
 python benchmarks/video.py cost              # Multiply-adds and time, also against transformers.
 python benchmarks/video.py tpu               # The compiler's estimate of a step. Needs libtpu.
 python benchmarks/video.py memory            # Reading one clip from a short and a long video.
+
+TORCH_PYTHON names another Python for transformers in `cost`.
 """
 
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-import av
 import numpy as np
+from clips import write_video
 from contenders.protocol import Case
 from figures import Figure, run_named, timed_training
-from race import Contender, race, race_cases
+from race import OURS, against_transformers, race_cases
 
 import vit_jax
 from vit_jax.models.shapes import measure
@@ -24,7 +26,6 @@ from vit_jax.models.video import FAMILIES
 
 VIT = "google/vit-base-patch16-224"
 VARIANTS = [f"{name}_{each}" for name, kind in FAMILIES.items() for each in kind.variants]
-OURS = Contender("ours", "in_jax")
 # In a process of its own, for its own peak.
 READ_CLIP = """
 import re, sys, time
@@ -48,16 +49,16 @@ def weizmann(scratch: Path, data: Path) -> Iterator[Figure]:
 
 
 def motion(scratch: Path) -> Iterator[Figure]:
-    """The square wraps around the edge, so no frame and no set of frames tells its direction."""
+    """Each clip is there forwards and backwards, so no set of frames tells its direction."""
     rng = np.random.default_rng(0)
     for split, count in (("train", 200), ("test", 100)):
-        for name, sign in (("left", -1), ("right", 1)):
-            for n in range(count):
-                still = np.zeros((16, 16, 3), np.uint8)
-                still[:4, :4] = rng.integers(96, 256, 3)
-                top, left = rng.integers(16, size=2)
-                frames = (np.roll(still, (top, left + 2 * sign * t), (0, 1)) for t in range(8))
-                write(scratch / f"data/{split}/{name}/{n}.mp4", frames)
+        for n in range(count):
+            still = np.zeros((16, 16, 3), np.uint8)
+            still[:4, :4] = rng.integers(96, 256, 3)
+            top, left = rng.integers(13), rng.integers(6)
+            frames = [np.roll(still, (top, left + t), (0, 1)) for t in range(8)]
+            write_video(scratch / f"data/{split}/right/{n}.mp4", frames)
+            write_video(scratch / f"data/{split}/left/{n}.mp4", frames[::-1])
     sizes = dict(patch_size=8, width=64, depth=2, heads=4, mlp_dim=128)
     fields: dict[str, object] = {f"model.{option}": value for option, value in sizes.items()}
     fields |= dict(dataset=scratch / "data", resolution=16, batch=16, total_steps=600)
@@ -85,12 +86,7 @@ def cost(_: Path) -> Iterator[Figure]:
         yield Figure(
             name, f"{size.params / 1e6:.1f}M, {size.macs / 1e9:.0f}G, {result.median:.2f} s"
         )
-    peer = Contender("transformers", "in_torch")
-    ours, *others = race(cases["timesformer_divided_b16"], [OURS, peer], 5)
-    for other in others:
-        ratio = ours.speed_up_over(other)
-        measured = f"{ratio:.2f}x: {ours.median:.2f} s, {other.median:.2f} s"
-        yield Figure(f"over transformers, {other.mode}", measured, "1x", ratio >= 1)
+    yield from against_transformers(cases["timesformer_divided_b16"])
 
 
 def tpu(_: Path) -> Iterator[Figure]:
@@ -110,7 +106,7 @@ def memory(scratch: Path) -> Iterator[Figure]:
     texture = texture.repeat(8, 0).repeat(8, 1)
     peaks = []
     for seconds in (10, 600):
-        write(
+        write_video(
             file := scratch / f"{seconds}.mp4",
             (np.roll(texture, n, 1) for n in range(25 * seconds)),
         )
@@ -122,17 +118,6 @@ def memory(scratch: Path) -> Iterator[Figure]:
     yield Figure(
         "memory, long over short", f"{peaks[1] / peaks[0]:.2f}", "1.1", peaks[1] < 1.1 * peaks[0]
     )
-
-
-def write(path: Path, frames: Iterable[np.ndarray]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with av.open(str(path), "w") as file:
-        stream = file.add_stream("libx264", rate=25, options={"preset": "ultrafast"})
-        for index, pixels in enumerate(frames):
-            if not index:
-                stream.codec_context.height, stream.codec_context.width = pixels.shape[:2]
-            file.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
-        file.mux(stream.encode())
 
 
 if __name__ == "__main__":

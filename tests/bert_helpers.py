@@ -6,8 +6,8 @@ from seq2seq.data.wordpiece import SPECIALS, WordPiece
 # Within a topic, each word follows the one before.
 TOPICS = [["ant", "bee", "cow", "dog"], ["red", "green", "blue", "pink"]]
 PIECES = [*SPECIALS, *TOPICS[0], *TOPICS[1], ".", "##s", "##y"]
-SMALL = dict(width=32, depth=1, heads=2, mlp_dim=32, max_positions=16, dropout=0.0)
-RUN = dict(batch=32, max_length=12, optimizer="adamw", base_lr=5e-3, checkpoint_every=1000)
+SMALL = dict(width=32, depth=2, heads=2, mlp_dim=32, max_positions=16, dropout=0.0)
+RUN = dict(batch=32, max_length=12, optimizer="adamw", base_lr=3e-3, checkpoint_every=1000)
 
 
 def vocabulary():
@@ -21,7 +21,7 @@ def write_topics(file, documents=40):
 
 
 def pretrain(workdir, dataset, **fields):
-    fields = RUN | dict(model=SMALL, total_steps=300) | fields
+    fields = RUN | dict(model=SMALL, total_steps=600) | fields
     return seq2seq.train("bert:pretrain", workdir, dataset=dataset, **fields)
 
 

@@ -22,12 +22,12 @@ def text(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def pretrained(tmp_path_factory, text):
-    pretrain(workdir := tmp_path_factory.mktemp("bert"), text, checkpoint_every=150)
+    pretrain(workdir := tmp_path_factory.mktemp("bert"), text, checkpoint_every=300)
     return workdir
 
 
 def finetune(workdir, dataset, init, **fields):
-    fields = RUN | dict(total_steps=60, base_lr=3e-3) | fields
+    fields = RUN | dict(total_steps=60) | fields
     return seq2seq.train("bert:classify", workdir, dataset=dataset, init=init, **fields)
 
 
@@ -52,7 +52,8 @@ def test_pretraining_learns_both_tasks_and_the_commands_use_it(pretrained, text,
     assert result["token_loss"] == pytest.approx(
         metrics(pretrained, "eval/token_loss")[-1][1], abs=1e-5
     )
-    assert metrics(pretrained, "train/next_accuracy")[-1][1] > 0.6  # 0.75 is the most there is.
+    late = [value for _, value in metrics(pretrained, "train/next_accuracy")[-10:]]
+    assert np.mean(late) > 0.62  # Half of the random sequels have the same topic, so 0.75 at most.
     texts = ["ant bee [MASK] dog .", "Red [MASK] blue [MASK] ."]
     lines = printed(capsys, "predict", pretrained, *texts)
     filled = [[top[0]["token"] for top in line["masks"]] for line in lines]
@@ -99,7 +100,7 @@ def test_regression_on_pairs_and_a_head_that_is_handed_on(pretrained, tmp_path, 
 @pytest.mark.slow
 def test_pretraining_resumes_exactly_and_accumulation_keeps_the_loss(pretrained, text, tmp_path):
     run = shutil.copytree(pretrained, tmp_path / "run")
-    shutil.rmtree(run / "checkpoints/300")
+    shutil.rmtree(run / "checkpoints/600")
     seq2seq.train(run / "config.json", run)
     assert_trees_close(vit_jax.read_variables(run), vit_jax.read_variables(pretrained), 0)
     whole, parts = (

@@ -27,14 +27,17 @@ def traced(name, teacher, *, shallow=False, **fields):
     """With what only the user can give: the weights' architecture, and the size of their data."""
     config = vit_jax.load_config(name)
     if not config.model.name:
-        fields["model.name"] = "timesformer_b16" if config.task == "video" else "vit_b16"
+        usual = dict(video="timesformer_b16", bert="bert_base")
+        fields["model.name"] = usual.get(name.partition(":")[0], "vit_b16")
     if "distilled" in name:
         fields["teacher.source"] = teacher
     sizes = dict(num_classes=10, train_size=100_000, resolution=28 if config.model.name else 224)
     fields |= {field: x for field, x in sizes.items() if config.get(field, 0) is None}
+    if config.task == "audio":
+        fields |= {"audio.rate": 8000, "audio.seconds": 1.0}
     if shallow:
-        known = text_models if config.task == "translation" else registry
-        options = known.resolve_options(config.model.name or "vit_b16", {})
+        known = text_models if "vocab_size" in config else registry
+        options = known.resolve_options(config.model.name or fields["model.name"], {})
         fields |= {f"model.{key}": x for key, x in SHALLOW.items() if key in options}
     check_given(config := vit_jax.load_config(name, **fields))
     fitted = fit(find_task(config.task).for_plan(config))

@@ -1,12 +1,13 @@
 """Our ViT as the commands run it, and the stock one."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+import seq2seq
 import vit_jax
 from contenders import stock
 from contenders.protocol import CLASSES, Case, Entry, serve
@@ -33,6 +34,8 @@ def default_config(case: Case) -> ConfigDict:
 
 def ours(case: Case) -> Entry:
     reuse_freed_memory()
+    if case.tokens:
+        return _bert(case)
     pixels, labels = _examples(case)
     if case.work == "inference":
         name, size = case.model, (case.resolution, case.resolution)
@@ -49,6 +52,13 @@ def ours(case: Case) -> Entry:
     jax.set_mesh(stepper.mesh)
     batch = meshes.shard_batch(dict(input=pixels, label=labels), stepper.mesh)
     return _entry(case.dtype, lambda state: stepper.step(state, batch), stepper.create_state({}))
+
+
+def _bert(case: Case) -> Entry:
+    model = seq2seq.create_model(case.model, 30_522, num_classes=2, dtype=case.dtype)
+    ids, unused = jax.device_put(np.array(case.ids)), cast(Any, None)
+    net = seq2seq.TextEncoder(model, jax.jit(model.init)(jax.random.key(0), ids), (), unused)
+    return _entry(case.dtype, lambda _: (None, net(ids)), None)
 
 
 def stock_flax(case: Case) -> Entry:

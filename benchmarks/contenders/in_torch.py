@@ -12,6 +12,11 @@ from contenders.protocol import CLASSES, Case, Entry, serve
 def from_transformers(case: Case) -> Entry:
     import transformers
 
+    if case.tokens:
+        base = transformers.BertConfig()
+        base._attn_implementation = "sdpa"
+        bert = transformers.BertForSequenceClassification(base)
+        return _entry(case, bert, lambda ids: bert(input_ids=ids, attention_mask=ids > 0).logits)
     if case.frames:
         divided = transformers.TimesformerConfig(num_frames=case.frames, image_size=case.resolution)
         divided.num_labels = CLASSES
@@ -52,6 +57,7 @@ def _entry(case: Case, model: Any, forward: Callable[[Any], Any]) -> Entry:
     stored = torch.float32 if trains else dtype
     model.to(device, stored).train(trains)
     images = torch.randn(*case.leading, 3, case.resolution, case.resolution).to(device, stored)
+    images = torch.tensor(case.ids, device=device) if case.tokens else images
     labels = torch.randint(CLASSES, (case.batch,), device=device)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True) if trains else None
 

@@ -16,7 +16,7 @@ CLASSES = 1000
 class Case:
     """`work` is "inference", or "training" for a whole AdamW step. `size` is a ViT's, or "swin".
 
-    With `frames`, `size` is the name of a video model.
+    With `frames`, `size` is the name of a video model, and with `tokens` that of a BERT.
     """
 
     work: str
@@ -27,11 +27,18 @@ class Case:
     resolution: int = 224
     sam_rho: float = 0.0
     frames: int = 0
+    tokens: int = 0
 
     @property
     def leading(self) -> tuple[int, ...]:
         """The input's axes before those of an image."""
         return (self.batch, self.frames) if self.frames else (self.batch,)
+
+    @property
+    def ids(self) -> list[list[int]]:
+        """A BERT's input. The last quarter is padding."""
+        real = 3 * self.tokens // 4
+        return [[*range(1000, 1000 + real), *[0] * (self.tokens - real)]] * self.batch
 
     @property
     def dimensions(self) -> tuple[int, int, int]:
@@ -40,7 +47,7 @@ class Case:
 
     @property
     def model(self) -> str:
-        if self.frames:
+        if self.frames or self.tokens:
             return self.size
         return "Swin-T" if self.size == "swin" else f"ViT-{self.size.capitalize()}/16"
 
