@@ -63,7 +63,12 @@ def motion(scratch: Path) -> Iterator[Figure]:
     fields: dict[str, object] = {f"model.{option}": value for option, value in sizes.items()}
     fields |= dict(dataset=scratch / "data", resolution=16, batch=16, total_steps=600)
     fields |= dict(base_lr=1e-3, head_lr_scale=1, eval_every=600, checkpoint_every=600)
-    fields |= {"augment.flip": False, "augment.crop_shares": (), "dtype": "float32"}
+    fields |= {
+        "augment.flip": False,
+        "augment.crop_shares": (),
+        "augment.color_jitter": 0,
+        "dtype": "float32",
+    }
     for name in VARIANTS:
         fields["model.name"] = name
         result, _ = timed_training("vit_jax", "video", scratch / name, 15, **fields)

@@ -16,7 +16,7 @@ def audio() -> ConfigDict:
 
     The rate and the length of the window suit the data. With `audio.mels=0` it hears raw samples.
     """
-    config = _laptop(audio_config(), steps=3000)
+    config = _laptop(audio_config(), steps=2000)
     config.model.update(spectrogram_patch=(3, 0), bands=8)
     config.augment.update(speed=0.15, shift=0.08, time_mask=0.15, band_mask=0.15)
     return config
@@ -24,7 +24,7 @@ def audio() -> ConfigDict:
 
 def points() -> ConfigDict:
     """A small Perceiver on the upright point clouds in `dataset`, for a laptop."""
-    config = _laptop(points_config(), steps=2000)
+    config = _laptop(points_config(), steps=1500)
     config.model.update(bands=6, max_resolution=12)
     config.augment.update(rotation=10.0, scale=0.15, jitter=0.01, drop=0.3)
     return config
@@ -32,7 +32,7 @@ def points() -> ConfigDict:
 
 def images() -> ConfigDict:
     """A small Perceiver on single pixels, for a laptop. The default data is Fashion-MNIST."""
-    config = _laptop(classification_config(), steps=4000)
+    config = _laptop(classification_config(), steps=2500)
     config.dataset = "/usr/share/datasets/fashion-mnist"
     config.model.update(bands=6)
     config.update(batch=64, label_smoothing=0.0)

@@ -24,7 +24,7 @@ _CPU_LEAST_PER_CLASS = 48
 # A constant and not a timing, so that the same command gives the same run.
 _CPU_MACS_PER_CORE = 8e12
 _CPU_MASK_MACS_PER_CORE = 10e12
-_CPU_CLIP_MACS_PER_CORE = 6e12
+_CPU_CLIP_MACS_PER_CORE = 8e12
 _CPU_CLIP_PATCHES = 6  # Along a side.
 
 
