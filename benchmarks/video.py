@@ -61,8 +61,8 @@ def motion(scratch: Path) -> Iterator[Figure]:
             write_video(scratch / f"data/{split}/left/{n}.mp4", frames[::-1])
     sizes = dict(patch_size=8, width=64, depth=2, heads=4, mlp_dim=128)
     fields: dict[str, object] = {f"model.{option}": value for option, value in sizes.items()}
-    fields |= dict(dataset=scratch / "data", resolution=16, batch=16, total_steps=600)
-    fields |= dict(base_lr=1e-3, head_lr_scale=1, eval_every=600, checkpoint_every=600)
+    fields |= dict(dataset=scratch / "data", resolution=16, batch=16, total_steps=800)
+    fields |= dict(base_lr=3e-4, eval_every=800, checkpoint_every=800, head_lr_scale=1)
     fields |= {
         "augment.flip": False,
         "augment.crop_shares": (),

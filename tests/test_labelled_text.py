@@ -32,6 +32,7 @@ def labelled(labels, texts=None):
         ("train.tsv", TSV.encode()),
         ("Train.TSV", ("Reviews\t\n\n" + TSV).replace("\n", "\r\n").encode("utf-16")),
         ("train.csv", CSV.encode("utf-8-sig")),
+        ("train.tsv", CSV.encode()),
         ("train.csv", b'review;class\n"""Fine, he said";good\n"no; never";bad\n;\na 5" nail;good'),
         (
             "train.jsonl",
@@ -138,11 +139,10 @@ def test_labels_are_words_or_numbers(labels, classes, encoded):
 
 
 def test_labels_that_do_not_fit():
-    many = [str(n / 7) for n in range(200)]
     for call, message in [
         (lambda: Targets.of(labelled(["a", "a"]), (), None), "only the label 'a'"),
         (lambda: Targets.of(labelled(["1", "nan"]), (), True), "'nan' .* not a number"),
-        (lambda: Targets.of(labelled([*many, "n/a"]), (), None), "'n/a' .* not a number"),
+        (lambda: Targets.of(labelled(["0.5", "2", "n/a"]), (), None), "'n/a' .* not a number"),
         (lambda: Targets.of(labelled(list(map(str, range(200)))), (), None), "regression=true"),
         (lambda: Targets(("bad", "good")).encode(labelled(["good", "fine"])), "model's: fine"),
         (lambda: Targets(("1", "2")).encode(labelled(["0"])), "model's: 0"),
@@ -157,6 +157,7 @@ def test_truncation_is_counted_and_buckets_keep_padding_low(caplog):
     with caplog.at_level(logging.WARNING, "vit_jax"):
         rows = Rows.encode(data, counts, vocabulary(), 40)
     assert f"Truncated {(counts > 38).sum()} of the 1,000 examples" in caplog.text
+    assert f"{(counts == 0).sum()} of the 1,000 examples in the data have an empty" in caplog.text
     groups = buckets.into_buckets(rows, "examples")
     found = [group[n] for group in groups for n in range(len(group))]
     assert all((row["ids"] == 5).sum() == min(row["label"], 38) for row in found)

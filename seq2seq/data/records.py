@@ -32,7 +32,9 @@ def read_records(file: Path, choose: Choose, *, has_header: bool = True) -> Reco
     """Without a header, the columns are named "1", "2" and so on."""
     if suffix_of(file) == ".jsonl":
         return _from_json(file, choose)
-    rows = csv_rows(read_text(file), file) if suffix_of(file) == ".csv" else tab_rows(file)
+    rows = [] if suffix_of(file) == ".csv" else tab_rows(file)
+    if all(len(cells) == 1 for _, cells in rows):
+        rows = csv_rows(read_text(file), file)
     if not rows:
         raise UserError(f"{file} is empty.")
     if not has_header:

@@ -27,6 +27,10 @@ class Rows:
     ) -> "Rows":
         texts = EncodedPairs.encode(data.texts, vocabulary)
         rows = cls(texts, labels, vocabulary, 1 + data.is_paired, length)
+        if empty := np.sum(texts.lengths[:, : rows.sides].min(1, initial=1) == 0):
+            log.warning(
+                f"{empty:,} of the {len(rows):,} examples in {data.name} have an empty text."
+            )
         if rows.truncated:
             log.warning(
                 f"Truncated {rows.truncated:,} of the {len(rows):,} examples in {data.name} to "

@@ -31,9 +31,13 @@ class Targets:
         """`known` are the classes, if the data lists them. Fractions call for regression."""
         spelled = set(data.labels)
         numbers = [_number(label) for label in spelled]
-        if regression is None and not known and None not in numbers:
+        if regression is None and not known:
             regression = any(each and each % 1 for each in numbers)
-            if not regression and len(numbers) > max(_MOST_WHOLE_NUMBERS, len(data) / 10):
+            if (
+                not regression
+                and None not in numbers
+                and len(numbers) > max(_MOST_WHOLE_NUMBERS, len(data) / 10)
+            ):
                 raise UserError(
                     f"The labels of {data.name} are {len(numbers):,} whole numbers. Set "
                     "--config.regression=true if they are quantities, and false if classes."
@@ -44,8 +48,6 @@ class Targets:
         names = sort_classes(map(_plain, spelled))
         if len(names) < 2:
             raise UserError(f"There is only the label {names[0]!r} in {data.name}; two are needed.")
-        if len(names) > _MOST_WHOLE_NUMBERS and regression is None and _mostly_numbers(numbers):
-            _values(data)  # Names the stray label.
         # Of two classes the second is the positive one, for F1.
         return cls(tuple(known or sorted(names, key=lambda x: not re.match("not[ _-]", x, re.I))))
 
@@ -76,12 +78,11 @@ def _values(data: Labelled) -> np.ndarray:
     numbers = [_number(label) for label in data.labels]
     if None in numbers:
         label = data.labels[numbers.index(None)]
-        raise UserError(f"The label {label!r} in {data.name} is not a number to regress on.")
+        raise UserError(
+            f"The label {label!r} in {data.name} is not a number to regress on. If the labels are "
+            "classes, train with --config.regression=false."
+        )
     return np.array(numbers)
-
-
-def _mostly_numbers(numbers: list[float | None]) -> bool:
-    return numbers.count(None) < len(numbers) / 10
 
 
 def _number(label: str) -> float | None:

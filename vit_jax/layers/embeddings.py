@@ -75,10 +75,11 @@ class LearnedPositions(nn.Module):
     width: int
     prefix: int = 0
     resize: str = "bilinear"
+    init_std: float = 0.02
 
     @nn.compact
     def __call__(self, size: tuple[int, ...]) -> Array:
-        init = nn.initializers.normal(0.02)
+        init = nn.initializers.normal(self.init_std)
         stored: Array | None = self.get_variable("params", "grid")
         grid = self.param("grid", init, (*size, self.width) if stored is None else stored.shape)
         table = resize_grid(grid, size, self.resize).reshape(-1, self.width)

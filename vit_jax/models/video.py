@@ -59,7 +59,8 @@ class VideoViT(ViT):
         in_space = super()._positions(size[-2:], prefix)
         if len(size) == 2:
             return in_space
-        times = LearnedPositions(self.width, 0, self.position_resize, name="time_positions")
+        # As large as the content, or a model from scratch never notices the order of the frames.
+        times = LearnedPositions(self.width, 0, self.position_resize, 1.0, name="time_positions")
         both = times(size[:1])[:, None] + in_space[prefix:]
         return jnp.concatenate([in_space[:prefix], both.reshape(math.prod(size), self.width)])
 
