@@ -141,6 +141,7 @@ def test_labels_are_words_or_numbers(labels, classes, encoded):
 def test_labels_that_do_not_fit():
     for call, message in [
         (lambda: Targets.of(labelled(["a", "a"]), (), None), "only the label 'a'"),
+        (lambda: Targets.of(labelled(["ok", "no", "OK."]), (), None), "look like one"),
         (lambda: Targets.of(labelled(["1", "nan"]), (), True), "'nan' .* not a number"),
         (lambda: Targets.of(labelled(["0.5", "2", "n/a"]), (), None), "'n/a' .* not a number"),
         (lambda: Targets.of(labelled(list(map(str, range(200)))), (), None), "regression=true"),

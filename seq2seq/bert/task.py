@@ -16,9 +16,13 @@ from seq2seq.data.wordpiece import SPECIALS, WordPiece
 from seq2seq.models import registry
 from vit_jax.data.tfds import for_any_directory
 from vit_jax.errors import UserError, check_choice, check_count
-from vit_jax.files import is_here
 from vit_jax.log import log
-from vit_jax.training.config import is_stated, require_exact_fields, trainer_config
+from vit_jax.training.config import (
+    drop_remote_init,
+    is_stated,
+    require_exact_fields,
+    trainer_config,
+)
 from vit_jax.training.task import Task
 from vit_jax.trees import Variables
 from vit_jax.weights.adapt import log_report
@@ -68,13 +72,7 @@ class BertTask(Task):
         task = cls.__new__(cls)
         Task.__init__(task, config)
         task.check_given()
-        if config.init and not is_here(config.init):
-            if not config.model.name:
-                raise UserError(
-                    f"A plan downloads nothing, and {config.init} is not on this machine. Name its "
-                    "architecture, as in --config.model.name=bert_base."
-                )
-            config.init = None
+        drop_remote_init(config, "bert_base")
         if not is_stated(config, "train_size"):
             return cls(config)
         task._resolve(weights.read_source(config.init).description if config.init else None)

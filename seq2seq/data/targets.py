@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -48,6 +49,7 @@ class Targets:
         names = sort_classes(map(_plain, spelled))
         if len(names) < 2:
             raise UserError(f"There is only the label {names[0]!r} in {data.name}; two are needed.")
+        _check_distinct(names, data.name)
         # Of two classes the second is the positive one, for F1.
         return cls(tuple(known or sorted(names, key=lambda x: not re.match("not[ _-]", x, re.I))))
 
@@ -72,6 +74,14 @@ class Targets:
             )
         by_label = dict(zip(spelled, index.tolist(), strict=True))
         return np.array([by_label[label] for label in data.labels], np.int32)
+
+
+def _check_distinct(names: Sequence[str], where: str) -> None:
+    seen: dict[str, str] = {}
+    for name in names:
+        key = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if (first := seen.setdefault(key, name)) != name:
+            raise UserError(f"The labels {first!r} and {name!r} in {where} look like one. Mend it.")
 
 
 def _values(data: Labelled) -> np.ndarray:

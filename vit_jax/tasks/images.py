@@ -15,13 +15,18 @@ from vit_jax.data.intake import Intake
 from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.data.tfds import for_any_directory
 from vit_jax.errors import UserError, check_count
-from vit_jax.files import is_here
 from vit_jax.log import log
 from vit_jax.models import registry, shapes
 from vit_jax.models.perceiver import Perceiver
 from vit_jax.tasks import budget, heads
 from vit_jax.tasks.resolving import resolve_model, resolve_preprocessing
-from vit_jax.training.config import check_stated, is_stated, require_exact_fields, trainer_config
+from vit_jax.training.config import (
+    check_stated,
+    drop_remote_init,
+    is_stated,
+    require_exact_fields,
+    trainer_config,
+)
 from vit_jax.training.task import Task
 from vit_jax.trees import Variables
 from vit_jax.weights.adapt import adapt, log_report
@@ -109,19 +114,12 @@ class ImageTask(Task):
         task = cls.__new__(cls)
         Task.__init__(task, config)
         task.check_given()
-        local_init = config.init and is_here(config.init)
-        if config.init and not local_init:
-            if not config.model.name:
-                raise UserError(
-                    f"A plan downloads nothing, and {config.init} is not on this machine. Name its "
-                    "architecture, as in --config.model.name=vit_b16."
-                )
-            config.init = None
+        drop_remote_init(config, "vit_b16")
         # Where the resolution is left to the data, the data is needed after all.
-        sized = task.is_sized() or local_init or not config.dataset
+        sized = task.is_sized() or config.init or not config.dataset
         if not (is_stated(config, "num_classes", "train_size") and sized):
             return cls(config)
-        known = read_source(config.init, config.init_grid).description if local_init else None
+        known = read_source(config.init, config.init_grid).description if config.init else None
         task._resolve(known, None, new_head=not known or known.num_classes != config.num_classes)
         task.build(heads.Head(config.num_classes, None, np.zeros(0), kept=False), None)
         return task

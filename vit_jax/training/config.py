@@ -6,6 +6,7 @@ from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
 from vit_jax.errors import UserError, check_choice, check_count, check_number, check_share, unknown
+from vit_jax.files import is_here
 from vit_jax.precision import compute_dtype
 from vit_jax.training.optimizers import DECAY_TYPES, OPTIMIZERS
 
@@ -165,6 +166,17 @@ def check_stated(config: ConfigDict, **found: int) -> None:
             f"The config says {stated}, but {config.dataset} gives "
             f"{' and '.join(map(str, wrong.values()))}. If the data is right, add {flags}."
         )
+
+
+def drop_remote_init(config: ConfigDict, example: str) -> None:
+    """For a plan, which then needs the model's name."""
+    if config.init and not is_here(config.init):
+        if not config.model.name:
+            raise UserError(
+                f"A plan downloads nothing, and {config.init} is not on this machine. Name its "
+                f"architecture, as in --config.model.name={example}."
+            )
+        config.init = None
 
 
 def is_stated(config: ConfigDict, *fields: str) -> bool:
