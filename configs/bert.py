@@ -14,8 +14,8 @@ def pretrain() -> ConfigDict:
     """A tiny BERT and its vocabulary from the plain text in `dataset`, for a laptop."""
     config = pretraining_config()
     config.model.update(name="bert_tiny", heads=4, attention_dropout=0.0)
-    config.update(vocab_size=4000, max_length=64, dtype="float32", batch=64, total_steps=4000)
-    config.update(optimizer="muon", base_lr=3e-3, beta2=0.98, weight_decay=0.1)
+    config.update(vocab_size=4000, max_length=64, dtype="float32", batch=64, total_steps=3000)
+    config.update(optimizer="muon", base_lr=8e-3, beta2=0.98, weight_decay=0.1)
     config.update(decay_type="linear", warmup_share=0.05)
     config.masking.short_share = 0.1
     return config
