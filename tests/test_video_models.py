@@ -173,3 +173,14 @@ def test_bad_input_is_named(image_vit, tmp_path):
         with pytest.raises(vit_jax.UserError, match=message):
             call()
     assert registry.canonical_name("TimeSformer-Axial-S/16") == "timesformer_axial_s16"
+
+
+def test_a_fresh_timesformer_tells_a_clip_from_its_reverse():
+    """With faint positions in time it hardly does, and then never learns a direction."""
+    model, clip = (
+        vit_jax.create_model("timesformer", 0, dtype="float32", **SMALL),
+        random_images(1, 4, 4, 4, 3),
+    )
+    variables = jax.jit(model.init)(jax.random.key(0), clip)
+    forwards, backwards = jax.jit(model.apply)(variables, np.concatenate([clip, clip[:, ::-1]]))
+    assert np.abs(forwards - backwards).max() > 0.1
