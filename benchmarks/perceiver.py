@@ -54,7 +54,7 @@ def fusion(scratch: Path) -> Iterator[Figure]:
     for split, count in (("train", 240), ("test", 200)):
         for n in range(count):
             colour, pitch = divmod(n % 4, 2)
-            still = np.uint8(rng.integers(60, size=(16, 16, 3)))
+            still = rng.integers(60, size=(16, 16, 3)).astype(np.uint8)
             top, left = rng.integers(2, 9, 2)
             still[top : top + 6, left : left + 6, 2 * colour] = rng.integers(160, 256)
             hertz = rng.uniform(*[(300, 700), (1500, 3000)][pitch])
@@ -68,7 +68,7 @@ def fusion(scratch: Path) -> Iterator[Figure]:
     perceiver = vit_jax.load_config("perceiver:audio").model.to_dict()
     as_video = {f"model.{key}": x for key, x in perceiver.items() if not isinstance(x, tuple)}
     as_video |= dict(optimizer="muon", base_lr=5e-3, head_lr_scale=1, batch=16, dtype="float32")
-    runs = {
+    runs: dict[str, tuple[str, dict[str, Any]]] = {
         "sound alone": ("perceiver:audio", sound_fields | {"batch": 16}),
         "picture alone": ("video", picture | as_video),
         "both": ("perceiver:audio_video", picture | sound_fields),

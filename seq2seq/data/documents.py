@@ -76,7 +76,7 @@ class Documents:
             return [self.ids[start:middle], self.ids[middle:stop]]
         elsewhere = self.bounds[0] + rng.integers(self.tokens - (last - first))
         elsewhere += (last - first) * (elsewhere >= first)
-        return [self.ids[start:middle], self._stand_in(elsewhere, stop - middle, is_between)]
+        return [self.ids[start:middle], self._stand_in(elsewhere, int(stop - middle), is_between)]
 
     def _stand_in(self, place: int, size: int, opens_sentence: bool) -> np.ndarray:
         """It is as long as the true sequel and starts as that does, or it would be told by that."""
