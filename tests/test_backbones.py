@@ -177,9 +177,10 @@ vit_jax.train("pretrain:digits", sys.argv[1], **json.loads(sys.argv[2]))
     ("family", "mesh"),
     [
         ("resnet", {}),
-        *(pytest.param(n, dict(fsdp=2, model=2), marks=pytest.mark.slow) for n in SMALL_FAMILIES),
+        *((name, dict(fsdp=2, model=2)) for name in SMALL_FAMILIES),
     ],
 )
+@pytest.mark.slow
 def test_eight_devices_train_as_one_does(tmp_path, colours, family, mesh):
     """With one image a device, BatchNorm's statistics are right only if they are global."""
     fields = family_fields(family) | dict(dataset=str(colours), optimizer="sgd", total_steps=3)

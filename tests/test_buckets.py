@@ -28,6 +28,7 @@ def quick_lease(monkeypatch):
     monkeypatch.setattr(lock, "BEAT_SECONDS", 0.2)
 
 
+@pytest.mark.slow
 def test_a_run_with_data_and_workdir_in_a_bucket_equals_a_local_one(bucket, colours, trained):
     shutil.copytree(colours, bucket.folder / "data")
     workdir, data, stored = f"{bucket.url}/runs/a", f"{bucket.url}/data", bucket.folder / "runs/a"

@@ -20,6 +20,7 @@ def examples(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_users_model_with_batch_norm(examples):
     flags = ["--config.total_steps=150", "--config.accum_steps=2"]
     assert main(["train", "--config=my_model.py", "--workdir=run", *flags]) == 0

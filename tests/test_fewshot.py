@@ -74,6 +74,7 @@ def test_evaluate_fits_classes_that_the_model_never_saw(tmp_path, trained, capsy
         assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_training_logs_what_evaluate_gives(tmp_path, colours):
     fields = {"fewshot.shots": "1,3", "fewshot.datasets": f"digits,{colours}"}
     result = train_tiny(tmp_path, colours, batch_eval=64, **fields)

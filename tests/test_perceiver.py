@@ -65,6 +65,7 @@ def test_padding_is_masked_in_the_logits_and_the_gradient():
         assert_trees_close({"x": actual}, {"x": expected})
 
 
+@pytest.mark.slow
 def test_shared_weights_equal_copies():
     images = random_images(2, 3, 4, 3)
     model, variables = small(images)

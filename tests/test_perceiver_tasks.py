@@ -74,15 +74,15 @@ def test_recordings_go_through_the_commands(audio_run, tones, capsys):
     ("recipe", "write", "fields"),
     [
         ("points", cloud, dict(points=32)),
-        pytest.param("audio", recording, {"audio.mels": 0}, marks=pytest.mark.slow),
-        pytest.param(
+        ("audio", recording, {"audio.mels": 0}),
+        (
             "audio_video",
             video,
             {"resolution": 8, "frames": 2, "views": "2x1", "audio.seconds": 0.2},
-            marks=pytest.mark.slow,
         ),
     ],
 )
+@pytest.mark.slow
 def test_other_inputs_go_through_the_commands(tmp_path, capsys, recipe, write, fields):
     data = write_classes(tmp_path / "data", write)
     vit_jax.train(f"perceiver:{recipe}", tmp_path / "run", dataset=data, **RUN | fields)

@@ -132,6 +132,7 @@ def test_the_loss_is_smoothed_cross_entropy_without_padding():
 
 
 @pytest.mark.parametrize("name", ["transformer_small", "rnn"])
+@pytest.mark.slow
 def test_a_users_own_pmap_step_equals_one_device_and_learns(name):
     model = tiny(name, dropout=0.0)
     variables = random_variables(model, SOURCE, TARGET)

@@ -57,7 +57,8 @@ def take_steps(x, tokens, steps=1, **fields):
 @pytest.mark.parametrize("optimizer", optimizers.OPTIMIZERS)
 def test_decay_is_scaled_by_the_rate_and_spares_norms_biases_and_positions(optimizer):
     params, _, _ = take_steps([0, 0], [1, 1], optimizer=optimizer, base_lr=1e-3, weight_decay=0.3)
-    expected = {name: 0.9997 if name.endswith("kernel") else 1 for name in NAMES}
+    decayed = 0.999 if optimizer == "lamb" else 0.9997  # Its update is as long as the weight.
+    expected = {name: decayed if name.endswith("kernel") else 1 for name in NAMES}
     assert params == pytest.approx(expected, abs=1e-7)
 
 

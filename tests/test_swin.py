@@ -41,6 +41,7 @@ def test_the_window_grows_with_the_shorter_side(new, window):
     assert options_at("swin_t", dict(window=7), (224, 224), new) == dict(window=window)
 
 
+@pytest.mark.slow
 def test_fine_tuning_takes_the_window_from_7_to_12(tmp_path, colours):
     size = {"model.window": 7, "model.depths": 2, "model.heads": 2, "total_steps": 1}
     train_family("swin", first := tmp_path / "first", colours, resolution=28, **size)
