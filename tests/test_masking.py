@@ -108,7 +108,7 @@ def test_a_pair_is_cut_from_its_longer_side(one, other, length):
     [
         b"Ant bee. Cow!\ndog\n\n\nred .  green",
         "Ant bee. Cow!\r\ndog\r\n \r\nred . green\r\n".encode("utf-16"),
-        gzip.compress("Ant bee.\nCow!\ndog\n\nred .\ngreen\n".encode("utf-8-sig")),
+        gzip.compress("Ant bee.\nCow!\ndog\n\nred .\ngreen\n".encode("utf-8-sig"), mtime=0),
         b" \n = A = \n \n Ant bee. Cow!\n \n = = B = = \n \n dog \n = C = \n red . green \n",
     ],
 )
@@ -140,7 +140,7 @@ def test_splits_are_told_by_names_and_a_bucket_reads_the_same(bucket):
         (b"ant bee\ncow dog\n", "blank line between documents"),
         (b"caf\xe9\n", "not UTF-8"),
         ("ant bee".encode("utf-16-le"), "may be UTF-16"),
-        (gzip.compress(b"ant bee\n\n" * 100)[:-9], "Download it again"),
+        (gzip.compress(b"ant bee\n\n" * 100, mtime=0)[:-9], "Download it again"),
     ],
 )
 def test_bad_text_is_named(tmp_path, data, message):
