@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Alignment:
     """`weights` [target pieces, source pieces] are attention weights, averaged over the heads."""
 
@@ -18,12 +18,15 @@ class Alignment:
     target: list[str]
     weights: np.ndarray
 
+    def __repr__(self) -> str:
+        return f"Alignment({self.translation!r}, {len(self.target)} x {len(self.source)} pieces)"
+
     def plot(self) -> "Figure":
         """A heat map; show it in a notebook, or call `savefig`."""
-        from matplotlib.figure import Figure
+        from vit_jax.figures import new_figure
 
         rows, columns = self.weights.shape
-        figure = Figure(figsize=(3 + 0.28 * columns, 2 + 0.28 * rows), layout="constrained")
+        figure = new_figure(3 + 0.28 * columns, 2 + 0.28 * rows)
         axes = figure.subplots()
         image = axes.imshow(self.weights, cmap="Blues", vmin=0, vmax=1, aspect="auto")
         # A dollar sign in a sentence is no formula.

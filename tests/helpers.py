@@ -13,7 +13,11 @@ import numpy as np
 from PIL import Image
 
 import vit_jax
+from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.models.registry import resolve_options
+from vit_jax.models.shapes import zeros
 from vit_jax.trees import named_leaves
+from vit_jax.weights.stored import Description
 
 ROOT = Path(__file__).resolve().parent.parent
 SMALL = dict(patch_size=4, width=16, depth=2, heads=2, mlp_dim=24)
@@ -165,3 +169,17 @@ def wait_for_step(job, workdir, step):
     while not (file.exists() and f'{{"step": {step},' in file.read_text()):
         assert job.poll() is None, job.errors()[-3000:]
         time.sleep(0.02)
+
+
+def random_net(name, size=(8, 12), classes=3, channels=3, scale=0.3, view=None, **options):
+    """What `load` would give for a model whose every weight is random."""
+    view = view or Preprocessing(size, channels)
+    model = vit_jax.create_model(name, classes, dtype="float32", **options)
+    variables = random_variables(model, zeros(view.shape), scale=scale)
+    labels = tuple(f"class {n}" for n in range(classes)) or None
+    known = Description(name, resolve_options(name, options), classes, labels, view)
+    return vit_jax.Pretrained(model, variables, (), known)
+
+
+def random_pixels(*shape, seed=0):
+    return np.random.default_rng(seed).integers(256, size=shape, dtype=np.uint8)

@@ -9,6 +9,7 @@ from vit_jax import lazy
 from vit_jax.errors import TrainingDiverged, UserError
 
 if TYPE_CHECKING:
+    from vit_jax import analysis
     from vit_jax.config_files import load_config
     from vit_jax.data.loader import training_batches
     from vit_jax.launch import plan, train
@@ -34,6 +35,7 @@ __all__ = [
     "Task",
     "TrainingDiverged",
     "UserError",
+    "analysis",
     "create_model",
     "evaluate",
     "list_models",
@@ -52,6 +54,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    ".analysis": (),
     ".config_files": ("load_config",),
     ".data.loader": ("training_batches",),
     ".launch": ("plan", "train"),

@@ -5,6 +5,7 @@ import gzip
 import importlib.util
 import io
 import json
+import math
 import os
 import sys
 import zlib
@@ -77,6 +78,16 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold a JSON object, not a {type(content).__name__}.")
     return content
+
+
+def as_json(value: Any) -> Any:
+    """With lists for arrays, and None for a number that is not finite, since JSON has no NaN."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, dict):
+        return {name: as_json(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def read_text(path: Path) -> str:

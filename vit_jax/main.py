@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from vit_jax.commands import configs, evaluate, models, plan, predict, program, soup, train
+from vit_jax.commands import analyze, configs, evaluate, models, plan, predict, program, soup, train
 
 COMMANDS = dict(
     train=train,
@@ -11,6 +11,7 @@ COMMANDS = dict(
     predict=predict,
     plan=plan,
     soup=soup,
+    analyze=analyze,
     models=models,
     configs=configs,
 )

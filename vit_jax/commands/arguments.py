@@ -20,9 +20,10 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_source(parser: argparse.ArgumentParser) -> None:
+def add_source(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
     parser.add_argument(
-        "source",
+        "sources" if several else "source",
+        nargs="+" if several else None,
         metavar="SOURCE",
         help="a workdir, a checkpoint, an .npz file, a transformers or timm folder, or a hub name",
     )
@@ -42,13 +43,13 @@ def add_source(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--views", metavar="CLIPSxCROPS", help="to average over, such as 4x3")
 
 
-def load_source(args: argparse.Namespace) -> "Pretrained":
+def load_source(args: argparse.Namespace, source: str | None = None) -> "Pretrained":
     from vit_jax.compiling import keep_compiled
 
     keep_compiled()
     options = {"position_resize": args.position_resize} if args.position_resize else {}
     return vit_jax.load(
-        args.source,
+        args.source if source is None else source,
         resolution=args.resolution,
         dtype=args.dtype,
         source_grid=args.source_grid,

@@ -2,12 +2,12 @@
 
 import argparse
 import json
-import math
 from collections.abc import Mapping
 from typing import Any
 
 import vit_jax
 from vit_jax.commands import arguments
+from vit_jax.files import as_json
 from vit_jax.log import printable
 
 
@@ -48,15 +48,9 @@ def run(args: argparse.Namespace) -> None:
     options = {name: vars(args)[name] for name in names if name in args}
     result = vit_jax.evaluate(net, args.dataset, **options)
     if args.json:
-        show(json.dumps(_without_nan(result)))
+        show(json.dumps(as_json(result)))
     else:
         show(_in_words(result))
-
-
-def _without_nan(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _without_nan(each) for name, each in value.items()}
-    return value if math.isfinite(value) else None
 
 
 def _in_words(result: Mapping[str, Any]) -> str:

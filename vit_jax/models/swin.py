@@ -29,10 +29,7 @@ class SwinBlock(Block):
     always_shift: bool = False
 
     def mix_tokens(self, x: Array, sight: Sight, train: bool) -> Array:
-        size, window = x.shape[1:3], self.window
-        shift = window // 2 if self.shifted else 0
-        if min(size) <= window and not self.always_shift:
-            window, shift = min(size), 0
+        window, shift = self.window_and_shift(size := x.shape[1:3])
 
         offsets = 2 * self.window - 1
         table = self.param("relative_bias", kernel_init(_INIT_STD), (offsets, offsets, self.heads))
@@ -42,6 +39,12 @@ class SwinBlock(Block):
         attention = self.new_attention("attention")
         y = attention(windows.partition(x, window, shift), bias=bias, train=train)
         return windows.unpartition(y, size, window, shift)
+
+    @nn.nowrap
+    def window_and_shift(self, size: tuple[int, ...]) -> tuple[int, int]:
+        if min(size) <= self.window and not self.always_shift:
+            return min(size), 0
+        return self.window, self.window // 2 if self.shifted else 0
 
 
 class Swin(Backbone):

@@ -73,7 +73,7 @@ def evaluate(
     data, mesh = open_for(known, dataset, tfds_data_dir, ignore_label), meshes.create_mesh()
     variables = meshes.place(net.variables, meshes.replicated(mesh))
     if shots is None:
-        split = split or _default_split(data, known)
+        split = split or default_split(data, known)
         return scorer(net, data, split, batch, **views).run(variables, mesh)
     split = split or data.first_split("test", "val")
     episode = fewshot.Episode(data, split, [shots])
@@ -122,7 +122,7 @@ def _batch(given: int | None, known: Description) -> int:
     return usual if given is None else given
 
 
-def _default_split(data: Dataset, model: Description) -> str:
+def default_split(data: Dataset, model: Description) -> str:
     split = data.first_split("test", "val", "all", "train")
     if split in ("test", "val"):
         return split

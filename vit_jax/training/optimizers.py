@@ -63,10 +63,8 @@ def _muon(config: ConfigDict) -> optax.GradientTransformation:
     def as_matrix(name: str, rank: int) -> optax.contrib.MuonDimensionNumbers | None:
         if name.startswith(("embedding/", "head/")) or not name.endswith("/kernel"):
             return None
-        # A query, key or value kernel is [D, heads, d]; every other has its outputs last.
-        axes = tuple(range(STACK in name, rank))
-        inputs = 1 if name.split("/")[-2] in ("query", "key", "value") else -1
-        return optax.contrib.MuonDimensionNumbers(axes[:inputs], axes[inputs:])
+        inputs = input_axes(name, rank)
+        return optax.contrib.MuonDimensionNumbers(inputs, tuple(range(inputs[-1] + 1, rank)))
 
     # A rate of -1 leaves the bare direction. At an RMS of 0.2 it takes the same rates as Adam's.
     return optax.contrib.muon(
@@ -123,6 +121,12 @@ def _by_layer(params: Mapping[str, Any], decay: float) -> optax.GradientTransfor
         return optax.identity()
     scales = rate_scales(params, decay)
     return optax.stateless(lambda updates, _: {n: x * scales[n] for n, x in updates.items()})
+
+
+def input_axes(name: str, rank: int) -> tuple[int, ...]:
+    """A query, key or value kernel is [D, heads, d]; every other has its outputs last."""
+    to_heads = name.endswith(("query/kernel", "key/kernel", "value/kernel"))
+    return tuple(range(STACK in name, rank))[: 1 if to_heads else -1]
 
 
 def decays(name: str) -> bool:

@@ -1,0 +1,86 @@
+"""The self-attention of a ViT or a Swin, in one form: tokens that attend within groups."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from vit_jax.analysis import probing
+from vit_jax.analysis.samples import require_images
+from vit_jax.errors import UserError
+from vit_jax.layers import windows
+from vit_jax.models.swin import Swin, SwinBlock
+from vit_jax.models.vit import ViT
+from vit_jax.trees import Variables, named_leaves
+from vit_jax.weights import Pretrained
+
+PADDING = -1
+
+
+class Layout(NamedTuple):
+    """Of one attention, whose weights are [groups, heads, T, T].
+
+    Attributes:
+      grid: the rows and columns of its patches.
+      pixels: along the side of one.
+      prefix: the class tokens, which are numbered before the patches.
+      members: [groups, T], the number of each token, or `PADDING`.
+    """
+
+    name: str
+    grid: tuple[int, int]
+    pixels: int
+    prefix: int
+    members: np.ndarray
+
+    @property
+    def tokens(self) -> int:
+        return self.prefix + math.prod(self.grid)
+
+
+def layouts(net: Pretrained) -> list[Layout]:
+    require_images(net, "The analysis of attention")
+    if not isinstance(net.model, ViT | Swin):
+        raise UserError(
+            f"A {net._description.model} has no attention between the patches of an image. This "
+            "analysis is for a ViT, DeiT, DINOv2, hybrid or Swin."
+        )
+    found = []
+
+    def trace(variables: Variables, views: Any) -> None:
+        layers = [layer for layer, _ in _attending(net, variables, views)]
+        for layer in layers:
+            if isinstance(layer.module, SwinBlock):
+                found.append(_in_windows(layer, net.model.patch_size << _stage(layer)))
+                continue
+            (rows, columns), tokens = layer.patches, layer.output.shape[1]
+            fields = net.model.patch_pixels, tokens - rows * columns, np.arange(tokens)[None]
+            found.append(Layout(layer.name, (rows, columns), *fields))
+
+    jax.eval_shape(trace, net.variables, net.preprocess.blank()[None])
+    return found
+
+
+def weights(net: Pretrained, variables: Variables, views: Any) -> list[jax.Array]:
+    """[N, groups, heads, T, T] for each of `layouts`."""
+    return [x if x.ndim == 5 else x[:, None] for _, x in _attending(net, variables, views)]
+
+
+def _attending(net: Pretrained, variables: Variables, views: Any) -> list[tuple[Any, jax.Array]]:
+    layers, sown = probing.run(net, variables, net.preprocess.normalize(views))
+    named = named_leaves(sown)
+    pairs = ((layer, named.get(f"{layer.name}/attention/weights")) for layer in layers)
+    return [(layer, each) for layer, each in pairs if layer.is_block and each is not None]
+
+
+def _stage(layer: probing.Layer) -> int:
+    return int(layer.name.split("_")[1])
+
+
+def _in_windows(layer: Any, pixels: int) -> Layout:
+    _, rows, columns, _ = layer.output.shape
+    numbers = np.arange(1, rows * columns + 1).reshape(1, rows, columns, 1)
+    with jax.ensure_compile_time_eval():
+        cut = windows.partition(numbers, *layer.module.window_and_shift((rows, columns)))
+    return Layout(layer.name, (rows, columns), pixels, 0, np.asarray(cut)[0, :, :, 0] - 1)

@@ -1,0 +1,81 @@
+"""Runs a model and keeps what its layers give, in the order in which they run."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from vit_jax.layers.embeddings import PatchEmbedding
+from vit_jax.trees import Variables
+from vit_jax.weights import Pretrained
+
+
+class Layer(NamedTuple):
+    """One call of a module.
+
+    Attributes:
+      is_block: it is a residual block or unit.
+      patches: the rows and columns of the last patch embedding before it, if there was one.
+    """
+
+    name: str
+    module: nn.Module
+    output: jax.Array
+    is_block: bool
+    patches: tuple[int, ...]
+
+    def as_map(self) -> jax.Array | None:
+        """[N, h, w, C], without class tokens; None if its units have no place in the image."""
+        x = self.output
+        if x.ndim == 3 and len(self.patches) == 2:
+            rows, columns = self.patches
+            return x[:, -rows * columns :].reshape(len(x), rows, columns, -1)
+        return x if x.ndim == 4 else None
+
+
+def plain_model(net: Pretrained) -> nn.Module:
+    """In float32, which has second derivatives, and without `remat`, which hides its layers."""
+    fields = {field.name for field in dataclasses.fields(net.model)}
+    changes: dict[str, Any] = dict(dtype="float32", remat=False)
+    return net.model.clone(**{name: value for name, value in changes.items() if name in fields})
+
+
+def logits(net: Pretrained, variables: Variables, views: Any) -> jax.Array:
+    """At full precision on every device."""
+    with jax.default_matmul_precision("highest"):
+        inputs = net.preprocess.normalize(views)
+        return jnp.float32(plain_model(net).apply(variables, inputs, train=False))
+
+
+def run(net: Pretrained, variables: Variables, inputs: Any) -> tuple[list[Layer], Variables]:
+    """Every layer, and the intermediates. Under jit, what is not used costs nothing."""
+    layers: list[Layer] = []
+    patches: tuple[int, ...] = ()
+
+    def note(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
+        nonlocal patches
+        output, module = method(*args, **kwargs), context.module
+        is_call = context.method_name == "__call__" and module.path and args
+        if not (is_call and isinstance(args[0], jax.Array) and isinstance(output, jax.Array)):
+            return output
+        if isinstance(module, PatchEmbedding):
+            patches = output.shape[1:-1]
+        name, is_block = "/".join(module.path), module.has_variable("intermediates", "output")
+        if layers and layers[-1].name == name:  # A module that shares its scope with another.
+            layers.pop()
+        # One that only hands on its last child's output, or wraps blocks, is not another layer.
+        child = layers[-1] if layers and layers[-1].name.startswith(f"{name}/") else None
+        if is_block or not (child and (child.output is output or child.is_block)):
+            layers.append(Layer(name, module, output, is_block, patches))
+        return output
+
+    with nn.intercept_methods(note):
+        _, state = plain_model(net).apply(variables, inputs, train=False, mutable="intermediates")
+    return layers, state.get("intermediates", {})
+
+
+def blocks(layers: list[Layer]) -> list[Layer]:
+    """All layers, of a model that has no blocks."""
+    return [layer for layer in layers if layer.is_block] or layers

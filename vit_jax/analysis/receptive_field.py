@@ -1,0 +1,110 @@
+"""The pixels that the central unit of each layer depends on (Luo et al., 2016)."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+
+from vit_jax import figures
+from vit_jax.analysis import probing, samples
+from vit_jax.analysis.results import Result
+from vit_jax.errors import UserError
+from vit_jax.trees import Variables
+from vit_jax.weights import Pretrained
+
+_FAINTEST = 1e-3
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class ReceptiveFields(Result):
+    """
+    Attributes:
+      fields: [layers, H, W], the mean size of the gradient at each pixel, with a sum of 1.
+      radii: [layers], the root mean square distance from a field's own centre, in pixels.
+    """
+
+    count: int
+    layers: list[str]
+    radii: np.ndarray
+    fields: np.ndarray
+
+    def summary(self) -> str:
+        first, last = self.radii[[0, -1]]
+        return f"a radius of {first:.0f} px in the first layer, and {last:.0f} px in the last"
+
+    def plot(self) -> Figure:
+        title = f"{self.model}: effective receptive fields, {self.count} images"
+        figure, panels = figures.panels(
+            len(self.layers), 6 + 2 * (len(self.layers) > 12), 1.3, title
+        )
+        for index, (axes, field) in enumerate(zip(panels, self.fields, strict=True)):
+            shares = np.maximum(field / (field.max() or 1), _FAINTEST)
+            shown = axes.imshow(shares, "inferno", norm=LogNorm(_FAINTEST, 1))
+            axes.set_title(f"{index}: {self.radii[index]:.0f} px", size=10)
+        figure.colorbar(shown, ax=panels, label="Gradient, as a share of its peak")
+        figure.supxlabel("Above each: the layer, and the field's radius", size=10)
+        return figure
+
+
+def receptive_fields(
+    net: Pretrained,
+    images: samples.Given,
+    *,
+    count: int | None = 32,
+    split: str | None = None,
+    batch: int | None = None,
+) -> ReceptiveFields:
+    """The absolute gradient of each block's central unit with respect to the image.
+
+    Its channels are added up with random signs, so that each counts and none cancels another.
+    """
+    samples.require_images(net, "A receptive field")
+    names: list[str] = []
+
+    def centres(variables: Variables, inputs: jax.Array, numbers: jax.Array) -> jax.Array:
+        """[layers], each summed over the batch, whose images have those `numbers`."""
+        layers = probing.blocks(probing.run(net, variables, inputs)[0])
+        maps = {layer.name: x for layer in layers if (x := layer.as_map()) is not None}
+        if not maps:
+            raise UserError(
+                f"The units of this {net._description.model} have no place in an image."
+            )
+        names[:] = maps
+        units = (x[:, x.shape[1] // 2, x.shape[2] // 2] for x in maps.values())
+        return jnp.stack([(x * _signs(numbers, x.shape[-1])).sum() for x in units])
+
+    @jax.jit
+    def gradients(variables: Variables, views: Any, numbers: Any, mask: Any) -> jax.Array:
+        values, back = jax.vjp(
+            lambda x: centres(variables, x, numbers), net.preprocess.normalize(views)
+        )
+
+        def of_layer(chosen: jax.Array) -> jax.Array:
+            return (abs(back(chosen)[0]).sum(-1) * mask[:, None, None]).sum(0)
+
+        return jax.lax.map(of_layer, jnp.eye(len(values)))
+
+    sample = samples.unlabelled(net, images, count, split)
+    total: Any = 0.0
+    batches = sample.batches(net, batch=samples.usual_batch(batch), title="Gradients")
+    for index, each in enumerate(batches):
+        numbers = index * len(each["mask"]) + np.arange(len(each["mask"]))
+        total += np.float64(gradients(net.variables, each["views"][0], numbers, each["mask"]))
+    fields = total / np.maximum(total.sum((1, 2), keepdims=True), np.finfo(float).tiny)
+    radii = np.array([radius(field) for field in fields])
+    return ReceptiveFields(net._description.model, len(sample), names, radii, np.float32(fields))
+
+
+def radius(field: np.ndarray) -> float:
+    """Of [H, W] with a sum of 1."""
+    places = np.indices(field.shape)
+    offsets = places - (places * field).sum((1, 2), keepdims=True)
+    return float(np.sqrt((offsets**2 * field).sum()))
+
+
+def _signs(numbers: jax.Array, channels: int) -> jax.Array:
+    return jax.vmap(lambda n: jax.random.rademacher(jax.random.key(n), (channels,)))(numbers)

@@ -1,0 +1,149 @@
+"""The examples that an analysis looks at, from whatever form they were given in."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from PIL import Image
+
+from vit_jax import hosts
+from vit_jax.data import tfds
+from vit_jax.data.dataset import Examples
+from vit_jax.data.layouts import open_dataset
+from vit_jax.data.loader import Batch, Source, evaluation_batches, prefetch
+from vit_jax.data.media import IMAGES, Media
+from vit_jax.errors import UserError, check_count
+from vit_jax.files import PathLike, any_path
+from vit_jax.tasks import evaluating, losses
+from vit_jax.tasks.heads import place_classes
+from vit_jax.weights import Pretrained
+
+Given = PathLike | Sequence[Any] | np.ndarray | Image.Image
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """`rows` of a source of (item, label), shuffled, so that no batch is all of one class."""
+
+    source: Source
+    rows: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        return self.source[int(self.rows[index])]
+
+    def batches(self, *nets: Pretrained, batch: int, title: str = "") -> Iterator[Batch]:
+        """Each has the `views` of every net, `label`, and `mask`, which is False for filling."""
+        check_count("batch", batch)
+
+        def transform(example: tuple[Any, Any]) -> Batch:
+            item, label = example
+            views = {str(n): net.preprocess.view(item) for n, net in enumerate(nets)}
+            known = nets[0]._description
+            return dict(views=views, label=0 if label is None else losses.as_row(label, known))
+
+        batches = evaluation_batches(self, transform, batch=min(batch, len(self)))
+        with prefetch(batches) as stream:
+            for each in hosts.progress(stream, title, len(batches)) if title else stream:
+                yield each | {"views": list(each["views"].values())}
+
+
+def usual_batch(batch: int | None) -> int:
+    return (8 if jax.default_backend() == "cpu" else 32) if batch is None else batch
+
+
+def unlabelled(
+    net: Pretrained, images: Given, count: int | None, split: str | None, least: int = 1
+) -> Sample:
+    media = net.preprocess.media
+    if not isinstance(images, str | os.PathLike):
+        items: Any = [images] if _is_one(images, net) else images
+    elif (items := None if split else _files(images, media)) is None:
+        data = open_dataset(images, media=media)
+        examples = data.split(split or evaluating.default_split(data, net._description))
+        return _draw(_Unlabelled(examples, has_labels=True), count, least, media)
+    return _draw(_Unlabelled(items), count, least, media)
+
+
+def labelled(
+    net: Pretrained, examples: Given, count: int | None, split: str | None, *, trained_on: bool
+) -> Sample:
+    """Without a `split`, the one that is `trained_on`, or else the one that `evaluate` takes."""
+    known, media = net._description, net.preprocess.media
+    if known.segmenting or not known.num_classes:
+        kind = "is a segmenter" if known.segmenting else "has no head"
+        raise UserError(f"This analysis needs a classifier, and this {known.model} {kind}.")
+    net._warn_if_untrained()
+    if not isinstance(examples, str | os.PathLike):
+        return _draw(_checked_pairs(examples, known.num_classes), count, 1, media)
+    data = open_dataset(examples, media=media)
+    if data.multi_label and not known.multi_label:
+        raise UserError(f"{data.name} has several labels an example, unlike this model.")
+    if split is None and trained_on and data.splits.keys() & {"train", "all"}:
+        split = "train"
+    found: Examples = data.split(split or evaluating.default_split(data, known))
+    return _draw(
+        found.relabel(place_classes(data, known, found.classes_present())), count, 1, media
+    )
+
+
+def require_images(net: Pretrained, analysis: str) -> None:
+    if net.preprocess.media != IMAGES:
+        raise UserError(
+            f"{analysis} is for models of images, and this {net._description.model} takes "
+            f"{net.preprocess.media.plural}."
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Unlabelled:
+    items: Any
+    has_labels: bool = False
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, index: int) -> tuple[Any, None]:
+        return self.items[index][0] if self.has_labels else self.items[index], None
+
+
+def _is_one(images: Any, net: Pretrained) -> bool:
+    shape = net.preprocess.shape
+    is_array = isinstance(images, np.ndarray) and isinstance(shape, tuple)
+    if is_array and images.ndim == 3 and net.preprocess.media == IMAGES:
+        return images.shape[-1] in (1, 3, 4)  # Otherwise, grey images [N, H, W].
+    return isinstance(images, Image.Image) or (is_array and images.ndim <= len(shape))
+
+
+def _files(name: PathLike, media: Media) -> list[str] | None:
+    """None for what only a data set's reader can open."""
+    if name == "digits" or tfds.is_tfds(name):
+        return None
+    path = any_path(name)
+    if path.is_dir():
+        return media.find(path) or None
+    return [str(path)] if media.owns(path.name) else None
+
+
+def _checked_pairs(examples: Any, classes: int) -> Source:
+    for example in [examples] if isinstance(examples, Image.Image) else examples:
+        if not (isinstance(example, tuple | list) and len(example) == 2):
+            raise UserError("This analysis needs labels: a data set, or (image, class) pairs.")
+        label = np.asarray(example[1])
+        if label.dtype.kind not in "iu" or not ((label >= 0) & (label < classes)).all():
+            raise UserError(f"A class is an index from 0 to {classes - 1}, not {example[1]!r}.")
+    return examples
+
+
+def _draw(source: Source, count: int | None, least: int, media: Media) -> Sample:
+    if count is not None:
+        check_count("count", count)
+    rows = np.random.RandomState(0).permutation(len(source))[:count]
+    if len(rows) < least:
+        raise UserError(f"This analysis needs {least} or more {media.plural}, and has {len(rows)}.")
+    return Sample(source, rows)
