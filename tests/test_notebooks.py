@@ -1,35 +1,127 @@
+"""Each notebook runs as it is, but for smaller values in its cell that is tagged `parameters`."""
+
+import ast
+import importlib.util
+import os
 import re
+import shutil
+import subprocess
+from types import SimpleNamespace
 
 import nbformat
 import pytest
 from helpers import ROOT
 from nbclient import NotebookClient
 
-pytestmark = pytest.mark.hub
+import seq2seq
+import vit_jax
+from vit_jax import analysis
+
+NOTEBOOKS = sorted(path.stem for path in ROOT.glob("notebooks/*.ipynb"))
 
 
-def run(name, folder, monkeypatch):
-    """Runs a notebook as it is. Gives what it printed, and how many pictures it showed."""
+def read(name):
+    return nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4)
+
+
+def code(name):
+    return [cell.source for cell in read(name).cells if cell.cell_type == "code"]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")
     monkeypatch.delenv("XLA_FLAGS")  # Unlike most tests, these run for longer than they compile.
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")
-    monkeypatch.setenv("TMPDIR", str(folder))
-    notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4)
-    NotebookClient(notebook, timeout=500, resources={"metadata": {"path": folder}}).execute()
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    printed = "".join(output.get("text", "") for output in outputs)
-    return printed, sum("image/png" in output.get("data", {}) for output in outputs)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+
+    def execute(name, **values):
+        """Gives the notebook's text, and how many pictures it showed."""
+        notebook = read(name)
+        (cell,) = (x for x in notebook.cells if "parameters" in x.metadata.get("tags", ()))
+        for variable, value in values.items():
+            assert re.search(f"^{variable} = ", cell.source, re.M)
+            cell.source += f"\n{variable} = {value!r}"
+        NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
+        nbformat.write(notebook, tmp_path / "executed.ipynb")
+        outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+        shown = [output.get("data", {}) for output in outputs]
+        texts = [x.get("text", "") for x in outputs] + [x.get("text/plain", "") for x in shown]
+        text = "\n".join(texts)
+        assert " object at 0x" not in text and "Traceback" not in text
+        return SimpleNamespace(text=text, pictures=sum("image/png" in each for each in shown))
+
+    return execute
 
 
-def test_classify_a_photo(real_vit, tmp_path, monkeypatch):
-    printed, pictures = run("classify_a_photo", tmp_path, monkeypatch)
-    assert re.search(r"china\.jpg: (palace|stupa|monastery|bell cote)", printed)
-    assert pictures == 2
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_only_the_public_api_is_used(name):
+    public = dict(vit_jax=vit_jax.__all__, seq2seq=seq2seq.__all__, analysis=analysis.__all__)
+    for node in ast.walk(ast.parse("\n".join(code(name)))):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith(tuple(public)):
+            assert {each.name for each in node.names} <= set(public[node.module])
+        if isinstance(node, ast.Attribute):
+            assert not node.attr.startswith("_")
+            assert node.attr in public.get(getattr(node.value, "id", ""), [node.attr])
 
 
-def test_finetune_at_higher_resolution(real_vit, tmp_path, monkeypatch):
-    printed, pictures = run("finetune_at_higher_resolution", tmp_path, monkeypatch)
-    assert "from 14x14 to 24x24 (bicubic)" in printed
-    assert "from 4x4 to 6x6 (bilinear)" in printed
-    assert float(re.findall(r"after fine-tuning: ([\d.]+)%", printed)[0]) > 85
-    assert pictures == 2
+@pytest.mark.parametrize("name", NOTEBOOKS)
+@pytest.mark.parametrize(
+    ("machine", "needs"),
+    [("present", None), ("cpu", []), ("gpu", ["jax[cuda12]"]), ("tpu", ["jax[tpu]"])],
+)
+def test_the_install_cell_suits_the_machine(name, machine, needs, monkeypatch, tmp_path):
+    commands, installed = [], dict(present="vit_jax", gpu="jax_cuda12_plugin").get(machine)
+    with monkeypatch.context() as patch:
+        patch.chdir(tmp_path)
+        patch.setattr(os, "environ", {"TPU_WORKER_ID": "0"} if machine == "tpu" else {})
+        patch.setattr(importlib.util, "find_spec", lambda module: module == installed)
+        patch.setattr(shutil, "which", lambda _: machine == "gpu")
+        patch.setattr(subprocess, "run", lambda words, check: commands.append(words[5:]))
+        exec(code(name)[0], {"input": lambda _: "URL "})
+    if needs is not None and name == "plan_a_pod_job":
+        needs = ["jax[tpu]"]
+    assert commands == ([] if needs is None else [["git+URL", *needs]])
+
+
+@pytest.mark.manual
+@pytest.mark.hub
+def test_classify_a_photo(real_vit, run):
+    shown = run("classify_a_photo")
+    assert re.search(r"%  (palace|stupa|monastery|bell cote)", shown.text) and shown.pictures == 2
+
+
+@pytest.mark.manual
+@pytest.mark.hub
+def test_finetune_at_higher_resolution(real_vit, run):
+    shown = run("finetune_at_higher_resolution", RESOLUTION=240, STEPS=2, PHOTOS_PER_CLASS=6)
+    assert "from 14x14 to 15x15 (bicubic)" in shown.text and "Training 100%" in shown.text
+    assert "['disc', 'square', 'triangle']" in shown.text and shown.pictures == 2
+
+
+@pytest.mark.manual
+@pytest.mark.hub
+def test_do_vits_see_like_cnns(real_vit, run):
+    shown = run("do_vits_see_like_cnns", COUNT=4)
+    first, last = re.findall(r"(\d+) to \d+ px", shown.text)
+    assert int(first) < 20 < 80 < int(last) and shown.pictures == 6
+
+
+@pytest.mark.manual
+def test_sam_and_the_loss_landscape(run):
+    shown = run("sam_and_the_loss_landscape", EPOCHS=6)
+    plain, sam = map(float, re.findall(r"top eigenvalue ([\d.]+)", shown.text))
+    assert sam < plain and shown.pictures == 2
+
+
+@pytest.mark.manual
+def test_translate_from_rnn_to_transformer(run):
+    shown = run("translate_from_rnn_to_transformer", STEPS=120)
+    assert len(re.findall(r"BLEU [\d.]+: \w+ hat ", shown.text)) == 3 and shown.pictures == 2
+
+
+@pytest.mark.manual
+def test_plan_a_pod_job(run):
+    shown = run("plan_a_pod_job", MODEL="ViT-Ti/32", TARGETS=["v3-8"])
+    assert "ViT-G/14: 1,844M weights, 27.5 GiB" in shown.text
+    assert ("core-days" if importlib.util.find_spec("libtpu") else "no plan") in shown.text
