@@ -28,6 +28,7 @@ setup(
         "einops>=0.8",
         "etils[epath]>=1.13",
         "filelock",  # jax needs it to bound its cache.
+        "flatbuffers",  # jax needs it to write StableHLO.
         "flax>=0.12.8",
         "google-crc32c>=1.5",
         "grain>=0.2.19",
@@ -62,6 +63,7 @@ setup(
             "setuptools>=77",
             "ipykernel",
             "nbclient",
+            "pypng",
             "pytest",
             "pytest-xdist",
         ],

@@ -10,6 +10,7 @@ from vit_jax import lazy
 if TYPE_CHECKING:
     from seq2seq.alignment import Alignment
     from seq2seq.bert.encoder import TextEncoder
+    from seq2seq.exporting import export
     from seq2seq.models import create_model, list_models
     from seq2seq.scoring import evaluate
     from seq2seq.sources import load
@@ -22,6 +23,7 @@ __all__ = [
     "Translator",
     "create_model",
     "evaluate",
+    "export",
     "list_models",
     "load",
     "train",
@@ -30,6 +32,7 @@ __all__ = [
 _HOMES = {
     ".alignment": ("Alignment",),
     ".bert.encoder": ("TextEncoder",),
+    ".exporting": ("export",),
     ".models": ("create_model", "list_models"),
     ".scoring": ("evaluate",),
     ".sources": ("load",),

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from seq2seq.commands import align, evaluate, predict, translate
+from seq2seq.commands import align, evaluate, export, predict, translate
 from vit_jax.commands import configs, plan, program, train
 
 COMMANDS = dict(
@@ -12,6 +12,7 @@ COMMANDS = dict(
     evaluate=evaluate,
     predict=predict,
     align=align,
+    export=export,
     plan=plan,
     configs=configs,
 )

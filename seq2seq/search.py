@@ -63,7 +63,7 @@ def beam_search(
       beam: K.
       alpha: at least 0.
     """
-    rows, length = len(limits), max(stages)
+    rows, length = limits.shape[0], max(stages)
 
     def may_improve(until: int, state: tuple[_Beams, Result]) -> Array:
         beams, best = state

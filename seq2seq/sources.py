@@ -11,11 +11,12 @@ from seq2seq.bert.encoder import TextEncoder
 from seq2seq.models import create_model
 from seq2seq.translator import Description, Translator
 from vit_jax import meshes
-from vit_jax.errors import UserError, check_count, some
+from vit_jax.errors import UserError, check_count, settings_of, some
 from vit_jax.files import PathLike
 from vit_jax.log import log
 from vit_jax.training import checkpoints
-from vit_jax.weights.sources import find_repository
+from vit_jax.weights import native
+from vit_jax.weights.sources import check_declared, find_repository
 from vit_jax.weights.stored import Arrays
 
 
@@ -23,15 +24,16 @@ def load(source: PathLike, *, average: int = 1, dtype: Any = "float32") -> Any:
     """Loads a model with its vocabulary: a `Translator`, or for a BERT a `TextEncoder`.
 
     Args:
-      source: a workdir or one of its checkpoints; for a BERT also a transformers folder or a
-        Hugging Face name.
+      source: a workdir, one of its checkpoints or an export; for a BERT also a transformers
+        folder or a Hugging Face name.
       average: for translation, the mean of so many of a workdir's newest checkpoints.
       dtype: the type to compute in.
     """
     if find_repository(source) or _task_of(source) in (PRETRAINING, FINETUNING):
         if average != 1:
             raise UserError("Only a translation model's checkpoints can be averaged.")
-        return TextEncoder.from_stored(bert_weights.read_source(source), dtype)
+        with settings_of(source):
+            return TextEncoder.from_stored(bert_weights.read_source(source), dtype)
     description, arrays = read_source(source, average)
     size, mesh = len(description.vocabulary), meshes.create_mesh()
     model = create_model(description.model, size, dtype=dtype, **description.options)
@@ -41,7 +43,7 @@ def load(source: PathLike, *, average: int = 1, dtype: Any = "float32") -> Any:
 
 def read_source(source: PathLike, average: int = 1) -> tuple[Description, Arrays]:
     check_count("average", average)
-    found = checkpoints.find_checkpoints(source)
+    found = native.find(source)
     if average == 1:
         return checkpoints.read_newest_sound(found, _read_checkpoint)
     if average > len(found):
@@ -58,12 +60,14 @@ def read_source(source: PathLike, average: int = 1) -> tuple[Description, Arrays
 
 
 def _task_of(source: PathLike) -> str:
-    found = checkpoints.find_checkpoints(source)
-    return checkpoints.read_newest_sound(found, checkpoints.read_metadata)["task"]
+    return checkpoints.read_newest_sound(native.find(source), native.read_metadata)["task"]
 
 
 def _read_checkpoint(checkpoint: Path) -> tuple[Description, Arrays]:
-    metadata = checkpoints.read_metadata(checkpoint)
+    metadata = native.read_metadata(checkpoint)
     if metadata["task"] != "translation":
         raise UserError(f"{checkpoint} is of the task {metadata['task']!r}, not of translation.")
-    return Description.from_json(metadata["meaning"]), checkpoints.read_arrays(checkpoint)
+    with settings_of(checkpoint):
+        known, arrays = Description.from_json(metadata["meaning"]), native.read_arrays(checkpoint)
+        check_declared(str(checkpoint), known.options, arrays)
+    return known, arrays

@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 from seq2seq import search
 from seq2seq.alignment import Alignment
 from seq2seq.data.vocabulary import Vocabulary
-from seq2seq.tokens import END, PAD, START, UNKNOWN, pad
+from seq2seq.tokens import END, PAD, START, UNKNOWN, pad, power_of_two
 from vit_jax import hosts, meshes
 from vit_jax.errors import UserError, check_count, check_number, some
 from vit_jax.log import log
@@ -150,7 +150,7 @@ class Translator:
         hosts.check_same({"the sentences": hash(tuple(map(tuple, sources)))})
         shards = meshes.batch_shards(self._mesh)
         if batch is None:
-            batch = min(_power_of_two(len(sources)), 32 * shards)
+            batch = min(power_of_two(len(sources)), 32 * shards)
         check_count("batch", batch)
         rows = -(-batch // shards) * shards
         order = sorted(range(len(sources)), key=lambda index: len(sources[index]))
@@ -159,7 +159,7 @@ class Translator:
             indices = order[start : start + rows]
             filled = [sources[index] for index in (indices * rows)[:rows]]
             longest = max(len(sources[indices[-1]]), _SHORTEST_SHAPE)
-            width = min(_power_of_two(longest), self.model.max_positions)
+            width = min(power_of_two(longest), self.model.max_positions)
             arrays = (
                 np.stack([pad(ids, width) for ids in filled]),
                 np.array([self._limit(len(ids)) for ids in filled], np.int32),
@@ -179,10 +179,6 @@ def _compiled(
 ) -> Callable[..., search.Result]:
     decode = functools.partial(search.decode, model, length=length, beam=beam, alpha=alpha)
     return jax.jit(decode, out_shardings=meshes.replicated(mesh))
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << max(least - 1, 0).bit_length()
 
 
 def _as_list(sentences: Iterable[str]) -> list[str]:

@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import functools
 import json
 import os
@@ -17,7 +18,7 @@ from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.models.registry import resolve_options
 from vit_jax.models.shapes import zeros
 from vit_jax.trees import named_leaves
-from vit_jax.weights.stored import Description
+from vit_jax.weights.stored import Description, Segmenting
 
 ROOT = Path(__file__).resolve().parent.parent
 SMALL = dict(patch_size=4, width=16, depth=2, heads=2, mlp_dim=24)
@@ -178,8 +179,14 @@ def random_net(name, size=(8, 12), classes=3, channels=3, scale=0.3, view=None, 
     variables = random_variables(model, zeros(view.shape), scale=scale)
     labels = tuple(f"class {n}" for n in range(classes)) or None
     known = Description(name, resolve_options(name, options), classes, labels, view)
+    if "decoder" in known.options:
+        known = dataclasses.replace(known, segmenting=Segmenting())
     return vit_jax.Pretrained(model, variables, (), known)
 
 
 def random_pixels(*shape, seed=0):
     return np.random.default_rng(seed).integers(256, size=shape, dtype=np.uint8)
+
+
+def random_inputs(net, count=2):
+    return jax.tree.map(lambda view: random_images(count, *view.shape), net.preprocess.blank())

@@ -8,8 +8,9 @@ from mask_helpers import COLOURS, NAMES, save, scene, write_scenes
 from PIL import Image
 
 import vit_jax
+from vit_jax.data.class_lists import read_classes
 from vit_jax.data.layouts import open_dataset
-from vit_jax.data.masks import coding, dataset
+from vit_jax.data.masks import dataset
 from vit_jax.data.masks.augment import MaskAugmentation
 from vit_jax.data.masks.dataset import open_masks
 from vit_jax.data.preprocessing import Preprocessing
@@ -72,7 +73,7 @@ def test_a_colour_mask_with_its_table(tmp_path, line):
 def test_any_class_list_is_read_or_refused(tmp_path_factory, text):
     (file := tmp_path_factory.getbasetemp() / "classes.txt").write_text(text)
     try:
-        names, colours = coding.read_classes(file)
+        names, colours = read_classes(file)
     except vit_jax.UserError as error:
         assert "classes.txt" in str(error)
         return

@@ -72,8 +72,8 @@ def test_any_lines_are_read_back(lines, crlf):
         ({"train.en": b"", "train.de": b""}, "is empty"),
         ({"train.tsv": b"en\tfr\na\tb\n"}, "no column for the language 'de', only en, fr"),
         ({"train.tsv": b"de_DE\ten_US\na\tb\n"}, "no column for the language 'en'"),
-        ({"train.tsv": b"a\tb\nc\td\te\n"}, "line 2 has 3 tab-separated"),
-        ({"train.tsv": b"a,b\n"}, "line 1 has 1 tab-separated"),
+        ({"train.tsv": b"a\tb\nc\td\te\n"}, "line 2 has 3 cell"),
+        ({"train.tsv": b"a,b\n"}, "line 1 has 1 cell"),
     ],
 )
 def test_bad_text_names_the_cause(tmp_path, files, message):

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from vit_jax.training.sam import sam
     from vit_jax.training.task import Loss, Task, register_task
     from vit_jax.weights import Pretrained, load
+    from vit_jax.weights.exporting import export
 
 __version__ = "0.1.0"
 
@@ -38,6 +39,7 @@ __all__ = [
     "analysis",
     "create_model",
     "evaluate",
+    "export",
     "list_models",
     "load",
     "load_config",
@@ -69,5 +71,6 @@ _HOMES = {
     ".training.sam": ("sam",),
     ".training.task": ("Loss", "Task", "register_task"),
     ".weights": ("Pretrained", "load"),
+    ".weights.exporting": ("export",),
 }
 __getattr__, __dir__ = lazy.exports(__name__, _HOMES)

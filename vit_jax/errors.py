@@ -1,14 +1,20 @@
 """Errors that the commands print as a short message, and checks that raise them."""
 
+import contextlib
 import difflib
 import errno
 import math
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 # Found in the text of errors too, since tensorstore raises them as a long ValueError.
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
+# Faults of the machine or the network, which say nothing about a file.
+PASSING_CODES = (
+    *(errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM),
+    *(errno.EHOSTDOWN, errno.ENOTCONN, errno.ESTALE, errno.ETIMEDOUT),
+)
 
 
 class UserError(ValueError):
@@ -45,6 +51,18 @@ def reason(error: BaseException) -> str:
     if isinstance(error, FileNotFoundError):  # gcsfs gives just the name.
         return os.strerror(errno.ENOENT)
     return getattr(error, "strerror", None) or next(known, None) or first_line(error)
+
+
+@contextlib.contextmanager
+def settings_of(source: object) -> Iterator[None]:
+    """Around code that takes its values from a user's JSON, where any may be of any type."""
+    try:
+        yield
+    except UserError:
+        raise
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        raise UserError(f"{source} has a setting that is missing or wrong ({cause}).") from error
 
 
 def check_choice(field: str, value: Any, choices: Collection[str]) -> None:

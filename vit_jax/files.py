@@ -1,26 +1,20 @@
 """Paths, JSON and Python files as users hand them in."""
 
 import contextlib
-import gzip
 import importlib.util
-import io
 import json
 import math
 import os
 import sys
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from vit_jax import cloud
+from vit_jax import cloud, limits
 from vit_jax.errors import UserError, reason, unknown
 
 PathLike = str | os.PathLike[str]
-
-_GZIP = b"\x1f\x8b"
-_LONGEST_LINE = 2**20
 
 
 def any_path(path: PathLike) -> Path:
@@ -72,8 +66,10 @@ def no_such_path(kind: str, path: Path, hint: str = "", also: tuple[str, ...] = 
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
+        if size_of(path) > limits.JSON_BYTES:
+            raise ValueError(f"it has over {limits.JSON_BYTES:,} bytes.")
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise UserError(f"Cannot read {path} as JSON: {error}") from error
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold a JSON object, not a {type(content).__name__}.")
@@ -88,44 +84,6 @@ def as_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [as_json(each) for each in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def read_text(path: Path) -> str:
-    return decode_text(read_bytes(path), str(path))
-
-
-def read_bytes(path: Path) -> bytes:
-    """A file's content, unpacked if it is gzipped."""
-    with _reading(path):
-        data = path.read_bytes()
-        return gzip.decompress(data) if data[:2] == _GZIP else data
-
-
-@contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UserError(f"Cannot read {path}: {error}. Download it again.") from error
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {reason(error)}.") from error
-
-
-def stream_lines(path: Path) -> Iterator[str]:
-    """The lines of what `read_text` gives, for a file of any size. A huge line comes in parts."""
-    opener = cloud.filesystem().open if cloud.is_remote(path) else open
-    with _reading(path), opener(str(path), "rb") as stored:
-        is_packed, _ = stored.read(2) == _GZIP, stored.seek(0)
-        file: Any = gzip.GzipFile(fileobj=stored) if is_packed else stored
-        encoding, _ = _encoding(file.read(2)), file.seek(0)
-        with io.TextIOWrapper(file, encoding) as text:
-            try:
-                while line := text.readline(_LONGEST_LINE):
-                    yield _checked_text(line, str(path))
-            except UnicodeDecodeError as error:
-                raise UserError(
-                    f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8."
-                ) from error
 
 
 def size_of(path: Path) -> int:
@@ -144,28 +102,6 @@ def read_part(file: str, start: int = 0, stop: int | None = None) -> bytes:
         if not (isinstance(error, OSError) or cloud.is_network_error(error)):
             raise
         raise UserError(f"Cannot read {file}: {reason(error)}.") from error
-
-
-def decode_text(data: bytes, name: str) -> str:
-    """UTF-8, or UTF-16 with a byte order mark."""
-    try:
-        text = data.decode(_encoding(data))
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UserError(
-            f"{name} is not UTF-8 text (line {line}: {error.reason}). Save it as UTF-8."
-        ) from error
-    return _checked_text(text, name)
-
-
-def _encoding(start: bytes) -> str:
-    return "utf-16" if start[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-
-
-def _checked_text(text: str, name: str) -> str:
-    if text.count("\0") > len(text) / 4:  # UTF-16 without its mark can be valid UTF-8.
-        raise UserError(f"{name} is not UTF-8 text; it may be UTF-16. Save it as UTF-8.")
-    return text
 
 
 def replace_text(path: Path, text: str) -> None:

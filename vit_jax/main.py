@@ -3,13 +3,25 @@
 import sys
 from collections.abc import Sequence
 
-from vit_jax.commands import analyze, configs, evaluate, models, plan, predict, program, soup, train
+from vit_jax.commands import (
+    analyze,
+    configs,
+    evaluate,
+    export,
+    models,
+    plan,
+    predict,
+    program,
+    soup,
+    train,
+)
 
 COMMANDS = dict(
     train=train,
     evaluate=evaluate,
     predict=predict,
     plan=plan,
+    export=export,
     soup=soup,
     analyze=analyze,
     models=models,

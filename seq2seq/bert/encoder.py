@@ -12,6 +12,7 @@ import numpy as np
 from seq2seq.bert import weights
 from seq2seq.bert.description import Description, Stored, initial_variables
 from seq2seq.data.wordpiece import MASK
+from seq2seq.tokens import power_of_two
 from vit_jax.compiling import jit_forward
 from vit_jax.errors import UserError, check_count, some
 from vit_jax.log import log
@@ -153,10 +154,10 @@ class TextEncoder:
     def _batches(self, encoded: Sequence[Any]) -> Iterator[tuple[list[int], dict[str, np.ndarray]]]:
         """By length, and in sizes that are powers of two, so that few shapes are compiled."""
         order = sorted(range(len(encoded)), key=lambda index: _length(encoded[index]))
-        size = min(_BATCH, _power_of_two(len(order)))
+        size = min(_BATCH, power_of_two(len(order)))
         for start in range(0, len(order), size):
             rows = order[start : start + size]
-            length = max(_power_of_two(_length(encoded[rows[-1]])), _SHORTEST_SHAPE)
+            length = max(power_of_two(_length(encoded[rows[-1]])), _SHORTEST_SHAPE)
             filled_up = [encoded[n] for n in rows + rows[-1:] * (size - len(rows))]
             yield rows, self._pack(filled_up, min(length, self._most))
 
@@ -168,10 +169,6 @@ class TextEncoder:
 
 def _length(sides: Sequence[Sequence[int]]) -> int:
     return 1 + sum(len(ids) + 1 for ids in sides)
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << max(least - 1, 0).bit_length()
 
 
 def _top(chances: np.ndarray, count: int, key: str, names: Sequence[str]) -> list[dict[str, Any]]:

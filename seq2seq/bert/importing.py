@@ -9,8 +9,9 @@ from seq2seq.data.targets import Targets
 from seq2seq.data.wordpiece import WordPiece
 from seq2seq.models import registry
 from vit_jax.errors import UserError
-from vit_jax.files import read_bytes, read_json
+from vit_jax.files import read_json
 from vit_jax.models.options import named
+from vit_jax.text_files import read_bytes
 from vit_jax.weights.hub import Repository
 from vit_jax.weights.rules import Rule, ignore, rename, required, under
 from vit_jax.weights.torch_layers import FROM_HEADS, linear, norm, require_settings, to_heads
@@ -42,7 +43,7 @@ RULES = [
     *linear("classifier", "head"),
 ]
 # Our options, with transformers' field and its default.
-_FIELDS = dict(
+FIELDS = dict(
     width=("hidden_size", 768),
     depth=("num_hidden_layers", 12),
     heads=("num_attention_heads", 12),
@@ -63,7 +64,7 @@ def read(repository: Repository) -> Stored:
     supported = dict(position_embedding_type="absolute", is_decoder=False, type_vocab_size=2)
     require_settings(config, source, **supported, tie_word_embeddings=True)
     vocabulary, notes = _read_tokenizer(repository), list[str]()
-    options = {option: config.get(*field) for option, field in _FIELDS.items()}
+    options = {option: config.get(*field) for option, field in FIELDS.items()}
     options |= dict(activation=activation(config, source), pad_id=vocabulary.pad)
     model = named(registry.BERTS, options, "bert_base")
     options = registry.resolve_options(model, options)

@@ -13,28 +13,32 @@ from seq2seq.bert.description import (
     Stored,
     initial_variables,
 )
-from vit_jax.errors import UserError, some
+from vit_jax.errors import UserError, settings_of, some
 from vit_jax.files import PathLike
 from vit_jax.training import checkpoints
 from vit_jax.trees import Variables, named_leaves
-from vit_jax.weights.sources import find_repository
+from vit_jax.weights import native
+from vit_jax.weights.sources import check_declared, find_repository
 from vit_jax.weights.stored import Arrays
 
 _ON_TOP = ("pooler", "head", "token_head", "next_head")  # A source may lack these.
 
 
 def read_source(source: PathLike) -> Stored:
-    if repository := find_repository(source):
-        return importing.read(repository)
-    return checkpoints.read_newest_sound(checkpoints.find_checkpoints(source), read_checkpoint)
+    with settings_of(source):
+        if repository := find_repository(source):
+            stored = importing.read(repository)
+        else:
+            stored = checkpoints.read_newest_sound(native.find(source), _read_own)
+        check_declared(stored.source, stored.description.options, stored.arrays)
+    return stored
 
 
-def read_checkpoint(checkpoint: Path) -> Stored:
-    metadata = checkpoints.read_metadata(checkpoint)
+def _read_own(path: Path) -> Stored:
+    metadata = native.read_metadata(path)
     if metadata["task"] not in (PRETRAINING, FINETUNING):
-        raise UserError(f"{checkpoint} is of the task {metadata['task']!r}, and so is no BERT.")
-    description = Description.from_json(metadata["meaning"])
-    return Stored(str(checkpoint), description, checkpoints.read_arrays(checkpoint))
+        raise UserError(f"{path} is of the task {metadata['task']!r}, and so is no BERT.")
+    return Stored(str(path), Description.from_json(metadata["meaning"]), native.read_arrays(path))
 
 
 def abstract_variables(model: nn.Module) -> Variables:

@@ -10,7 +10,9 @@ from vit_jax.errors import UserError
 
 def add_source(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "source", metavar="SOURCE", help="a workdir, a checkpoint, or a BERT's folder or hub name"
+        "source",
+        metavar="SOURCE",
+        help="a workdir, checkpoint or export, or a BERT's folder or hub name",
     )
     parser.add_argument("--dtype", default="float32", choices=("float32", "bfloat16", "auto"))
 

@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from seq2seq.data import records
+from seq2seq.data.lines import suffix_of
 from seq2seq.data.pairs import Pairs
-from seq2seq.data.records import NoColumn, column_name
+from seq2seq.data.records import NoColumn
 from vit_jax.data import tfds
 from vit_jax.data.dataset import class_name, split_name
+from vit_jax.data.delimited import column_name
 from vit_jax.data.media import is_hidden
 from vit_jax.errors import UserError, some, unknown
 from vit_jax.files import PathLike, any_path, files_in, no_such_path
@@ -148,7 +150,7 @@ def _list_files(path: Path) -> dict[str, Path]:
         return {"train": path}
     found: dict[str, Path] = {}
     for file in files_in(path):
-        if records.suffix_of(file) in records.SUFFIXES and not is_hidden(file.name):
+        if suffix_of(file) in records.SUFFIXES and not is_hidden(file.name):
             stem = re.sub(r"\.\w+(\.gz)?$", "", file.name, flags=re.I)
             if (first := found.setdefault(split_name(stem) or stem, file)) != file:
                 raise UserError(f"{first} and {file} are the same split. Keep one.")

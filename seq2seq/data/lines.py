@@ -1,10 +1,11 @@
-"""Splits text into lines the way that `wc -l` counts them, and a TSV's lines into cells."""
+"""Splits text into lines the way that `wc -l` counts them, and a table's lines into cells."""
 
 import re
 from pathlib import Path
 
-from vit_jax.files import read_text
+from vit_jax.data.delimited import Row, csv_rows
 from vit_jax.log import log
+from vit_jax.text_files import read_text
 
 _QUOTED = re.compile('"(?:[^"]|"")*"')
 
@@ -22,8 +23,18 @@ def split_lines(text: str) -> list[str]:
     return [line.rstrip("\r").lstrip("\ufeff") for line in lines]
 
 
-def tab_rows(file: Path) -> list[tuple[int, list[str]]]:
-    """With their numbers. A row is a line whatever its quotes, so a stray one swallows no other."""
+def table_rows(file: Path) -> list[Row]:
+    """Of a TSV, unless the file is called `.csv` or has no tabs."""
+    rows = [] if suffix_of(file) == ".csv" else tab_rows(file)
+    return csv_rows(read_text(file), file) if all(len(cells) == 1 for _, cells in rows) else rows
+
+
+def suffix_of(file: Path) -> str:
+    return "." + file.name.lower().removesuffix(".gz").rpartition(".")[2]
+
+
+def tab_rows(file: Path) -> list[Row]:
+    """A row is a line whatever its quotes, so a stray one swallows no other."""
     rows = [(n, line.split("\t")) for n, line in enumerate(read_lines(file), 1) if line.strip()]
     with_quotes = [cell for _, cells in rows for cell in cells if '"' in cell]
     if with_quotes and all(map(_QUOTED.fullmatch, with_quotes)):

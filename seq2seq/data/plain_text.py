@@ -11,14 +11,15 @@ from vit_jax.data import cache
 from vit_jax.data.dataset import split_name
 from vit_jax.data.media import Media
 from vit_jax.errors import UserError, some, unknown
-from vit_jax.files import PathLike, any_path, no_such_path, size_of, stream_lines
+from vit_jax.files import PathLike, any_path, no_such_path, size_of
 from vit_jax.log import log
+from vit_jax.text_files import stream_lines
 
 _TEXTS = Media("text files", (".txt", ".txt.gz", ".tokens", ".raw"))
 _LAYOUTS = f"Plain text is a file, or a folder of {some(_TEXTS.suffixes)} files."
 _HEADING = re.compile(r"((?:= )+)[^=].*(?: =)+")  # WikiText's. One sign opens an article.
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?![a-z])|(?<=\s[.!?])\s+|(?<=[\u3002\uff01\uff1f])")
-_SAMPLE_BYTES = 2**27
+_SAMPLE_BYTES, _LONGEST_HEADING = 2**27, 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +32,7 @@ class PlainText:
         for file in self.files:
             is_wiki = None
             for line in map(str.strip, stream_lines(file)):
-                heading = _HEADING.fullmatch(line)
+                heading = _HEADING.fullmatch(line) if len(line) < _LONGEST_HEADING else None
                 if is_wiki is None and line:
                     is_wiki = bool(heading)
                 if (heading and heading[1] == "= ") if is_wiki else not line:

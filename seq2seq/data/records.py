@@ -1,48 +1,35 @@
 """Reads named columns from TSV, CSV or JSON Lines."""
 
 import json
-import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from seq2seq.data.lines import read_lines, tab_rows
-from vit_jax.data.tables import MOST_TITLE_ROWS, csv_rows
+from seq2seq.data.lines import read_lines, suffix_of, table_rows
+from vit_jax.data.delimited import MOST_TITLE_ROWS, Row, column_name
 from vit_jax.errors import UserError, first_line
-from vit_jax.files import read_text
 
 SUFFIXES = (".tsv", ".csv", ".jsonl")
 
 Choose = Callable[[list[str]], Sequence[str]]  # The names that there are -> those to read.
-Records = Iterator[tuple[int, list[str]]]  # Each with its line number.
+Records = Iterator[Row]
 
 
 class NoColumn(UserError):
     """The message lists the columns that there are."""
 
 
-def column_name(text: object) -> str:
-    return re.sub(r"[\s_-]+", "_", str(text).strip().lower())
-
-
-def suffix_of(file: Path) -> str:
-    return "." + file.name.lower().removesuffix(".gz").rpartition(".")[2]
-
-
 def read_records(file: Path, choose: Choose, *, has_header: bool = True) -> Records:
     """Without a header, the columns are named "1", "2" and so on."""
     if suffix_of(file) == ".jsonl":
         return _from_json(file, choose)
-    rows = [] if suffix_of(file) == ".csv" else tab_rows(file)
-    if all(len(cells) == 1 for _, cells in rows):
-        rows = csv_rows(read_text(file), file)
-    if not rows:
+    if not (rows := table_rows(file)):
         raise UserError(f"{file} is empty.")
     if not has_header:
         rows.insert(0, (0, [str(n + 1) for n in range(len(rows[0][1]))]))
     return _from_cells(file, rows, choose)
 
 
-def _from_cells(file: Path, rows: list[tuple[int, list[str]]], choose: Choose) -> Records:
+def _from_cells(file: Path, rows: list[Row], choose: Choose) -> Records:
     # A title above the header fills one cell.
     filled = [sum(bool(cell.strip()) for cell in cells) > 1 for _, cells in rows[:MOST_TITLE_ROWS]]
     first = filled.index(True) if any(filled) else 0

@@ -1,18 +1,15 @@
 """Starts embeddings from word vectors in GloVe's or word2vec's text format."""
 
-import gzip
-import io
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from seq2seq.data.vocabulary import WORD_START, Vocabulary
-from vit_jax.errors import UserError, first_line
+from vit_jax.errors import UserError
 from vit_jax.files import any_path
 from vit_jax.log import log
+from vit_jax.text_files import stream_lines
 
 
 def read_vectors(files: Sequence[str], vocabulary: Vocabulary, width: int) -> dict[int, np.ndarray]:
@@ -37,7 +34,7 @@ def read_vectors(files: Sequence[str], vocabulary: Vocabulary, width: int) -> di
 def _read_file(path: Path, wanted: set[str], width: int) -> dict[str, np.ndarray]:
     found: dict[str, np.ndarray] = {}
     checked = False
-    for number, line in enumerate(_stream(path), 1):
+    for number, line in enumerate(stream_lines(path), 1):
         word, _, rest = line.strip().replace("\t", " ").partition(" ")
         if not word or (checked and word not in wanted):
             continue
@@ -59,17 +56,3 @@ def _read_file(path: Path, wanted: set[str], width: int) -> dict[str, np.ndarray
         checked = True
         found.setdefault(word, vector)
     return found
-
-
-def _stream(path: Path) -> Iterator[str]:
-    """Line by line, since these files run to gigabytes."""
-    try:
-        with path.open("rb") as stream:
-            plain: Any = gzip.open(stream) if path.suffix == ".gz" else stream  # noqa: SIM115
-            yield from io.TextIOWrapper(plain, encoding="utf-8-sig", newline="\n")
-    except UnicodeError as error:
-        raise UserError(
-            f"{path} is not UTF-8 text. Save binary word vectors in the text format."
-        ) from error
-    except (OSError, EOFError, zlib.error) as error:
-        raise UserError(f"Cannot read {path}: {first_line(error)}.") from error

@@ -21,7 +21,10 @@ class Vocabulary:
         import sentencepiece
 
         self.model = model
-        self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+        try:
+            self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+        except RuntimeError as error:
+            raise UserError(f"The vocabulary cannot be read: {first_line(error)}") from error
 
     @classmethod
     def train(cls, languages: Sequence[Sequence[str]], size: int) -> "Vocabulary":

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from seq2seq.tokens import Ids
+from vit_jax import limits
 from vit_jax.errors import UserError, first_line
 
 SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
@@ -32,6 +33,8 @@ class WordPiece:
         self.specials: list[Any] = [tokenizer.token_to_id(token) for token in SPECIALS]
         if None in self.specials:
             raise UserError(f"{name} has no {SPECIALS[self.specials.index(None)]}, as BERT's have.")
+        if max(tokenizer.get_vocab().values()) > limits.SIZE:
+            raise UserError(f"{name} has ids beyond the limit of {limits.SIZE:,}.")
         self.pad, self.unknown, self.start, self.separator, self.mask = self.specials
 
     @classmethod
@@ -60,6 +63,17 @@ class WordPiece:
         tokenizer.train_from_iterator(lines(), trainer)
         ids = tokenizer.get_vocab()
         return cls.of_pieces(sorted(ids, key=ids.get), "The new vocabulary", lowercase=lowercase)
+
+    def self_contained(self) -> bytes:
+        """A `tokenizer.json` that adds "[CLS]" and "[SEP]" by itself, as other programs expect."""
+        import tokenizers
+
+        tokenizer = tokenizers.Tokenizer.from_buffer(self.model)
+        tokenizer.add_special_tokens(list(SPECIALS))
+        ends = (SPECIALS[3], self.separator), (SPECIALS[2], self.start)
+        tokenizer.post_processor = tokenizers.processors.BertProcessing(*ends)
+        tokenizer.decoder = tokenizers.decoders.WordPiece()
+        return tokenizer.to_str().encode()
 
     def __len__(self) -> int:
         return len(self.pieces)

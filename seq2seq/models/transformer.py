@@ -84,10 +84,10 @@ class Transformer(nn.Module):
     def start(self, source: Array, beam: int, length: int) -> None:
         # The hypotheses of a sentence are tokens side by side. They share one cache, in which each
         # sees its own ancestors, so that a step copies neither the cache nor the source.
-        ancestors = jnp.zeros((len(source), beam, length * beam), bool)
+        ancestors = jnp.zeros((source.shape[0], beam, length * beam), bool)
         self.put_variable("cache", "source", (self.encode(source), _real(source)))
         self.put_variable("cache", "ancestors", ancestors)
-        zeros = jnp.zeros((len(source), beam), jnp.int32)
+        zeros = jnp.zeros((source.shape[0], beam), jnp.int32)
         self.step(zeros, zeros, 0)  # Creates the layers' caches.
         self.put_variable("cache", "ancestors", ancestors)
 

@@ -73,8 +73,8 @@ def attention_maps(net: Pretrained, image: ImageLike) -> AttentionMaps:
     has_token = bool(layouts[-1].prefix) and not net._description.segmenting
 
     def query(layout: Layout) -> np.ndarray:
-        chosen = np.arange(layout.tokens)
-        chosen = chosen == 0 if has_token else chosen >= layout.prefix
+        numbers = np.arange(layout.tokens)
+        chosen = numbers == 0 if has_token else numbers >= layout.prefix
         return chosen / chosen.sum()
 
     def as_grid(shares: np.ndarray, layout: Layout) -> np.ndarray:

@@ -80,7 +80,7 @@ def _stage(layer: probing.Layer) -> int:
 
 def _in_windows(layer: Any, pixels: int) -> Layout:
     _, rows, columns, _ = layer.output.shape
-    numbers = np.arange(1, rows * columns + 1).reshape(1, rows, columns, 1)
+    numbers: Any = np.arange(1, rows * columns + 1).reshape(1, rows, columns, 1)
     with jax.ensure_compile_time_eval():
         cut = windows.partition(numbers, *layer.module.window_and_shift((rows, columns)))
     return Layout(layer.name, (rows, columns), pixels, 0, np.asarray(cut)[0, :, :, 0] - 1)

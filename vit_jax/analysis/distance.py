@@ -80,7 +80,7 @@ def attention_distance(
         net._description.model,
         len(sample),
         [layout.name for layout in layouts],
-        [np.sum(each, 0, np.float64) / len(sample) for each in zip(*found, strict=True)],
+        [np.array(each, float).sum(0) / len(sample) for each in zip(*found, strict=True)],
         np.array([_uniform(layout) for layout in layouts]),
     )
 

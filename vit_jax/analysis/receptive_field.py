@@ -78,25 +78,28 @@ def receptive_fields(
         return jnp.stack([(x * _signs(numbers, x.shape[-1])).sum() for x in units])
 
     @jax.jit
-    def gradients(variables: Variables, views: Any, numbers: Any, mask: Any) -> jax.Array:
-        values, back = jax.vjp(
-            lambda x: centres(variables, x, numbers), net.preprocess.normalize(views)
-        )
+    def forward(variables: Variables, views: Any, numbers: Any) -> Any:
+        inputs = net.preprocess.normalize(views)
+        return jax.vjp(lambda x: centres(variables, x, numbers), inputs)[1]
 
-        def of_layer(chosen: jax.Array) -> jax.Array:
-            return (abs(back(chosen)[0]).sum(-1) * mask[:, None, None]).sum(0)
-
-        return jax.lax.map(of_layer, jnp.eye(len(values)))
+    @jax.jit
+    def gradient(backward: Any, chosen: Any, mask: Any) -> jax.Array:
+        return (abs(backward(chosen)[0]).sum(-1) * mask[:, None, None]).sum(0)
 
     sample = samples.unlabelled(net, images, count, split)
     total: Any = 0.0
     batches = sample.batches(net, batch=samples.usual_batch(batch), title="Gradients")
     for index, each in enumerate(batches):
         numbers = index * len(each["mask"]) + np.arange(len(each["mask"]))
-        total += np.float64(gradients(net.variables, each["views"][0], numbers, each["mask"]))
+        backward = forward(net.variables, each["views"][0], numbers)
+        # Not `lax.map`: within a loop, a CPU's convolutions have far slower gradients.
+        layers = np.eye(len(names), dtype=np.float32)
+        total += np.array([gradient(backward, chosen, each["mask"]) for chosen in layers], float)
     fields = total / np.maximum(total.sum((1, 2), keepdims=True), np.finfo(float).tiny)
     radii = np.array([radius(field) for field in fields])
-    return ReceptiveFields(net._description.model, len(sample), names, radii, np.float32(fields))
+    return ReceptiveFields(
+        net._description.model, len(sample), names, radii, fields.astype(np.float32)
+    )
 
 
 def radius(field: np.ndarray) -> float:

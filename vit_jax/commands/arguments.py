@@ -25,7 +25,7 @@ def add_source(parser: argparse.ArgumentParser, *, several: bool = False) -> Non
         "sources" if several else "source",
         nargs="+" if several else None,
         metavar="SOURCE",
-        help="a workdir, a checkpoint, an .npz file, a transformers or timm folder, or a hub name",
+        help="a workdir, checkpoint, export, .npz file, transformers or timm folder, or hub name",
     )
     parser.add_argument("--resolution", metavar="R", help="384, or 256x384 (height x width)")
     parser.add_argument("--dtype", default="float32", choices=("float32", "bfloat16", "auto"))
@@ -75,6 +75,14 @@ def add_views(parser: argparse.ArgumentParser) -> Any:
     group.add_argument("--scales", type=factors, metavar="A,B", help="average over these sizes")
     group.add_argument("--flip", action="store_true", help="average with the mirror image")
     return group
+
+
+def add_export(parser: argparse.ArgumentParser, *formats: str) -> None:
+    parser.add_argument("out", metavar="OUT", help="a new folder; for npz, a new file")
+    parser.add_argument(
+        "--format", default="native", help=f"{', '.join(formats)} (default: native)"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier export")
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:

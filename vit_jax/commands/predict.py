@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from vit_jax.commands import arguments
-from vit_jax.errors import UserError
+from vit_jax.errors import UserError, some
 from vit_jax.files import any_path
 from vit_jax.log import printable
 
@@ -36,9 +36,15 @@ def run(args: argparse.Namespace) -> None:
         raise UserError("--out, --window, --scales and --flip are for a segmenter only.")
     else:
         results = predict(net, files, args.top_k)
+    done = set()
     for result in results:
+        done.add(result["file"])
         lines = [json.dumps(result)] if args.json else map(printable, _lines(result, args.top_k))
         print(*lines, sep="\n", flush=True)
+    if failed := [file for file in files if file not in done]:
+        raise UserError(
+            printable(f"Could not read {len(failed):,} of {len(files):,}: {some(failed)}.")
+        )
 
 
 def _lines(result: Mapping[str, Any], most: int) -> list[str]:

@@ -25,7 +25,7 @@ def read_folder(root: Path, media: Media) -> Dataset | None:
     """None unless `root` has `media` in class folders."""
     listing = _Listing(root, media)
     columns = cache.cached(
-        ["folders", media.plural, absolute(root), str(root)], listing.build, is_fresh=_is_fresh
+        ["folders", media.suffixes, absolute(root), str(root)], listing.build, is_fresh=_is_fresh
     )
     about = json.loads(columns["about"].tobytes())
     if not about["classes"]:
@@ -39,6 +39,19 @@ def read_folder(root: Path, media: Media) -> Dataset | None:
         for split in about["splits"]
     }
     return Dataset(str(root), splits, tuple(about["classes"]))
+
+
+def unwrapped(root: Path) -> Path:
+    """Unpacking an archive often leaves `flowers/flowers/`, or one folder around the splits."""
+    if len(below := _subfolders(root)) != 1 or split_name(below[0].name):
+        return root
+    if any(not is_hidden(x.name) and x.suffix.lower() in (".csv", ".tsv") for x in files_in(root)):
+        return root
+    has_splits = any(split_name(each.name) for each in _subfolders(below[0]))
+    if has_splits or below[0].name == root.name or (root / "__MACOSX").exists():
+        log.info(f"Reading {below[0]}, the only folder in {root}.")
+        return below[0]
+    return root
 
 
 class _Listing:
@@ -143,4 +156,7 @@ def _states(folders: Sequence[str], settled_by: float = np.inf) -> list[object]:
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return [path for path in folders_in(folder) if not is_hidden(path.name)]
+    found = [path for path in folders_in(folder) if not is_hidden(path.name)]
+    if cloud.is_remote(folder):
+        return found
+    return [path for path in found if not folder.resolve().is_relative_to(path.resolve())]

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from vit_jax.data.dataset import Dataset, class_name
+from vit_jax.data.class_lists import read_classes
+from vit_jax.data.dataset import Dataset
 from vit_jax.errors import UserError
-from vit_jax.files import files_in, read_bytes, read_text
+from vit_jax.files import files_in
+from vit_jax.text_files import read_bytes
 
 _IMAGES = re.compile(r"(?:[^.].*-)?(train|t10k|test)-images[-.]idx3-ubyte(?:\.gz)?")
 
@@ -28,8 +30,8 @@ def read_folder(root: Path) -> Dataset | None:
     names_file = root / "classes.txt"
     if not names_file.exists():
         return dataset
-    names = [class_name(line) for line in read_text(names_file).strip().splitlines()]
-    if int(dataset.classes[-1]) >= len(names) or not all(names) or len(set(names)) < len(names):
+    names, _ = read_classes(names_file)
+    if int(dataset.classes[-1]) + 1 != len(names):
         raise UserError(
             f"{names_file} must give a different name on each line, for the labels 0 to "
             f"{dataset.classes[-1]}."

@@ -5,14 +5,34 @@ import dataclasses
 import io
 import math
 import os
+import struct
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
-from vit_jax import cloud
-from vit_jax.errors import UserError
+from vit_jax import cloud, limits
+from vit_jax.data import colours
+from vit_jax.errors import UserError, reason
 from vit_jax.files import PathLike, read_part
+
+# By content, whatever the name says. Among Pillow's others is PostScript, which is a program.
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "BMP", "GIF", "TIFF", "PPM")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_TOO_LARGE = f"it has over {limits.IMAGE_PIXELS:,} pixels"
+
+Image.init()
+if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit would refuse a phone's largest photos.
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.IMAGE_PIXELS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,10 +85,24 @@ def upright_size(image: ImageLike) -> tuple[int, int]:
         return _upright(stored)[:2]
 
 
-def _upright(stored: Image.Image) -> tuple[int, int, int | None]:
-    orientation = stored.getexif().get(ExifTags.Base.Orientation)
-    width, height = stored.size[::-1] if orientation in (5, 6, 7, 8) else stored.size
+def turned_upright(stored: Image.Image) -> Image.Image:
+    stored.load()  # Which turns a TIFF, and drops its tag.
+    turn = _TURNS.get(_orientation(stored))
+    return stored if turn is None else stored.transpose(turn)
+
+
+def _upright(stored: Image.Image) -> tuple[int, int, int]:
+    orientation = 1 if stored.format == "TIFF" else _orientation(stored)
+    width, height = stored.size[::-1] if orientation > 4 else stored.size
     return width, height, orientation
+
+
+def _orientation(stored: Image.Image) -> int:
+    try:
+        orientation = stored.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, struct.error):  # A viewer shows a photo with broken tags too.
+        return 1
+    return orientation if isinstance(orientation, int) and orientation in _TURNS else 1
 
 
 @contextlib.contextmanager
@@ -79,18 +113,29 @@ def opened(image: ImageLike) -> Iterator[Image.Image]:
     if not isinstance(image, str | os.PathLike | Encoded):
         yield image if isinstance(image, Image.Image) else _from_array(np.asarray(image))
         return
+    file = io.BytesIO(image.data) if isinstance(image, Encoded) else image
     try:
-        with Image.open(io.BytesIO(image.data) if isinstance(image, Encoded) else image) as stored:
+        with Image.open(file, formats=[each for each in _FORMATS if each in Image.OPEN]) as stored:
+            if stored.width * stored.height > limits.IMAGE_PIXELS:
+                raise ValueError(_TOO_LARGE)
+            colours.mend_colour_key(stored)
             yield stored
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # A damaged file makes Pillow raise errors of every kind.
         name = image.name if isinstance(image, Encoded) else image
-        raise UserError(f"Cannot read the image {name}: {error}") from error
+        raise UserError(f"Cannot read the image {name}: {_cause(error, file)}.") from error
 
 
 def _from_array(array: np.ndarray) -> Image.Image:
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
-    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
+    if (
+        array.dtype != np.uint8
+        or array.ndim < 2
+        or array.shape[2:] not in ((), (3,), (4,))
+        or not array.size
+    ):
         raise UserError(
             f"An image array must be uint8 [H, W] or [H, W, C], not {array.dtype} {array.shape}."
         )
@@ -98,10 +143,19 @@ def _from_array(array: np.ndarray) -> Image.Image:
 
 
 def _as_shown(image: Image.Image, channels: int) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):
-        # Pillow's own conversion would clip 16-bit grey instead of scaling it.
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("L" if channels == 1 else "RGB")
+    return colours.as_shown(turned_upright(image), channels)
+
+
+def _cause(error: Exception, file: Any) -> str:
+    if isinstance(error, Image.DecompressionBombError):
+        return _TOO_LARGE
+    if not isinstance(error, Image.UnidentifiedImageError):
+        return reason(error).rstrip(".")
+    start = file.getvalue()[:12] if isinstance(file, io.BytesIO) else read_part(str(file), 0, 12)
+    if start[4:10] in (b"ftyphe", b"ftypmi"):
+        return "it is HEIC. Convert it to JPEG, or register pillow-heif's opener through --import"
+    return (
+        "it is damaged, or no JPEG, PNG, WebP, AVIF, BMP, GIF, TIFF or PPM"
+        if start
+        else "it is empty"
+    )

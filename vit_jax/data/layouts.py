@@ -31,6 +31,7 @@ def open_dataset(
     path = any_path(name)
     if not path.exists():
         raise no_such_path("data set", path, _LAYOUTS, also=("digits",))
+    path = folders.unwrapped(path) if path.is_dir() else path
     dataset = point_files.read_dataset(path) if media == CLOUDS else None
     dataset = dataset or (_read_file if path.is_file() else _read_folder)(path, media)
     if dataset is None:

@@ -10,6 +10,8 @@ from typing import Any, Protocol
 import grain
 import numpy as np
 
+from vit_jax.data.unreadable import Faults
+from vit_jax.errors import UserError
 from vit_jax.machine import usable_cores
 from vit_jax.meshes import host_rows
 
@@ -17,6 +19,7 @@ Batch = dict[str, Any]  # Arrays whose first axis counts examples.
 
 _BATCHES_AHEAD = 3
 _EXAMPLES_PER_THREAD = 32
+_MOST_TRIES = 32  # In a row. Beyond that it is no file that is at fault.
 
 
 class Source(Protocol):
@@ -36,7 +39,8 @@ def training_batches(
     """An endless data set whose element `step` is this host's share of that step's batch.
 
     Every epoch is shuffled anew. Order and augmentation are drawn over the global stream of
-    examples, so they do not depend on the number of hosts or threads.
+    examples, so they do not depend on the number of hosts or threads. In a run, an example whose
+    reading raises a `UserError` is replaced by one that the seed and its place decide.
 
     Args:
       source: anything with a length and an index.
@@ -51,9 +55,22 @@ def training_batches(
     order = grain.MapDataset.range(len(source)).shuffle(order_seed).repeat()
     distinct = -(-batch // repeats)
 
+    faults = Faults(len(source), "Another example takes its place")
+
     def read(position: int, rng: np.random.Generator) -> Batch:
         step, row = divmod(position, batch)
-        return transform(source[order[step * distinct + row % distinct]], rng)
+        index, failed = order[step * distinct + row % distinct], list[UserError]()
+        while len(failed) < _MOST_TRIES:
+            try:
+                return transform(source[index], rng)
+            except UserError as error:
+                faults.note(index, error)
+                failed.append(error)
+            replaced = faults.tolerance.replaced
+            replaced[index] = min(step, replaced.get(index, step))
+            rng = np.random.default_rng([noise_seed, position, len(failed)])
+            index = int(rng.integers(len(source)))
+        raise failed[0]
 
     examples = grain.MapDataset.range(sys.maxsize).random_map(read, seed=noise_seed)
     steps = grain.MapDataset.range(sys.maxsize // batch)
@@ -63,10 +80,28 @@ def training_batches(
 def evaluation_batches(
     source: Source, transform: Callable[[Any], Batch], *, batch: int
 ) -> grain.MapDataset[Batch]:
-    """Every example once, in order. `mask` is False for the rows that fill up the last batch."""
+    """Every example once, in order.
+
+    `mask` is False for the rows that fill up the last batch, and for those that cannot be read.
+    """
+    faults = Faults(len(source), "It is left out")
+
+    def attempt(index: int) -> Batch | None:
+        try:
+            return transform(source[index])
+        except UserError as error:
+            faults.note(index, error)
+            return None
+
+    @functools.cache
+    def filling() -> Batch:
+        if row := next(filter(None, map(attempt, reversed(range(len(source))))), None):
+            return row
+        raise UserError(f"None of the {len(source):,} can be read.")
 
     def read(index: int) -> Batch:
-        return {**transform(source[min(index, len(source) - 1)]), "mask": index < len(source)}
+        row = attempt(index) if index < len(source) else None
+        return {**(row or filling()), "mask": row is not None}
 
     steps = grain.MapDataset.range(-(-len(source) // batch))
     return _batches(steps, read, batch)

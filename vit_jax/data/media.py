@@ -9,6 +9,8 @@ from pathlib import Path
 from vit_jax import cloud
 from vit_jax.errors import UserError
 
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+
 
 @dataclasses.dataclass(frozen=True)
 class Media:
@@ -41,7 +43,11 @@ class Media:
 
 
 IMAGES = Media(
-    "images", (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
+    "images",
+    (
+        *(".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"),
+        *(".jfif", ".jpe", ".avif", ".heic", ".heif"),
+    ),
 )
 VIDEOS = Media(
     "videos",
@@ -62,11 +68,12 @@ CLOUDS = Media("point clouds", (".npy", ".xyz", ".off"))
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+    return name.startswith(".") or name in _SYSTEM_FOLDERS
 
 
 def _walk(folder: Path) -> Iterator[tuple[str, list[str]]]:
-    visited = set()
+    # A link back up would bring in every other class.
+    visited = {os.path.realpath(above) for above in folder.absolute().parents}
     for parent, folders, files in os.walk(folder, followlinks=True, onerror=_unreadable):
         visited.add(os.path.realpath(parent))
         folders[:] = sorted(

@@ -1,21 +1,22 @@
 """Reads point clouds: one from `.npy`, `.xyz` or `.off`, and a data set of them from `.npz`."""
 
-import io
 import os
 import re
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from vit_jax.data.arrays import open_npz, read_npy
 from vit_jax.data.dataset import Dataset, class_name, split_name
-from vit_jax.errors import UserError, first_line, some
-from vit_jax.files import any_path, files_in, read_part, read_text
+from vit_jax.data.delimited import Row
+from vit_jax.errors import UserError, some
+from vit_jax.files import any_path, files_in
+from vit_jax.text_files import read_text
 
 FEWEST_POINTS = 4
 
-Rows = list[tuple[int, list[str]]]  # Each with its line number.
+Rows = list[Row]
 
 
 def read_cloud(cloud: Any, surface_points: int) -> np.ndarray:
@@ -24,7 +25,7 @@ def read_cloud(cloud: Any, surface_points: int) -> np.ndarray:
         return _checked(np.asarray(cloud), "The cloud")
     path = any_path(cloud)
     if path.suffix.lower() == ".npy":
-        return _checked(_load(path), str(path))
+        return _checked(read_npy(path), str(path))
     if path.suffix.lower() not in (".xyz", ".off"):
         raise UserError(f"{path} is not a point cloud. One comes as .npy, .xyz or .off.")
     lines = enumerate(read_text(path).splitlines(), 1)
@@ -49,8 +50,10 @@ def read_dataset(path: Path) -> Dataset | None:
 
 
 def _read_split(file: Path) -> tuple[np.ndarray, list[str]]:
-    arrays = _load(file, ("points", "labels", "class_names"))
-    if not isinstance(arrays, dict) or {"points", "labels"} - set(arrays):
+    with open_npz(file) as archive:
+        wanted = {"points", "labels", "class_names"}.intersection(archive.names)
+        arrays = {name: archive.read(name) for name in wanted}
+    if {"points", "labels"} - set(arrays):
         raise UserError(f"{file} needs the arrays points [N, P, 3] and labels [N].")
     points, labels = arrays["points"], arrays["labels"].ravel()
     if points.ndim != 3 or len(points) != len(labels):
@@ -69,17 +72,6 @@ def _read_split(file: Path) -> tuple[np.ndarray, list[str]]:
         x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in labels.tolist()
     )
     return points, [class_name(name) for name in names]
-
-
-def _load(path: Path, names: tuple[str, ...] = ()) -> Any:
-    try:
-        found = np.load(io.BytesIO(read_part(str(path))), allow_pickle=False)
-        return (
-            found if isinstance(found, np.ndarray) else {n: found[n] for n in names if n in found}
-        )
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        cause = "it is damaged, or of another kind" if "pickle" in str(error) else first_line(error)
-        raise UserError(f"Cannot read {path} as plain arrays: {cause}.") from None
 
 
 def _checked(points: Any, name: str) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from PIL import Image
 
+from vit_jax import limits
 from vit_jax.data.images import Box, ImageLike, decode
 from vit_jax.data.intake import Intake
 from vit_jax.data.media import IMAGES, Media
@@ -59,6 +60,8 @@ class Preprocessing(Intake):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "resolution", parse_size(self.resolution))
+        if math.prod(self.resolution) > limits.INPUT_PIXELS:
+            raise UserError(f"The resolution {self.resolution} has more pixels than 4096x4096.")
         if self.channels not in (1, 3):
             raise UserError(f"Images have 1 or 3 channels, not {self.channels!r}.")
         for field, least in (("mean", -math.inf), ("std", 1e-12)):

@@ -1,9 +1,8 @@
 """Reads CSV and TSV tables of file and label."""
 
-import csv
-import io
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -11,10 +10,12 @@ from typing import NamedTuple
 from vit_jax import cloud
 from vit_jax.data import label_lists, video_lists
 from vit_jax.data.dataset import Dataset, Names, class_name, is_numeral, split_name
+from vit_jax.data.delimited import MOST_TITLE_ROWS, Row, column_name, csv_rows
 from vit_jax.data.media import Media, is_hidden
-from vit_jax.data.video_lists import Finder, Row
+from vit_jax.data.video_lists import Finder
 from vit_jax.errors import UserError, some
-from vit_jax.files import files_in, read_text
+from vit_jax.files import files_in
+from vit_jax.text_files import read_text
 
 SUFFIXES = (".csv", ".tsv")
 
@@ -39,7 +40,6 @@ _FILE_COLUMNS = (
 )
 _LABEL_COLUMNS = ("label", "class_index", "class", "class_name", "category", "target")
 _LIST_COLUMNS = ("labels", "classes", "tags")
-MOST_TITLE_ROWS = 10
 
 
 class NoColumns(UserError):
@@ -164,7 +164,9 @@ def _file_test(root: Path) -> Callable[[str], bool]:
 
 def _locate(table: Path, file: str, is_file: Callable[[str], bool]) -> str | None:
     for folder in (table.parent, table.parent / "images", table.parent / table.stem):
-        for name in (file, file.replace("\\", "/")):
+        # Windows' separator, and accents as macOS or any other system spells them.
+        forms = (unicodedata.normalize(form, file.replace("\\", "/")) for form in ("NFC", "NFD"))
+        for name in dict.fromkeys([file, file.replace("\\", "/"), *forms]):
             if is_file(str(folder / name)):
                 return str(folder / name)
     return None
@@ -180,7 +182,7 @@ def _parse(table: Path, media: Media, find: Finder) -> tuple[_Columns, list[Row]
         raise UserError(f"{table} is empty.")
 
     for number, (_, cells) in enumerate(rows[:MOST_TITLE_ROWS]):
-        header = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]
+        header = [column_name(cell) for cell in cells]
         file, split = _column(header, _FILE_COLUMNS), _column(header, ("split",))
         label, below = _column(header, (*_LABEL_COLUMNS, *_LIST_COLUMNS)), rows[number + 1 :]
         if file is not None and label is not None:
@@ -199,30 +201,6 @@ def _parse(table: Path, media: Media, find: Finder) -> tuple[_Columns, list[Row]
         f"({some(_LABEL_COLUMNS, 3)}), or else a column of 0 and 1 for each class. Its first row "
         f"is: {some(first, 8)}."
     )
-
-
-def csv_rows(text: str, table: Path) -> list[Row]:
-    """Those that are not blank, each with its line number. It finds the separator."""
-    separator = max("\t,;", key=lambda each: _lines_with(each, text))
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
-    )
-    rows: list[Row] = []
-    line = 1
-    try:
-        for cells in reader:
-            if any(stripped := [cell.strip() for cell in cells]):
-                rows.append((line, stripped))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(f"{table}, line {line}: {error}. Is a quote left open?") from error
-    return rows
-
-
-def _lines_with(separator: str, text: str) -> int:
-    """Outside of quoted cells."""
-    bare = re.sub(r'"[^"]*"', "", text[: 2**17])
-    return sum(separator in line for line in bare.splitlines()[:100])
 
 
 def _column(header: list[str], names: tuple[str, ...]) -> int | None:

@@ -11,6 +11,7 @@ import json
 import os
 import re
 import shlex
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -121,6 +122,7 @@ class Prepared:
     def open(cls, name: PathLike, data_dir: PathLike | None = None) -> "Prepared":
         text = os.fspath(name)
         folder = _find(text, data_dir) if text.startswith(PREFIX) else any_path(name)
+        _check_no_imports(folder / "features.json")
         import tensorflow_datasets
 
         try:
@@ -175,6 +177,19 @@ class Prepared:
             take = shards.counts[shard] - each.skip if each.take < 0 else each.take
             pieces.append(Piece(shards, shard, each.skip, each.skip + take))
         return Records(pieces)
+
+
+def _check_no_imports(features: Path) -> None:
+    """TFDS would import whatever module this file names."""
+    text = json.dumps(read_json(features)) if features.exists() else ""
+    for module in re.findall(
+        r'"(?:pythonClassName|python_class_name|type)": "([^"]*)\.[^".]*"', text
+    ):
+        if (
+            not module.startswith("tensorflow_datasets.core.features.")
+            and module not in sys.modules
+        ):
+            raise UserError(f"{features} needs the code {module!r}. If you trust it, --import it.")
 
 
 def _find(name: str, data_dir: PathLike | None) -> Path:

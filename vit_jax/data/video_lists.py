@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from vit_jax.data.delimited import Row
 from vit_jax.data.media import Media
 from vit_jax.errors import UserError, some
 from vit_jax.log import log
 
 _KINETICS_COLUMNS = ("youtube_id", "time_start", "time_end")
 
-Row = tuple[int, list[str]]  # A line number and its cells.
 Finder = Callable[[str], str | None]
 
 

@@ -70,7 +70,8 @@ class FewShot:
         train, test = (each.rows(variables, mesh) for each in self._collectors)
         accuracies = {}
         for shots in self._episode.shots:
-            x, y = (train[name][: shots * self._episode.classes] for name in ("features", "label"))
+            chosen = train["index"] < shots * self._episode.classes
+            x, y = train["features"][chosen], train["label"][chosen]
             accuracies[shots] = float(np.mean(predict(x, y, test["features"]) == test["label"]))
         return accuracies
 

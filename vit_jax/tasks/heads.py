@@ -29,7 +29,10 @@ def choose(data: Dataset, train: Examples, init: Description | None, *, reset: b
         names = some(data.classes[index] for index in untrained)
         raise UserError(f"These classes of {data.name} have no training example: {names}.")
     if count < 2:
-        raise UserError(f"{data.name} has only the class {data.classes[0]!r}; two are needed.")
+        raise UserError(
+            f"{data.name} has only the class {data.classes[0]!r}; two are needed. If the classes "
+            "lie within that folder, name it as the data set."
+        )
     return Head(count, data.classes, np.arange(count), kept=False)
 
 

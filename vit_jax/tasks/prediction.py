@@ -1,5 +1,6 @@
 """Names what files show."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from vit_jax.data.loader import evaluation_batches, prefetch
 from vit_jax.data.media import VIDEOS, Media
+from vit_jax.data.unreadable import tolerating
 from vit_jax.errors import UserError
 from vit_jax.files import any_path
 from vit_jax.weights import Pretrained
@@ -16,9 +18,9 @@ _BATCH = 8
 
 
 def check_present(paths: Sequence[str]) -> None:
-    for path in map(any_path, paths):
-        if not path.exists():
-            raise UserError(f"There is no file or folder {path}.")
+    """One that is missing among others is only another file that cannot be read."""
+    if not any(any_path(path).exists() for path in paths):
+        raise UserError(f"There is no file or folder {paths[0]}.")
 
 
 def expand(paths: Sequence[str], media: Media) -> list[str]:
@@ -33,13 +35,17 @@ def expand(paths: Sequence[str], media: Media) -> list[str]:
 
 
 def predict(net: Pretrained, files: Sequence[str], top_k: int) -> Iterator[dict[str, Any]]:
-    """For each file in turn: `file`, and `top`, a list of `index`, `label` and `probability`."""
+    """For each file in turn: `file`, and `top`, a list of `index`, `label` and `probability`.
+
+    One that cannot be read is named in a warning.
+    """
     labels = net.labels
     if not labels:
         raise UserError("This model has no head, so it cannot classify. Fine-tune it first.")
     view = net.preprocess
     batch = min(_BATCH, len(files)) if view.media != VIDEOS else 1
-    batches = evaluation_batches(files, lambda file: {"views": view.every_view(file)}, batch=batch)
+    with tolerating(1.0):
+        batches = evaluation_batches(files, lambda x: {"views": view.every_view(x)}, batch=batch)
 
     def logits(views: Any) -> np.ndarray:
         arrays, structure = jax.tree.flatten(views)
@@ -49,8 +55,10 @@ def predict(net: Pretrained, files: Sequence[str], top_k: int) -> Iterator[dict[
 
     with prefetch(batches) as stream:
         normalise = _sigmoid if net.multi_label else softmax
-        rows = (row for batch in stream for row in normalise(logits(batch["views"])))
-        for file, row in zip(files, rows, strict=False):  # The last batch may be filled up.
+        scored = (zip(normalise(logits(x["views"])), x["mask"], strict=True) for x in stream)
+        for file, (row, is_read) in zip(files, itertools.chain.from_iterable(scored), strict=False):
+            if not is_read:
+                continue
             best = np.argsort(-row, kind="stable")[:top_k].tolist()
             top = [dict(index=i, label=labels[i], probability=float(row[i])) for i in best]
             yield {"file": file, "top": top}

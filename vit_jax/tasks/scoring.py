@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 from vit_jax.data.dataset import Examples
 from vit_jax.data.loader import Batch
 from vit_jax.tasks import losses
-from vit_jax.training.evaluation import Collector, Evaluator
+from vit_jax.training.evaluation import Collector, Evaluator, counts
 from vit_jax.trees import Variables
 from vit_jax.weights.stored import Description
 
@@ -49,9 +49,11 @@ def evaluator(
 class _MultiLabel(Collector):
     def __call__(self, variables: Variables, mesh: Mesh) -> dict[str, float]:
         rows = self.rows(variables, mesh)
-        logits, labels = rows.pop("logits"), rows.pop("labels")
+        logits, labels, _ = map(rows.pop, ("logits", "labels", "index"))
         means = {name: float(values.mean(dtype=np.float64)) for name, values in rows.items()}
-        return {"map": mean_average_precision(logits, labels), **means, "count": len(labels)}
+        return {"map": mean_average_precision(logits, labels), **means} | counts(
+            len(labels), len(self._source)
+        )
 
 
 def mean_average_precision(scores: np.ndarray, labels: np.ndarray) -> float:

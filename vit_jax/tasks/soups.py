@@ -13,6 +13,7 @@ from vit_jax.data.dataset import Dataset
 from vit_jax.errors import UserError, some
 from vit_jax.files import PathLike, any_path
 from vit_jax.log import log
+from vit_jax.publishing import check_free, publish
 from vit_jax.tasks import evaluating
 from vit_jax.trees import replace_leaves
 from vit_jax.weights import native
@@ -50,7 +51,7 @@ def soup(
         raise UserError("A soup needs at least two sources.")
     if dataset is None and (greedy or split):
         raise UserError("To score the ingredients, add --dataset=DATASET.")
-    native.check_free(folder := any_path(out))
+    check_free(folder := any_path(out))
     known = (first := read_source(sources[0])).description
     data = None if dataset is None else evaluating.open_for(known, dataset, tfds_data_dir)
     split = split or (_held_out_split(data) if data else None)
@@ -76,7 +77,8 @@ def soup(
         result |= dict(
             split=split, metric=score.metric, score=best if greedy else score(pot.mean())
         )
-    native.write(folder, known, pot.mean(), soup=[row["source"] for row in rows if row["kept"]])
+    kept = [row["source"] for row in rows if row["kept"]]
+    publish(folder, native.pack(known.to_json(), pot.mean(), soup=kept))
     return result | {"ingredients": rows}
 
 

@@ -6,6 +6,7 @@ order of fields is part of the format. Whatever is read is checked against its c
 
 import contextlib
 import errno
+import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,10 +19,11 @@ import orbax.checkpoint as ocp
 from etils import epath
 from flax.traverse_util import unflatten_dict
 
-from vit_jax import cloud, hosts, meshes
-from vit_jax.errors import UserError, reason, some
-from vit_jax.files import PathLike, absolute, any_path, no_such_path, read_json, read_text
+from vit_jax import cloud, hosts, limits, meshes
+from vit_jax.errors import PASSING_CODES, UserError, reason, settings_of, some
+from vit_jax.files import PathLike, absolute, any_path, no_such_path, read_json
 from vit_jax.log import log
+from vit_jax.text_files import read_text
 from vit_jax.training import checksums, orbax_noise
 from vit_jax.training.stacking import stack_named, unstack_named
 from vit_jax.training.step import TrainState
@@ -32,14 +34,9 @@ FOLDER = "checkpoints"
 BEST_FILE = "best"  # In the workdir; holds the path of the best checkpoint.
 ITEMS = ("variables", "optimizer")
 
-# Faults of the machine or the network, which say nothing about the checkpoint.
-_PASSING_CODES = (
-    *(errno.EACCES, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM),
-    *(errno.EHOSTDOWN, errno.ENOTCONN, errno.ESTALE, errno.ETIMEDOUT),
-)
 _NO_DAMAGE = re.compile(
     "RESOURCE_EXHAUSTED|UNAVAILABLE|DEADLINE_EXCEEDED|PERMISSION_DENIED|UNAUTHENTICATED|Forbidden|"
-    + "|".join(["retry attempts failed", *map(os.strerror, _PASSING_CODES)])
+    + "|".join(["retry attempts failed", *map(os.strerror, (errno.EACCES, *PASSING_CODES))])
 )
 
 T = TypeVar("T")
@@ -129,7 +126,10 @@ def read_variables(source: PathLike) -> Variables:
 
 def read_arrays(checkpoint: Path) -> dict[str, np.ndarray]:
     """The variables by name, on the host, whatever devices they were saved from."""
-    expected = read_metadata(checkpoint)["arrays"]["variables"]
+    with settings_of(checkpoint):
+        expected = read_metadata(checkpoint)["arrays"]["variables"]
+        sizes = (math.prod(map(int, each["shape"])) for each in expected.values())
+        limits.check_fits(checkpoint, 4 * sum(sizes))
     how = dict.fromkeys(expected, ocp.RestoreArgs(restore_type=np.ndarray))
     arrays = _restore(checkpoint, "variables", how, expected)
     _verify(checkpoint, {name: checksums.of_numpy(x) for name, x in arrays.items()}, expected)

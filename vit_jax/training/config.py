@@ -24,6 +24,7 @@ MAY_CHANGE = (
     "checkpoint_every",
     "keep_checkpoints",
     "profile_steps",
+    "max_unreadable",
     "tfds_data_dir",
     "fewshot.datasets",
     "fewshot.shots",
@@ -41,6 +42,7 @@ def trainer_config(task: str) -> ConfigDict:
     config.batch_eval = placeholder(int)
     config.accum_steps = 1
     config.train_size = placeholder(int)
+    config.max_unreadable = 0.01
     config.total_steps = placeholder(int)
     config.epochs = placeholder(float)
 
@@ -111,6 +113,7 @@ def check_given(config: ConfigDict) -> None:
     for field in ("momentum", "beta2", "warmup_share", "ema_decay"):
         check_number(field, config[field], below=1)
     check_share("layer_decay", config.layer_decay, zero=False)
+    check_share("max_unreadable", config.max_unreadable)
     check_number("seed", config.seed, below=2**32)
     check_choice("optimizer", config.optimizer, OPTIMIZERS)
     check_choice("decay_type", config.decay_type, DECAY_TYPES)

@@ -19,6 +19,11 @@ from vit_jax.training.metrics import Mean, average
 from vit_jax.trees import Variables
 
 
+def counts(count: int, size: int) -> dict[str, float]:
+    """Of the examples that were evaluated, and of the others, if there are any."""
+    return {"count": count} | ({"unreadable": size - count} if count < size else {})
+
+
 class Evaluator:
     """Averages per-example measures over `source`. Call it with the variables and the mesh.
 
@@ -54,7 +59,7 @@ class Evaluator:
         """The mean of each measure, and the `count` of examples."""
         sums = self._run(self._sum, variables, mesh)
         count = sum(int(rows) for _, rows in sums)
-        return {**average(means for means, _ in sums), "count": count}
+        return average(means for means, _ in sums) | counts(count, len(self._source))
 
     def _run(self, function: Callable[..., Any], variables: Variables, mesh: Mesh) -> list[Any]:
         """What `function` gives for each batch, on the host."""
@@ -89,14 +94,19 @@ class Collector(Evaluator):
     """For a score that is no mean. Its `measure` gives arrays [N, ...]."""
 
     def rows(self, variables: Variables, mesh: Mesh) -> dict[str, np.ndarray]:
-        """Each array, with a row for every example, in order, on every host."""
+        """Each array, with a row for every readable example, in order, on every host.
+
+        `index` has the place of each in the source.
+        """
         batches = self._run(self._gather, variables, mesh)
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(self._source)], *batches)
+        rows = jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
+        index = np.flatnonzero(rows.pop("mask"))
+        return {name: values[index] for name, values in rows.items()} | {"index": index}
 
     @functools.cached_property
     def _gather(self) -> Callable[..., Any]:
         def gather(variables: Variables, batch: Batch) -> Any:
-            rows = dict(self._measure(variables, batch))
+            rows = dict(self._measure(variables, batch), mask=batch["mask"])
             return jax.lax.with_sharding_constraint(rows, PartitionSpec())
 
         return jit_forward(gather)

@@ -10,6 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from vit_jax import meshes
+from vit_jax.data import unreadable
 from vit_jax.data.loader import Batch, prefetch
 from vit_jax.errors import TrainingDiverged, UserError
 from vit_jax.log import log
@@ -103,6 +104,8 @@ class Loop:
             examples_per_second=len(self._pending) * self._config.batch / seconds,
             utilisation=self._utilisation.take(seconds),
         )
+        if replaced := unreadable.tolerance().replaced_before(self._step):
+            values["unreadable"] = replaced
         self._log.train(self._step, values)
         self._pending = []
 

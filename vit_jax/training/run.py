@@ -9,6 +9,7 @@ from clu import parameter_overview
 from ml_collections import ConfigDict
 
 from vit_jax import hosts, meshes
+from vit_jax.data.unreadable import tolerating
 from vit_jax.errors import TrainingDiverged
 from vit_jax.files import replace_text, writing_to
 from vit_jax.log import log
@@ -28,7 +29,7 @@ from vit_jax.trees import named_leaves
 
 def run(launch: workdirs.Launch, workdir: Path) -> dict[str, Any]:
     """Trains until the run is finished, and returns the metrics of its last step."""
-    with WorkdirLock(workdir) as lock:
+    with WorkdirLock(workdir) as lock, tolerating(launch.fields.get("max_unreadable", 0)):
         stepper, state = _resume(launch, lock) or _start(launch, lock)
         try:
             _train(stepper, state, lock)

@@ -1,11 +1,12 @@
 """Files in the Hugging Face layout, from a folder or from the hub."""
 
 import dataclasses
+import re
 from pathlib import Path
 
-from vit_jax import cloud
 from vit_jax.errors import UserError, first_line
 from vit_jax.files import any_path, read_json
+from vit_jax.weights import tensors
 from vit_jax.weights.stored import Arrays
 
 
@@ -46,18 +47,7 @@ class Repository:
 
     def read_safetensors(self) -> Arrays:
         """`model.safetensors`, or the shards that its index lists."""
-        import safetensors.numpy
-
-        arrays: Arrays = {}
-        for path in self._weight_files():
-            try:
-                if cloud.is_remote(path):
-                    arrays |= safetensors.numpy.load(path.read_bytes())
-                else:
-                    arrays |= safetensors.numpy.load_file(path)
-            except (safetensors.SafetensorError, OSError, TypeError) as error:
-                raise UserError(f"Cannot read {path} ({error}). Download it again.") from error
-        return arrays
+        return {name: x for file in self._weight_files() for name, x in tensors.read(file).items()}
 
     def _weight_files(self) -> list[Path]:
         if whole := self.find("model.safetensors"):
@@ -69,6 +59,6 @@ class Repository:
                 "are never opened; save the model again with transformers' save_pretrained."
             )
         shards = sorted(set(read_json(index).get("weight_map", {}).values()))
-        if outside := [shard for shard in shards if Path(shard).name != shard]:
+        if outside := [name for name in shards if re.search(r"[/\\:]|^\.*$", name)]:
             raise UserError(f"{index} names {outside[0]!r}, which is outside its folder.")
         return [self.require(shard) for shard in shards]

@@ -1,65 +1,57 @@
-"""This package's own small folder: a model without the run that made it.
+"""This package's own weights: a checkpoint, or the small folder of a model without its run.
 
-`model.safetensors` holds the arrays under a checkpoint's names, and `vit_jax.json` what a
-checkpoint's metadata says of them.
+In that folder `model.safetensors` holds the arrays under a checkpoint's names, and `vit_jax.json`
+what a checkpoint's metadata says of them.
 """
 
-import json
-import tempfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-import safetensors.numpy
-
-from vit_jax import cloud
-from vit_jax.errors import UserError, first_line, some
-from vit_jax.files import read_json, read_part, replace_bytes, replace_text, writing_to
+from vit_jax.errors import UserError, settings_of, some
+from vit_jax.files import PathLike, any_path, read_json
+from vit_jax.publishing import Content, json_bytes
 from vit_jax.training import checkpoints, checksums
-from vit_jax.weights.stored import Arrays, Description, Stored
+from vit_jax.weights import tensors
+from vit_jax.weights.stored import Arrays
 
-METADATA_FILE, ARRAYS_FILE = "vit_jax.json", "model.safetensors"
+METADATA_FILE = "vit_jax.json"
 
 
-def read(folder: Path) -> Stored:
-    metadata = read_json(folder / METADATA_FILE)
-    checkpoints.check_version(metadata.get("format_version"), folder)
+def is_export(path: Path) -> bool:
+    return (path / METADATA_FILE).exists()
+
+
+def find(source: PathLike) -> list[Path]:
+    """The export that `source` is, or else its checkpoints, newest first."""
+    return [path] if is_export(path := any_path(source)) else checkpoints.find_checkpoints(source)
+
+
+def read_metadata(path: Path) -> dict[str, Any]:
+    """It has the `task`, and that task's `meaning`."""
+    if not is_export(path):
+        return {"task": None} | checkpoints.read_metadata(path)
+    metadata = read_json(path / METADATA_FILE)
+    checkpoints.check_version(metadata.get("format_version"), path)
     if metadata != checkpoints.seal(metadata):
-        raise UserError(f"{folder / METADATA_FILE} is damaged or edited: it fails its checksum.")
-    try:
-        arrays = safetensors.numpy.load(read_part(str(folder / ARRAYS_FILE)))
-    except safetensors.SafetensorError as error:
-        raise UserError(f"{folder / ARRAYS_FILE} is damaged: {first_line(error)}") from error
-    found, expected = _list(arrays), metadata["arrays"]
+        raise UserError(f"{path / METADATA_FILE} is damaged or edited: it fails its checksum.")
+    return {"task": "classification"} | metadata  # That of an image model is not stated.
+
+
+def read_arrays(path: Path) -> Arrays:
+    if not is_export(path):
+        return checkpoints.read_arrays(path)
+    arrays = tensors.read(file := path / tensors.FILE)
+    with settings_of(path):
+        found, expected = _list(arrays), dict(read_metadata(path)["arrays"])
     if wrong := sorted(name for name in found | expected if found.get(name) != expected.get(name)):
-        raise UserError(f"{folder / ARRAYS_FILE} is damaged: wrong checksum for {some(wrong, 3)}.")
-    return Stored(str(folder), Description.from_json(metadata["meaning"]), arrays)
+        raise UserError(f"{file} is damaged: wrong checksum for {some(wrong, 3)}.")
+    return arrays
 
 
-def check_free(folder: Path) -> None:
-    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-        raise UserError(f"{folder} exists. Nothing is overwritten, so choose a new folder.")
-
-
-def write(folder: Path, description: Description, arrays: Arrays, **provenance: object) -> None:
-    """Into a new or empty folder, which can be loaded only once it is whole."""
-    check_free(folder)
-    arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
-    metadata = {"meaning": description.to_json(), "arrays": _list(arrays), **provenance}
-    text = json.dumps(checkpoints.seal(metadata), indent=1) + "\n"
-
-    def fill(place: Path) -> None:
-        replace_bytes(place / ARRAYS_FILE, safetensors.numpy.save(arrays))
-        replace_text(place / METADATA_FILE, text)
-
-    with writing_to(folder):
-        if cloud.is_remote(folder):
-            return fill(folder)
-        folder = folder.resolve()
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as scratch:
-            (draft := Path(scratch, "draft")).mkdir()  # Unlike `scratch`, with usual permissions.
-            fill(draft)
-            draft.rename(folder)  # Fails if the folder has filled meanwhile.
+def pack(meaning: Mapping[str, Any], arrays: Arrays, **more: object) -> Content:
+    metadata = checkpoints.seal({"meaning": meaning, "arrays": _list(arrays), **more})
+    return {tensors.FILE: tensors.pack(arrays), METADATA_FILE: json_bytes(metadata)}
 
 
 def _list(arrays: Arrays) -> dict[str, object]:

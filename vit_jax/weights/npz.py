@@ -1,24 +1,28 @@
 """Reads the `.npz` files of Google's vision_transformer (AugReg too) and of big_vision."""
 
+import dataclasses
 import itertools
+import json
 import math
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
+from vit_jax import limits
+from vit_jax.data.arrays import open_npz
 from vit_jax.data.preprocessing import Preprocessing
-from vit_jax.errors import UserError, some
-from vit_jax.models import hybrid, mixer, vit
+from vit_jax.errors import UserError, settings_of, some
+from vit_jax.models import create_model, hybrid, mixer, vit
 from vit_jax.models.options import named
 from vit_jax.weights import npz_tables
 from vit_jax.weights.importing import imported
 from vit_jax.weights.rules import POSITION_TABLE, count, rename, required, with_position_grid
-from vit_jax.weights.stored import Arrays, Stored
+from vit_jax.weights.stored import Arrays, Description, Stored
 
+UNSTATED = ("activation", "norm_eps")  # No array tells these.
+_COMMENT = b"vit_jax 1 "  # With its format version.
 _PREFIXES = ("", "params/", "opt/target/", "img/", "params/img/")
 _FIRST_KERNELS = ("embedding/kernel", "stem/kernel")  # Of a ViT or a hybrid, and of a Mixer.
 
@@ -26,10 +30,30 @@ Grid = tuple[int, int]
 
 
 def read(path: Path, grid: Grid | None = None) -> Stored:
-    """The file records no shape for its patches, so it is taken as square without `grid`."""
-    found, notes = _read_arrays(path)
-    reader = _read_mixer if "stem/kernel" in found else _read_vit
-    return reader(found, grid, str(path), notes)
+    """`grid` is the patches' rows and columns, which only this package's exports record."""
+    found, notes, comment = _read_arrays(path)
+    if not comment.startswith(_COMMENT):
+        return from_arrays(found, grid, str(path), notes)
+    with settings_of(path):
+        known = Description.from_json(json.loads(comment.removeprefix(_COMMENT)))
+        stored = from_arrays(found, grid or grid_of(known), str(path), notes)
+    return dataclasses.replace(stored, description=known)
+
+
+def from_arrays(found: Arrays, grid: Grid | None, file: str, notes: list[str]) -> Stored:
+    return (_read_mixer if "stem/kernel" in found else _read_vit)(found, grid, file, notes)
+
+
+def as_comment(known: Description) -> bytes:
+    """For the zip file's comment, where no other reader trips over it."""
+    return _COMMENT + json.dumps(known.to_json(), separators=(",", ":")).encode()
+
+
+def grid_of(known: Description) -> Grid:
+    model = create_model(known.model, 1, **known.options)
+    pixels = model.patch_pixels if isinstance(model, vit.ViT) else model.patch_size
+    rows, columns = (-(-side // pixels) for side in known.picture.resolution)
+    return rows, columns
 
 
 def _read_vit(found: Arrays, grid: Grid | None, file: str, notes: list[str]) -> Stored:
@@ -81,41 +105,25 @@ def _read_mixer(found: Arrays, grid: Grid | None, file: str, notes: list[str]) -
     return imported(file, name, options, arrays, preprocessing, notes)
 
 
-def _read_arrays(path: Path) -> tuple[Arrays, list[str]]:
-    """The arrays below whichever prefix holds the model, and a note on the others."""
-    try:
-        with path.open("rb") as stream, zipfile.ZipFile(stream) as archive:
-            members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-            places = itertools.product(_PREFIXES, _FIRST_KERNELS)
-            prefix = next((each for each, kernel in places if each + kernel in members), None)
-            arrays = {
-                name.removeprefix(prefix): _read_member(archive, member, path)
-                for name, member in members.items()
-                if prefix is not None and name.startswith(prefix)
-            }
-    except (zipfile.BadZipFile, zlib.error, OSError, EOFError) as error:
-        raise UserError(
-            f"{path} is not a checkpoint: it is no whole .npz file ({error}). If it was "
-            "downloaded, it may be an error page or cut short; download it again."
-        ) from error
-    if prefix is None:
-        raise UserError(
-            f"{path} has no {' or '.join(_FIRST_KERNELS)}, so it is none of the .npz files that "
-            "can be imported: Google's and big_vision's ViT, hybrid ViT and MLP-Mixer. "
-            f"It holds: {some(members) or 'nothing'}."
-        )
-    others = [name for name in members if not name.startswith(prefix)]
-    return arrays, [f"Ignored what is not under {prefix}: {some(others, 3)}."] if others else []
-
-
-def _read_member(archive: zipfile.ZipFile, member: str, path: Path) -> np.ndarray:
-    try:
-        with archive.open(member) as stream:
-            array = np.lib.format.read_array(stream, allow_pickle=False)
-    except ValueError:
-        raise UserError(f"{member} in {path} is not a plain array of numbers.") from None
+def _read_arrays(path: Path) -> tuple[Arrays, list[str], bytes]:
+    """The arrays below whichever prefix holds the model, a note on the others, and the comment."""
+    with open_npz(path) as archive:
+        places = itertools.product(_PREFIXES, _FIRST_KERNELS)
+        prefix = next((each for each, kernel in places if each + kernel in archive.names), None)
+        if prefix is None:
+            raise UserError(
+                f"{path} has no {' or '.join(_FIRST_KERNELS)}, so it is none of the .npz files "
+                "that can be imported: Google's and big_vision's ViT, hybrid ViT and MLP-Mixer. "
+                f"It holds: {some(archive.names) or 'nothing'}."
+            )
+        found = {
+            n.removeprefix(prefix): archive.read(n) for n in archive.names if n.startswith(prefix)
+        }
     # NumPy has no bfloat16, and stores it as two bytes of no type.
-    return array.view(jnp.bfloat16) if array.dtype == "V2" else array
+    arrays = {name: x.view(jnp.bfloat16) if x.dtype == "V2" else x for name, x in found.items()}
+    others = [name for name in archive.names if not name.startswith(prefix)]
+    notes = [f"Ignored what is not under {prefix}: {some(others, 3)}."] if others else []
+    return arrays, notes, archive.comment
 
 
 def _unstack(arrays: Arrays) -> Arrays:
@@ -124,7 +132,7 @@ def _unstack(arrays: Arrays) -> Arrays:
     return plain | {
         name.replace("/encoderblock/", f"/encoderblock_{n}/"): layer
         for name in arrays.keys() - plain.keys()
-        for n, layer in enumerate(np.atleast_1d(arrays[name]))
+        for n, layer in enumerate(np.atleast_1d(arrays[name])[: limits.BLOCKS + 1])
     }
 
 

@@ -13,7 +13,8 @@ def _mlp(source: str, target: str) -> list[Rule]:
 def _attention_and_mlp(attention: int, norm: int, mlp: int) -> list[Rule]:
     return [
         Rule(
-            f"MultiHeadDotProductAttention_{attention}/{{part}}/{{leaf}}", "attention/{part}/{leaf}"
+            f"MultiHeadDotProductAttention_{attention}/{{dense}}/{{leaf}}",
+            "attention/{dense}/{leaf}",
         ),
         Rule(f"LayerNorm_{norm}/{{leaf}}", "mlp_norm/{leaf}"),
         *_mlp(f"MlpBlock_{mlp}", "mlp"),

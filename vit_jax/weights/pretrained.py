@@ -15,7 +15,7 @@ from vit_jax.data.clips import Clips
 from vit_jax.data.clouds import Cloud
 from vit_jax.data.intake import Intake
 from vit_jax.data.preprocessing import Preprocessing, Resolution, parse_size
-from vit_jax.errors import UserError
+from vit_jax.errors import UserError, settings_of
 from vit_jax.files import PathLike
 from vit_jax.models import create_model, registry
 from vit_jax.models.perceiver import Perceiver
@@ -144,8 +144,8 @@ def load(
     """Loads a model with its labels and preprocessing, and reports what it changed.
 
     Args:
-      source: a workdir, one of its checkpoints, a soup, a Google or big_vision `.npz`, a
-        transformers or timm folder, or a Hugging Face name.
+      source: a workdir, one of its checkpoints, an export or a soup, a Google or big_vision
+        `.npz`, a transformers or timm folder, or a Hugging Face name.
       resolution: 384 or (height, width). Positions are interpolated, and Swin's windows grow.
       num_classes: another count than the source's gives a zeroed head; 0 gives none.
       dtype: the type to compute in.
@@ -160,7 +160,8 @@ def load(
         k: v for k, v in dict(frames=frames, stride=stride, views=views).items() if v is not None
     }
     stored = read_source(source, source_grid)
-    return from_stored(stored, size, num_classes, dtype, options, model, clips)
+    with settings_of(source):
+        return from_stored(stored, size, num_classes, dtype, options, model, clips)
 
 
 def from_stored(

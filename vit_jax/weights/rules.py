@@ -12,6 +12,8 @@ from vit_jax.errors import UserError, some
 from vit_jax.weights.stored import Arrays
 
 POSITION_TABLE = "params/positions/table"
+# What these placeholders stand for. Any other takes one part of a name.
+_PLACEHOLDERS = {"part": "query|key|value", **dict.fromkeys(("n", "k", "stage"), "[0-9]{1,9}")}
 
 
 class Rule(NamedTuple):
@@ -42,12 +44,15 @@ def rename(arrays: Arrays, rules: Sequence[Rule], sizes: Mapping[str, int], file
     renamed: Arrays = {}
     unknown = []
     for name, array in arrays.items():
-        matches = ((match, rule) for regex, rule in patterns if (match := regex.fullmatch(name)))
-        if (found := next(matches, None)) is None:
+        if (found := _first_match(patterns, name)) is None:
             unknown.append(name)
             continue
         match, rule = found
-        targets = _targets(rule, match)
+        parts = {
+            key: str(int(text) - 1) if f"{{{key}+1}}" in rule.source else text
+            for key, text in match.groupdict().items()
+        }
+        targets = _targets(rule, parts)
         array = _rearrange(array, rule.layout, sizes, f"{name} in {file}")
         for target, part in zip(targets, array if len(targets) > 1 else [array], strict=True):
             if target in renamed:
@@ -56,6 +61,25 @@ def rename(arrays: Arrays, rules: Sequence[Rule], sizes: Mapping[str, int], file
     if unknown:
         raise UserError(f"{file} holds arrays that the model has no place for: {some(unknown)}.")
     return renamed
+
+
+def rename_back(arrays: Arrays, rules: Sequence[Rule], format: str) -> Arrays:
+    """Undoes `rename`. Of two rules for one array, the first counts here too."""
+    patterns = [(_as_regex(f"{r.collection}/{r.target}"), r) for r in rules]
+    named: Arrays = {}
+    for name in arrays:
+        if (found := _first_match(patterns, name)) is None:
+            raise UserError(
+                f"The format {format} has no place for {name}. native and stablehlo do."
+            )
+        match, rule = found
+        source = _source(rule, match.groupdict())
+        parts = [arrays[target] for target in _targets(rule, match.groupdict())]
+        array = np.stack(parts) if len(parts) > 1 else parts[0]
+        if rule.layout and "..." not in rule.layout:  # That one allows several forms, ours too.
+            array = einops.rearrange(array, " -> ".join(rule.layout.split(" -> ")[::-1]))
+        named[source] = array
+    return named
 
 
 def ignore(arrays: Arrays, endings: tuple[str, ...], notes: list[str]) -> Arrays:
@@ -98,15 +122,29 @@ def split_positions(table: np.ndarray, grid: tuple[int, ...], prefix: int, file:
 
 
 def _as_regex(template: str) -> re.Pattern[str]:
-    pattern = re.sub(r"\\{(\w+)\\\+1\\}", r"(?P<\1>[1-9][0-9]*)", re.escape(template))
-    return re.compile(re.sub(r"\\{(\w+)\\}", r"(?P<\1>[^/.]+)", pattern))
+    def translate(piece: str) -> str:
+        if piece.startswith("("):
+            return f"(?:{piece[1:-1]})"
+        if not (field := re.fullmatch(r"\{(\w+)(\+1)?\}", piece)):
+            return re.escape(piece)
+        form = "[1-9][0-9]{0,8}" if field[2] else _PLACEHOLDERS.get(field[1], "[^/.]+")
+        return f"(?P<{field[1]}>{form})"
+
+    return re.compile("".join(map(translate, re.split(r"(\{.*?\}|\(.*?\))", template))))
 
 
-def _targets(rule: Rule, match: re.Match[str]) -> list[str]:
-    parts = {
-        key: int(text) - 1 if f"{{{key}+1}}" in rule.source else text
-        for key, text in match.groupdict().items()
-    }
+def _first_match(
+    patterns: Iterable[tuple[re.Pattern[str], Rule]], name: str
+) -> tuple[re.Match[str], Rule] | None:
+    return next(((m, rule) for regex, rule in patterns if (m := regex.fullmatch(name))), None)
+
+
+def _source(rule: Rule, parts: Mapping[str, str]) -> str:
+    from_one = re.sub(r"\{(\w+)\+1\}", lambda key: str(int(parts[key[1]]) + 1), rule.source)
+    return from_one.format(**parts)
+
+
+def _targets(rule: Rule, parts: Mapping[str, str]) -> list[str]:
     choices = re.search(r"\((.+)\)", rule.target)
     names = [rule.target.replace(choices[0], c) for c in choices[1].split("|")] if choices else []
     return [f"{rule.collection}/{name.format(**parts)}" for name in names or [rule.target]]

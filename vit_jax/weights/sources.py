@@ -1,19 +1,22 @@
 """Detects what kind of source a name stands for, and reads it."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+from vit_jax import limits
 from vit_jax.data.preprocessing import Resolution, parse_size
-from vit_jax.errors import UserError
+from vit_jax.errors import UserError, settings_of
 from vit_jax.files import PathLike, any_path, no_such_path, read_json
 from vit_jax.training import checkpoints
 from vit_jax.training.workdir import CONFIG_FILE, LAUNCH_KEY
 from vit_jax.weights import native, npz, timm, transformers
 from vit_jax.weights.hub import Repository
-from vit_jax.weights.stored import TEACHER, Description, Stored
+from vit_jax.weights.stored import TEACHER, Arrays, Description, Stored
 
 _KINDS = (
-    "A source is a workdir, one of its checkpoints, a soup, a Google or big_vision .npz, a "
+    "A source is a workdir, one of its checkpoints, an export, a Google or big_vision .npz, a "
     "transformers or timm folder, or a Hugging Face name such as google/vit-base-patch16-224."
 )
 _OTHER_FORMATS = (".safetensors", ".bin", ".pt", ".pth", ".pkl", ".ckpt", ".msgpack", ".json")
@@ -21,6 +24,27 @@ _OTHER_FORMATS = (".safetensors", ".bin", ".pt", ".pth", ".pkl", ".ckpt", ".msgp
 
 def read_source(source: PathLike, grid: Resolution | None = None) -> Stored:
     """`grid` is the rows and columns of an `.npz` file's positions, if they are not square."""
+    with settings_of(source):
+        stored = _read(source, grid)
+        check_declared(stored.source, stored.description.options, stored.arrays)
+    return stored
+
+
+def check_declared(source: str, options: Mapping[str, Any], arrays: Arrays) -> None:
+    """A model is built before its shapes are compared, and a false size would make that endless."""
+    sizes = {name: x if isinstance(x, tuple | list) else [x] for name, x in options.items()}
+    for name, values in sizes.items():
+        if huge := [x for x in values if isinstance(x, int | float) and not abs(x) <= limits.SIZE]:
+            raise UserError(f"{source} declares {name}={huge[0]}; the limit is {limits.SIZE:,}.")
+    depths = [sum(values) for name, values in sizes.items() if name.endswith(("depth", "depths"))]
+    deepest = max(depths, default=0)
+    if max(deepest, 1) * options.get("cross_attends", 1) > limits.BLOCKS or deepest > len(arrays):
+        raise UserError(
+            f"{source} declares more blocks than it has arrays, or over {limits.BLOCKS:,}."
+        )
+
+
+def _read(source: PathLike, grid: Resolution | None) -> Stored:
     path = checkpoints.follow_best(any_path(source))
     if path.is_file() and path.suffix not in _OTHER_FORMATS:
         return npz.read(path, None if grid is None else parse_size(grid, "source_grid"))
@@ -40,7 +64,7 @@ def find_repository(source: PathLike) -> Repository | None:
     """If `source` is a Hugging Face name, or a folder that another library has written."""
     path = checkpoints.follow_best(any_path(source))
     if path.exists():
-        is_foreign = (path / CONFIG_FILE).is_file() and not (path / native.METADATA_FILE).exists()
+        is_foreign = (path / CONFIG_FILE).is_file() and not native.is_export(path)
         if not is_foreign or checkpoints.list_checkpoints(path):
             return None
         return None if LAUNCH_KEY in read_json(path / CONFIG_FILE) else Repository(str(path))
@@ -53,9 +77,7 @@ def find_repository(source: PathLike) -> Repository | None:
 
 
 def _read_folder(path: Path) -> Stored:
-    if (path / native.METADATA_FILE).exists():
-        return native.read(path)
-    if checkpoints.is_checkpoint(path):
+    if native.is_export(path) or checkpoints.is_checkpoint(path):
         return _read_checkpoint(path)
     if found := checkpoints.list_checkpoints(path):
         return checkpoints.read_newest_sound(found, _read_checkpoint)
@@ -65,14 +87,14 @@ def _read_folder(path: Path) -> Stored:
 
 
 def _read_checkpoint(checkpoint: Path) -> Stored:
-    metadata = checkpoints.read_metadata(checkpoint)
+    metadata = native.read_metadata(checkpoint)
     try:
         description = Description.from_json(metadata["meaning"])
     except KeyError:
         raise UserError(
             f"{checkpoint} is of the task {metadata['task']!r}, which does not describe an image "
-            "model. vit_jax.read_variables gives its arrays."
+            "model. Use seq2seq for text, or vit_jax.read_variables for its arrays."
         ) from None
-    arrays = checkpoints.read_arrays(checkpoint)
+    arrays = native.read_arrays(checkpoint)
     own = {name: array for name, array in arrays.items() if not name.startswith(f"{TEACHER}/")}
     return Stored(str(checkpoint), description, own)

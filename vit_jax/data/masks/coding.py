@@ -1,20 +1,16 @@
-"""What a mask's pixels mean: `classes.txt`, and the conventions of Cityscapes and ADE20K."""
+"""What a mask's pixels mean: indices, or the conventions of Cityscapes and ADE20K."""
 
 import dataclasses
-import re
 from pathlib import Path
 
 import numpy as np
 
-from vit_jax.data.dataset import NO_LABEL, class_name
+from vit_jax.data.class_lists import Colour
+from vit_jax.data.dataset import NO_LABEL, class_name, is_numeral
 from vit_jax.errors import UserError
-from vit_jax.files import read_text
-
-Colour = tuple[int, int, int]
+from vit_jax.text_files import read_text
 
 UNKNOWN = -2  # For a value that is neither a class nor ignored.
-
-_RGB = r"(\d{1,3})[ ,;]+(\d{1,3})[ ,;]+(\d{1,3})"
 
 # By the data set's own ids. All others, up to 33, are not evaluated.
 _CITYSCAPES: dict[int, tuple[str, Colour]] = {
@@ -86,42 +82,9 @@ def ade20k(info: Path) -> Coding:
     """0 is ignored, and the classes count from 1. `info` is its `objectInfo150.txt`."""
     names = [str(index) for index in range(150)]
     if info.exists():
-        rows = [line.split(None, 4) for line in read_text(info).splitlines()[1:] if line.strip()]
+        rows = [line.split(None, 4) for line in read_text(info).splitlines()]
+        rows = [row for row in rows if row and is_numeral(row[0])]
         if len(rows) != 150 or any(len(row) < 5 for row in rows):
-            raise UserError(f"{info} must have a header and 150 rows of five columns.")
+            raise UserError(f"{info} must have 150 rows of five columns.")
         names = [class_name(row[4]) for row in rows]
     return Coding(tuple(names), np.arange(151) - 1)
-
-
-def read_classes(file: Path) -> tuple[list[str], list[Colour] | None]:
-    """A name on each line, in the order of the indices, all with a colour or all without."""
-    lines = [line for line in map(class_name, read_text(file).splitlines()) if line]
-    if not lines:
-        raise UserError(f"{file} is empty. Give the name of a class on each line.")
-    parsed = [_parse(line, file) for line in lines]
-    names, colours = [name for name, _ in parsed], [colour for _, colour in parsed if colour]
-    numbered = [re.fullmatch(r"(\d+)[ ,;:]+(.+)", name) for name in names]
-    if len(pairs := [(int(each[1]), each[2]) for each in numbered if each]) == len(names):
-        if sorted(number for number, _ in pairs) != list(range(len(names))):
-            raise UserError(f"The classes of {file} must be numbered from 0, without a gap.")
-        order = np.argsort([number for number, _ in pairs])
-        names, colours = [pairs[n][1] for n in order], colours and [colours[n] for n in order]
-    if colours and len(set(colours)) < len(names):
-        raise UserError(f"Every class in {file} needs a colour of its own, or none may have one.")
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise UserError(f"{file} names {twice[0]!r} twice.")
-    return names, colours or None
-
-
-def _parse(line: str, file: Path) -> tuple[str, Colour | None]:
-    if match := re.fullmatch(r"(.+?)[ ,;:]+#([0-9a-fA-F]{6})", line):
-        name, channels = match[1], list(bytes.fromhex(match[2]))
-    elif match := re.fullmatch(rf"(.+?)[ ,;:]+\(?{_RGB}\)?", line):
-        name, channels = match[1], [int(each) for each in match.groups()[1:]]
-    elif match := re.fullmatch(rf"{_RGB}[ ,;]+(.+)", line):
-        name, channels = match[4], [int(each) for each in match.groups()[:3]]
-    else:
-        return line, None
-    if max(channels) > 255:
-        raise UserError(f"The colour of {name!r} in {file} has a value above 255.")
-    return name, (channels[0], channels[1], channels[2])

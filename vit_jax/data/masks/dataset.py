@@ -9,10 +9,11 @@ import numpy as np
 
 from vit_jax import cloud, hosts
 from vit_jax.data import cache
+from vit_jax.data.class_lists import Colour, read_classes
 from vit_jax.data.dataset import NO_LABEL, Dataset, Examples, ListedExamples
 from vit_jax.data.images import upright_size
 from vit_jax.data.masks import coding, pairing
-from vit_jax.data.masks.coding import UNKNOWN, Coding, Colour
+from vit_jax.data.masks.coding import UNKNOWN, Coding
 from vit_jax.data.masks.reading import read_values
 from vit_jax.data.strings import Strings
 from vit_jax.errors import UserError, some
@@ -88,7 +89,7 @@ def open_masks(name: PathLike, ignore_label: int | None, count: int | None = Non
     if not root.is_dir() or not (splits := pairing.find_pairs(root)):
         raise UserError(f"Found no images with masks in {root}. {_LAYOUTS}")
     listed = (root / "classes.txt").exists()
-    names, colours = coding.read_classes(root / "classes.txt") if listed else ([], None)
+    names, colours = read_classes(root / "classes.txt") if listed else ([], None)
     found = {split: _survey(pairs, colours) for split, pairs in splits.items()}
     seen = {value: mask for each in reversed(found.values()) for value, mask in each.items()}
 

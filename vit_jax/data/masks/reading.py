@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import ImageOps
 
-from vit_jax.data.images import opened
-from vit_jax.data.masks.coding import Colour
+from vit_jax.data.class_lists import Colour
+from vit_jax.data.images import opened, turned_upright
 from vit_jax.errors import UserError
 
 
 def read_values(file: str, colours: Sequence[Colour] | None) -> np.ndarray:
     """int32 [H, W]: grey levels, palette indices, or each colour's place among `colours`."""
     with opened(file) as stored:
-        kind, mask = stored.format, ImageOps.exif_transpose(stored)
+        kind, mask = stored.format, turned_upright(stored)
         values = np.asarray(mask)
     if kind in ("JPEG", "MPO") or mask.mode not in (*_ONE_BAND, "LA", "PA", "RGB", "RGBA"):
         raise UserError(

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from vit_jax.data.images import ImageLike
+from vit_jax.data.images import ImageLike, decode
+from vit_jax.data.unreadable import Faults, tolerating
 from vit_jax.errors import UserError
 from vit_jax.files import replace_bytes, writing_to
 from vit_jax.tasks.segmentation import drawing
@@ -49,10 +50,17 @@ def write_masks(
 ) -> Iterator[dict[str, Any]]:
     """For each file in turn: `file`, `mask`, `overlay`, and its `classes` by falling `share`."""
     known, targets = net._description, _targets(files, out)
-    for file, (mask_file, overlay_file) in targets.items():
-        mask = segment(net, file, **options)
+    with tolerating(1.0):
+        faults = Faults(len(targets), "It is left out")
+    for number, (file, (mask_file, overlay_file)) in enumerate(targets.items()):
+        try:
+            picture = decode(file)
+        except UserError as error:
+            faults.note(number, error)
+            continue
+        mask = segment(net, picture, **options)
         _save(drawing.as_picture(mask, known), mask_file)
-        _save(drawing.overlay(file, mask, known), overlay_file)
+        _save(drawing.overlay(picture, mask, known), overlay_file)
         shares = np.bincount(mask.ravel()) / mask.size
         classes = [
             dict(index=index, label=known.names[index], share=float(shares[index]))

@@ -11,9 +11,12 @@ from jax.sharding import Mesh
 
 from vit_jax import hosts, meshes
 from vit_jax.data.dataset import NO_LABEL, Examples
+from vit_jax.data.unreadable import Faults
+from vit_jax.errors import UserError
 from vit_jax.tasks.segmentation import drawing
 from vit_jax.tasks.segmentation.inference import Labeller
 from vit_jax.training import stopping
+from vit_jax.training.evaluation import counts
 from vit_jax.trees import Variables
 from vit_jax.weights.stored import Description
 
@@ -61,20 +64,32 @@ class MaskEvaluator:
         first = sum(hosts.gather(len(copies))[: jax.process_index()])
         turns = range(first, first + len(self._examples), mesh.size)
         matrix, pictures = np.zeros((classes, classes), np.int64), dict[str, np.ndarray]()
+        count, score = (
+            0,
+            functools.partial(self._score, Faults(len(self._examples), "It is left out")),
+        )
         with ThreadPoolExecutor(len(copies)) as threads:
             for start in hosts.progress(turns, "Evaluating"):
                 indices = range(start, len(self._examples))[: len(copies)]
-                results: Any = functools.partial(list, threads.map(self._score, copies, indices))
-                for counted, picture in hosts.everywhere(results):
-                    matrix += counted
+                results: Any = functools.partial(list, threads.map(score, copies, indices))
+                for pixels, picture in filter(None, hosts.everywhere(results)):
+                    matrix += pixels
                     pictures |= picture
+                    count += 1
                 stopping.check()
         total = np.sum(hosts.gather(matrix.tolist()), 0)
-        return summarise(total, self._known.names) | {"count": len(self._examples)} | pictures
+        counted = counts(sum(hosts.gather(count)), len(self._examples))
+        return summarise(total, self._known.names) | counted | pictures
 
-    def _score(self, variables: Variables, index: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        image, labels = self._examples[index]
-        predicted = self._labeller(variables, image)
+    def _score(
+        self, faults: Faults, variables: Variables, index: int
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]] | None:
+        try:
+            image, labels = self._examples[index]
+            predicted = self._labeller(variables, image)
+        except UserError as error:
+            faults.note(index, error)
+            return None
         pictures = {}
         if index < self._samples and hosts.is_leader():
             pictures[f"sample_{index}"] = drawing.comparison(image, labels, predicted, self._known)

@@ -1,5 +1,6 @@
 """Reads a model that transformers' `save_pretrained` wrote. Neither it nor torch is imported."""
 
+import dataclasses
 from typing import Any
 
 from vit_jax.data.clips import Clips
@@ -7,7 +8,7 @@ from vit_jax.errors import UserError
 from vit_jax.weights.hub import Repository
 from vit_jax.weights.importing import count_classes, imported
 from vit_jax.weights.rules import ignore
-from vit_jax.weights.stored import Stored
+from vit_jax.weights.stored import Arrays, Description, Stored
 from vit_jax.weights.transformers import convnets, swin, upernet, video, vit
 from vit_jax.weights.transformers.preprocessing import read_preprocessing
 
@@ -35,8 +36,7 @@ def read(repository: Repository, config: dict[str, Any]) -> Stored:
         )
 
     def read_arrays() -> Any:
-        found = repository.read_safetensors()
-        return ignore({k.removeprefix(f"{kind}."): x for k, x in found.items()}, _IGNORED, notes)
+        return _bare(repository.read_safetensors(), kind, notes)
 
     model, options, arrays, usual = _READERS[kind](config, read_arrays, source)
     # These take the size of their processor. DINOv2's config has the far larger one of its grid.
@@ -45,7 +45,22 @@ def read(repository: Repository, config: dict[str, Any]) -> Stored:
     if isinstance(usual, Clips):
         notes.append(f"It does not say how clips were taken, so stride={usual.stride} is assumed.")
     labels = label_names(config, count_classes(arrays, source))
-    return imported(source, model, options, arrays, preprocessing, notes, labels)
+    stored = imported(source, model, options, arrays, preprocessing, notes, labels)
+    multi_label = config.get("problem_type") == "multi_label_classification"
+    known = dataclasses.replace(stored.description, multi_label=multi_label)
+    return dataclasses.replace(stored, description=known)
+
+
+def describe(config: dict[str, Any], found: Arrays) -> Description:
+    """What `read` would make of such a folder, but for its preprocessing and its labels."""
+    kind, source = config["model_type"], "the export"
+    return imported(
+        source, *_READERS[kind](config, lambda: _bare(found, kind, []), source), []
+    ).description
+
+
+def _bare(found: Arrays, kind: str, notes: list[str]) -> Arrays:
+    return ignore({k.removeprefix(f"{kind}."): x for k, x in found.items()}, _IGNORED, notes)
 
 
 def label_names(config: dict[str, Any], classes: int) -> tuple[str, ...] | None:

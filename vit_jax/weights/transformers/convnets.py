@@ -2,12 +2,22 @@
 
 from typing import Any
 
+from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.errors import as_counts, check_choice
 from vit_jax.models import bit, convnext, resnet
 from vit_jax.models.options import named
-from vit_jax.weights.rules import Rule, rename, under
+from vit_jax.weights.outgoing import cannot_hold
+from vit_jax.weights.rules import Rule, rename, rename_back, under
+from vit_jax.weights.stored import Arrays
 from vit_jax.weights.torch_layers import batch_norm, conv, linear, norm, require_settings
-from vit_jax.weights.transformers.family import Config, Model, ReadArrays, patch_size, usual_view
+from vit_jax.weights.transformers.family import (
+    Config,
+    Model,
+    ReadArrays,
+    Written,
+    patch_size,
+    usual_view,
+)
 
 _UNIT = "encoder.stages.{stage}.layers.{n}."
 
@@ -104,15 +114,51 @@ def read_bit(config: Config, read_arrays: ReadArrays, source: str) -> Model:
     return Model(name, options, arrays, usual_view(config, imagenet=False))
 
 
+def write_convnext(options: Config, view: Preprocessing, arrays: Arrays) -> Written:
+    config = dict(
+        model_type="convnext",
+        patch_size=options["patch_size"],
+        num_stages=len(options["depths"]),
+        hidden_sizes=options["widths"],
+        depths=options["depths"],
+        layer_scale_init_value=float(options["layer_scale"]),
+        layer_norm_eps=options["norm_eps"],
+    )
+    return Written(config, rename_back(arrays, CONVNEXT, "transformers"))
+
+
+def write_resnet(options: Config, view: Preprocessing, arrays: Arrays) -> Written:
+    config = dict(
+        model_type="resnet", layer_type="bottleneck" if options["bottleneck"] else "basic"
+    )
+    return Written(config | _stage_fields(options), rename_back(arrays, RESNET, "transformers"))
+
+
+def write_bit(options: Config, view: Preprocessing, arrays: Arrays) -> Written:
+    if options["width"] % 8:
+        raise cannot_hold("transformers", "BiT, whose width is no multiple of 8")
+    config = dict(model_type="bit", layer_type="preactivation", num_groups=options["groups"])
+    return Written(config | _stage_fields(options), rename_back(arrays, BIT, "transformers"))
+
+
+def _stage_fields(options: Config) -> Config:
+    width, depths = options["width"], options["depths"]
+    first = 4 * width if options.get("bottleneck", True) else width
+    return dict(
+        embedding_size=width, depths=depths, hidden_sizes=[first << n for n in range(len(depths))]
+    )
+
+
 def _stages(config: Config, source: str, bottleneck: bool) -> dict[str, Any]:
     """Ours have one width, from which those of the stages follow."""
     width = config.get("embedding_size", 64)
     depths = as_counts("depths", config.get("depths", resnet.DEPTHS[50]))
+    options = dict(width=width, depths=depths)
     given = config.get("hidden_sizes", (256, 512, 1024, 2048))
     require_settings(
         config | {"hidden_sizes": [size * config.get("width_factor", 1) for size in given]},
         source,
         hidden_act="relu",
-        hidden_sizes=[(4 * width if bottleneck else width) << n for n in range(len(depths))],
+        hidden_sizes=_stage_fields(options | {"bottleneck": bottleneck})["hidden_sizes"],
     )
-    return dict(width=width, depths=depths)
+    return options

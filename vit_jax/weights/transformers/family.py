@@ -1,6 +1,6 @@
-"""What the reader of each family takes and gives."""
+"""What the reader and the writer of each family take and give."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from vit_jax.data.preprocessing import Preprocessing, parse_size
@@ -25,6 +25,21 @@ class Model(NamedTuple):
     options: dict[str, Any]
     arrays: Arrays
     usual: Preprocessing
+
+
+class Written(NamedTuple):
+    """`arrays` have transformers' names, without the prefix that a model with a head adds."""
+
+    config: Config
+    arrays: Arrays
+
+
+def hidden_act(options: Mapping[str, Any]) -> str:
+    return {ours: theirs for theirs, ours in _ACTIVATIONS.items()}[options["activation"]]
+
+
+def label_fields(names: Sequence[str]) -> Config:
+    return dict(id2label=dict(enumerate(names)), label2id={x: n for n, x in enumerate(names)})
 
 
 def activation(config: Config, source: str) -> str:

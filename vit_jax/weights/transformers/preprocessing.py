@@ -1,4 +1,4 @@
-"""Reads `preprocessor_config.json`."""
+"""Reads and writes `preprocessor_config.json`."""
 
 import dataclasses
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.files import read_json
 from vit_jax.weights.hub import Repository
+from vit_jax.weights.stored import Description
 
 _UNCROPPED_FROM = 384  # ConvNeXt's processor resizes the whole image from this size on.
 
@@ -49,6 +50,26 @@ def read_preprocessing(
         interpolation="bicubic" if settings.get("resample") == 3 else "bilinear",
         crop_fraction=crop_fraction,
     )
+
+
+def write_preprocessing(known: Description) -> dict[str, Any]:
+    """For a stock processor that does the same. It rounds a crop to whole pixels."""
+    view, crops = known.picture, bool(known.picture.crop_fraction)
+    sides = dict(zip(("height", "width"), view.resolution, strict=True))
+    kind = "VideoMAE" if view.kind == "video" else "Bit" if crops else "ViT"
+    settings = dict(
+        image_processor_type=f"{'Segformer' if known.segmenting else kind}ImageProcessor",
+        do_convert_rgb=view.channels == 3,
+        size=sides,
+        resample=int(view.filter),
+        do_center_crop=crops,
+        image_mean=np.broadcast_to(view.mean, view.channels).tolist(),
+        image_std=np.broadcast_to(view.std, view.channels).tolist(),
+    )
+    if not crops:
+        return settings
+    shortest = round(min(view.resolution) / view.crop_fraction)
+    return settings | dict(size={"shortest_edge": shortest}, crop_size=sides)
 
 
 def _sides(size: int | dict[str, int] | None) -> tuple[int, int]:

@@ -1,20 +1,25 @@
 """transformers' Swin."""
 
-from vit_jax.errors import as_counts
+from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.errors import UserError, as_counts
 from vit_jax.models import swin
 from vit_jax.models.options import named
-from vit_jax.weights.rules import Rule, rename, under
+from vit_jax.weights.rules import Rule, rename, rename_back, under
+from vit_jax.weights.stored import Arrays
 from vit_jax.weights.torch_layers import conv, linear, norm, require_settings, to_heads
 from vit_jax.weights.transformers.family import (
     Config,
     Model,
     ReadArrays,
+    Written,
     activation,
+    hidden_act,
     patch_size,
     usual_view,
 )
 from vit_jax.weights.transformers.vit import AFTER_ATTENTION
 
+_MOST_STAGES = 16
 _DEFAULTS: Config = dict(
     patch_size=4,
     embed_dim=96,
@@ -24,6 +29,13 @@ _DEFAULTS: Config = dict(
     mlp_ratio=4.0,
     qkv_bias=True,
     layer_norm_eps=1e-5,
+)
+_FIELDS = dict(
+    width="embed_dim",
+    window="window_size",
+    mlp_ratio="mlp_ratio",
+    norm_eps="layer_norm_eps",
+    qkv_bias="qkv_bias",
 )
 _BLOCK = [
     *norm("layernorm_before", "attention_norm"),
@@ -60,17 +72,26 @@ def read(config: Config, read_arrays: ReadArrays, source: str) -> Model:
     heads = as_counts("num_heads", config["num_heads"])
     options = dict(
         patch_size=patch_size(config, source),
-        width=config["embed_dim"],
         depths=as_counts("depths", config["depths"]),
         heads=heads,
-        window=config["window_size"],
-        mlp_ratio=config["mlp_ratio"],
         activation=activation(config, source),
-        norm_eps=config["layer_norm_eps"],
-        qkv_bias=config["qkv_bias"],
+        **{ours: config[theirs] for ours, theirs in _FIELDS.items()},
     )
+    if len(heads) > _MOST_STAGES:
+        raise UserError(f"{source} declares {len(heads):,} stages, each half as large as the last.")
     sizes = {f"heads{stage}": count for stage, count in enumerate(heads)}
     sizes["offsets"] = 2 * config["window_size"] - 1
     arrays = rename(read_arrays(), rules(len(heads)), sizes, source)
     usual = usual_view(config, imagenet=True)
     return Model(named(swin.MODELS, options, "swin"), options, arrays, usual)
+
+
+def write(options: Config, view: Preprocessing, arrays: Arrays) -> Written:
+    config = {theirs: options[ours] for ours, theirs in _FIELDS.items()} | dict(
+        model_type="swin",
+        patch_size=options["patch_size"],
+        depths=options["depths"],
+        num_heads=options["heads"],
+        hidden_act=hidden_act(options),
+    )
+    return Written(config, rename_back(arrays, rules(len(options["heads"])), "transformers"))

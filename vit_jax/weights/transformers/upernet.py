@@ -1,17 +1,20 @@
 """transformers' UperNet, on Swin, ConvNeXt or ResNet."""
 
 import dataclasses
+import re
+from collections.abc import Callable
 
 import numpy as np
 
 from vit_jax.errors import UserError, as_counts, check_choice
-from vit_jax.weights.rules import Rule, rename, under
-from vit_jax.weights.stored import Arrays
+from vit_jax.weights.rules import Rule, rename, rename_back, under
+from vit_jax.weights.stored import Arrays, Description
 from vit_jax.weights.torch_layers import batch_norm, conv, norm, require_settings
 from vit_jax.weights.transformers import convnets, swin
-from vit_jax.weights.transformers.family import Config, Model, ReadArrays
+from vit_jax.weights.transformers.family import Config, Model, ReadArrays, Written
 
 _BACKBONES = dict(swin=swin.read, convnext=convnets.read_convnext, resnet=convnets.read_resnet)
+BACKBONE_WRITERS = (swin.write, convnets.write_convnext, convnets.write_resnet)
 _NORMS = "backbone.hidden_states_norms."
 
 
@@ -62,9 +65,33 @@ def read(config: Config, read_arrays: ReadArrays, source: str) -> Model:
         pool_scales=as_counts("pool_scales", config.get("pool_scales", (1, 2, 3, 6))),
     )
     if kind == "swin":  # Files from before transformers 5 lack this unused norm.
+        options["always_shift"] = True
         ones = np.ones(options["width"] << len(stages) - 1, np.float32)
         arrays = {"params/norm/scale": ones, "params/norm/bias": 0 * ones} | arrays
     arrays |= rename(decoder, DECODER, {}, source)
     return Model(
         f"upernet_{name}", options, arrays, dataclasses.replace(usual, resolution=(512, 512))
     )
+
+
+def write(
+    options: Config, known: Description, arrays: Arrays, write_backbone: Callable[..., Written]
+) -> Written:
+    decoder = {name: x for name, x in arrays.items() if name.split("/")[1] == "head"}
+    rest = {name: x for name, x in arrays.items() if name not in decoder}
+    inner, backbone = write_backbone(options, known.picture, rest)
+    inner["out_features"] = [f"stage{n + 1}" for n in range(len(inner["depths"]))]
+    inner["num_channels"] = known.picture.channels
+    config = dict(
+        model_type="upernet",
+        architectures=["UperNetForSemanticSegmentation"],
+        backbone_config=inner,
+        hidden_size=options["decoder_width"],
+        pool_scales=options["pool_scales"],
+        use_auxiliary_head=bool(options["auxiliary_width"]),
+    )
+    if (auxiliary := arrays.get("params/head/auxiliary_0/kernel")) is not None:
+        config["auxiliary_in_channels"], config["auxiliary_channels"] = auxiliary.shape[2:]
+    named = {re.sub(r"^(?=layernorm)", "swin.", name): x for name, x in backbone.items()}
+    named = {f"backbone.{name}": array for name, array in named.items()}
+    return Written(config, named | rename_back(decoder, DECODER, "transformers"))

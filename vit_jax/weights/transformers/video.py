@@ -1,14 +1,24 @@
 """transformers' ViViT, which is Model 1, and its TimeSformer."""
 
 import dataclasses
+from collections.abc import Collection
+from typing import Any
 
 from vit_jax.data.clips import Clips
 from vit_jax.errors import check_choice
 from vit_jax.models import video
-from vit_jax.weights.rules import Rule, rename, under, with_position_grid
+from vit_jax.weights.outgoing import cannot_hold
+from vit_jax.weights.rules import Rule, rename, rename_back, under, with_position_grid
+from vit_jax.weights.stored import Arrays
 from vit_jax.weights.torch_layers import FROM_HEADS, POSITIONS, fused_qkv, linear, norm
 from vit_jax.weights.transformers import vit
-from vit_jax.weights.transformers.family import Config, Model, ReadArrays, usual_view
+from vit_jax.weights.transformers.family import (
+    Config,
+    Model,
+    ReadArrays,
+    Written,
+    usual_view,
+)
 
 _PATCHES = "embeddings.patch_embeddings.projection"
 _ATTENTION = dict(divided_space_time="divided", space_only="space", joint_space_time="joint")
@@ -50,6 +60,30 @@ def read_timesformer(config: Config, read_arrays: ReadArrays, source: str) -> Mo
     usual = dataclasses.replace(_clips(config), views="1x3")
     options = vit.read_options(config, source) | own
     return _read("timesformer", options, usual, TIMESFORMER, read_arrays, source)
+
+
+def write_vivit(options: Config, view: Any, arrays: Arrays) -> Written:
+    config = vit.write_options(options) | dict(model_type="vivit", num_frames=view.frames)
+    config["tubelet_size"] = [options["tubelet"], *[config.pop("patch_size")] * 2]
+    return _write(config, options, ("joint",), VIVIT, arrays)
+
+
+def write_timesformer(options: Config, view: Any, arrays: Arrays) -> Written:
+    config = vit.write_options(options) | dict(model_type="timesformer", num_frames=view.frames)
+    config["attention_type"] = {v: k for k, v in _ATTENTION.items()}.get(options["attention"])
+    return _write(config, options, _ATTENTION.values(), TIMESFORMER, arrays)
+
+
+def _write(
+    config: Config, options: Config, variants: Collection[str], rules: list[Rule], arrays: Arrays
+) -> Written:
+    allowed: dict[str, Collection[Any]] = dict(
+        attention=variants, pool=["token"], positions=["learned"]
+    )
+    allowed |= {} if "tubelet_size" in config else dict(tubelet=[1])
+    if other := [name for name, values in allowed.items() if options[name] not in values]:
+        raise cannot_hold("transformers", f"model with {other[0]}={options[other[0]]!r}")
+    return Written(config, rename_back(arrays, rules, "transformers"))
 
 
 def _clips(config: Config) -> Clips:

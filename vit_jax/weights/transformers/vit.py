@@ -1,9 +1,11 @@
 """transformers' ViT, DeiT and DINOv2, which are all our ViT."""
 
+from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.models import deit, vit
 from vit_jax.models.options import named
-from vit_jax.weights.rules import Rule, rename, under, with_position_grid
-from vit_jax.weights.stored import HEAD
+from vit_jax.weights.outgoing import cannot_hold
+from vit_jax.weights.rules import Rule, rename, rename_back, under, with_position_grid
+from vit_jax.weights.stored import HEAD, Arrays
 from vit_jax.weights.torch_layers import (
     FROM_HEADS,
     POSITIONS,
@@ -18,7 +20,9 @@ from vit_jax.weights.transformers.family import (
     Config,
     Model,
     ReadArrays,
+    Written,
     activation,
+    hidden_act,
     patch_size,
     usual_view,
 )
@@ -32,6 +36,14 @@ DEFAULTS: Config = dict(
     layer_norm_eps=1e-12,
     patch_size=16,
     qkv_bias=True,
+)
+_FIELDS = dict(
+    width="hidden_size",
+    depth="num_hidden_layers",
+    heads="num_attention_heads",
+    mlp_dim="intermediate_size",
+    norm_eps="layer_norm_eps",
+    qkv_bias="qkv_bias",
 )
 _DINOV2_DEFAULTS = dict(mlp_ratio=4, layer_norm_eps=1e-6, patch_size=14)
 
@@ -103,17 +115,33 @@ def read_dinov2(config: Config, read_arrays: ReadArrays, source: str) -> Model:
 
 def read_options(config: Config, source: str) -> Config:
     require_settings(config, source, pooler_act="tanh")
-    return dict(
+    return {ours: config[theirs] for ours, theirs in _FIELDS.items()} | dict(
         patch_size=patch_size(config, source),
-        width=config["hidden_size"],
-        depth=config["num_hidden_layers"],
-        heads=config["num_attention_heads"],
-        mlp_dim=config["intermediate_size"],
         position_resize="bicubic",
         activation=activation(config, source),
-        norm_eps=config["layer_norm_eps"],
-        qkv_bias=config["qkv_bias"],
     )
+
+
+def write(options: Config, view: Preprocessing, arrays: Arrays) -> Written:
+    config, rules = write_options(options) | {"model_type": "vit"}, VIT
+    if options["distillation_token"]:
+        config["model_type"] = "deit"
+        rules = (
+            [*linear("cls_classifier", "head"), *DEIT] if options["pool"] == "distilled" else DEIT
+        )
+    elif options["layer_scale"]:
+        ratio = config.pop("intermediate_size") // options["width"]
+        config |= dict(model_type="dinov2", mlp_ratio=ratio, use_mask_token=False)
+        rules = DINOV2
+    if "params/class_token" not in arrays:
+        raise cannot_hold("transformers", f"model with pool={options['pool']!r}")
+    return Written(config, rename_back(arrays, rules, "transformers"))
+
+
+def write_options(options: Config) -> Config:
+    config = {theirs: options[ours] for ours, theirs in _FIELDS.items()}
+    pooler = {"pooler_output_size": options["pre_logits"]} if options["pre_logits"] else {}
+    return config | pooler | dict(patch_size=options["patch_size"], hidden_act=hidden_act(options))
 
 
 def _read(

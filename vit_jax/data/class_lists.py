@@ -1,0 +1,82 @@
+"""Reads `classes.txt`: a name on each line, perhaps with its number and its colour."""
+
+import collections
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from vit_jax.data.dataset import class_name
+from vit_jax.data.delimited import MOST_TITLE_ROWS
+from vit_jax.errors import UserError
+from vit_jax.text_files import read_text
+
+Colour = tuple[int, int, int]
+
+_RGB = r"([0-9]{1,3})[ ,;]+([0-9]{1,3})[ ,;]+([0-9]{1,3})"
+_HEADER_WORDS = {
+    *("name", "names", "class", "classes", "label", "labels", "category", "id", "index"),
+    *("r", "g", "b", "rgb", "colour", "color"),
+}
+_LONGEST_LINE = 1000
+
+
+class _Line(NamedTuple):
+    name: str
+    number: int | None
+    colour: Colour | None
+
+    @property
+    def form(self) -> tuple[bool, bool]:
+        return self.number is not None, self.colour is not None
+
+
+def read_classes(file: Path) -> tuple[list[str], list[Colour] | None]:
+    """In the order of their indices."""
+    texts = (class_name(x.replace('"', "")).strip(",; ") for x in read_text(file).splitlines())
+    lines = _below_the_header([text for text in texts if text], file)
+    if not lines:
+        raise UserError(f"{file} is empty. Give the name of a class on each line.")
+    if all(line.number is not None for line in lines):
+        lines.sort(key=lambda line: line.number or 0)
+        if [line.number for line in lines] != list(range(len(lines))):
+            raise UserError(f"The classes of {file} must be numbered from 0, without a gap.")
+        names = [re.sub(r"^[0-9]+[ ,;:]+", "", line.name) for line in lines]
+    else:
+        names = [line.name for line in lines]  # As in "2 wheels".
+    colours = [line.colour for line in lines if line.colour]
+    if colours and len(set(colours)) < len(names):
+        raise UserError(f"Every class in {file} needs a colour of its own, or none may have one.")
+    if twice := [name for name, count in collections.Counter(names).items() if count > 1]:
+        raise UserError(f"{file} names {twice[0]!r} twice.")
+    return names, colours or None
+
+
+def _below_the_header(texts: list[str], file: Path) -> list[_Line]:
+    """A title without a header can be told from a class only where the classes are numbered."""
+    lines = [_parse(text, file) for text in texts]
+    for index, text in enumerate(texts[:MOST_TITLE_ROWS]):
+        is_header = set(re.split(r"[ ,;_]+", text.lower())) <= _HEADER_WORDS and len(text) > 1
+        if is_header and (index == 0 or lines[index].form != lines[-1].form):
+            return lines[index + 1 :]
+        if lines[index].number == 0 and all(line.number for line in lines[index + 1 :]):
+            return lines[index:] if lines[0].number is None else lines
+    return lines
+
+
+def _parse(line: str, file: Path) -> _Line:
+    if len(line) > _LONGEST_LINE:
+        raise UserError(
+            f"{file} has a line of over {_LONGEST_LINE:,} characters, which is no name."
+        )
+    name, channels = line, []
+    if match := re.fullmatch(r"(.+?)[ ,;:]+#([0-9a-fA-F]{6})", line):
+        name, channels = match[1], list(bytes.fromhex(match[2]))
+    elif match := re.fullmatch(rf"(.+?)[ ,;:]+\(?{_RGB}\)?", line):
+        name, channels = match[1], [int(each) for each in match.groups()[1:]]
+    elif match := re.fullmatch(rf"{_RGB}[ ,;]+(.+)", line):
+        name, channels = match[4], [int(each) for each in match.groups()[:3]]
+    if max(channels, default=0) > 255:
+        raise UserError(f"The colour of {name!r} in {file} has a value above 255.")
+    number = re.match(r"([0-9]+)[ ,;:]+.", name)
+    colour = (channels[0], channels[1], channels[2]) if channels else None
+    return _Line(name, int(number[1]) if number else None, colour)

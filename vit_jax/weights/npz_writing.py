@@ -1,0 +1,54 @@
+"""Writes the `.npz` that Google's vision_transformer and timm read."""
+
+import dataclasses
+import io
+import zipfile
+
+import numpy as np
+
+from vit_jax.log import log
+from vit_jax.models import registry
+from vit_jax.models.hybrid import HybridViT
+from vit_jax.models.mixer import Mixer
+from vit_jax.models.vit import ViT
+from vit_jax.weights import npz, npz_tables
+from vit_jax.weights.adapt import computing_options
+from vit_jax.weights.outgoing import cannot_hold, check_kept, with_position_table
+from vit_jax.weights.rules import rename_back
+from vit_jax.weights.stored import Arrays, Description
+
+_TABLES = {HybridViT: npz_tables.HYBRID, ViT: npz_tables.VIT, Mixer: npz_tables.MIXER}
+_LONGEST_COMMENT = 2**16 - 1
+
+
+def pack(known: Description, arrays: Arrays) -> bytes:
+    rules = next((x for kind, x in _TABLES.items() if registry.is_kind(known.model, kind)), None)
+    if rules is None or known.segmenting or known.preprocessing.kind != "image":
+        raise cannot_hold("npz", f"{known.model}, but only a ViT, a hybrid or a Mixer")
+    known, arrays = with_position_table(known, arrays)
+    named = rename_back(arrays, rules, "npz")
+    grid = npz.grid_of(known)
+    plain = npz.from_arrays(named, grid, "the export", []).description
+    check_kept(known, plain, "npz", spared=npz.UNSTATED)
+    _warn_of_unstated(known, plain)
+    np.savez(file := io.BytesIO(), allow_pickle=False, **named)
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.comment = _comment(known)
+    return file.getvalue()
+
+
+def _warn_of_unstated(known: Description, plain: Description) -> None:
+    ours, usual = computing_options(known), computing_options(plain)
+    other = [f"{name}={ours[name]}" for name in npz.UNSTATED if ours.get(name) != usual.get(name)]
+    if other:
+        log.warning(
+            f"This model has {' and '.join(other)}. vit_jax.load reads that from the file, but "
+            "Google's code takes the tanh GELU and 1e-6, so its logits will differ a little."
+        )
+
+
+def _comment(known: Description) -> bytes:
+    if len(comment := npz.as_comment(known)) <= _LONGEST_COMMENT:
+        return comment
+    log.warning(f"An .npz has no room for the names of {known.num_classes:,} classes.")
+    return npz.as_comment(dataclasses.replace(known, labels=None))
