@@ -1,7 +1,10 @@
 import numpy as np
+from helpers import random_variables
 
 import seq2seq
+from seq2seq.bert.description import Description
 from seq2seq.data.wordpiece import SPECIALS, WordPiece
+from seq2seq.models.registry import resolve_options
 
 # Within a topic, each word follows the one before.
 TOPICS = [["ant", "bee", "cow", "dog"], ["red", "green", "blue", "pink"]]
@@ -35,3 +38,12 @@ def write_table(file, header, rows):
     file.parent.mkdir(exist_ok=True)
     file.write_text("".join("\t".join(map(str, row)) + "\n" for row in [header, *rows]))
     return file
+
+
+def random_bert(targets, **options):
+    words = vocabulary()
+    known = Description(
+        "bert_tiny", resolve_options("bert_tiny", SMALL | options), len(words), words, 12, targets
+    )
+    model = known.create_model("float32")
+    return seq2seq.TextEncoder(model, random_variables(model, np.ones((1, 2), int)), (), known)

@@ -6,29 +6,18 @@ import numpy as np
 import pytest
 import sentencepiece
 import tokenizers
-from bert_helpers import SMALL, vocabulary
-from helpers import ROOT, assert_close, random_variables, snapshot
+from bert_helpers import random_bert
+from helpers import ROOT, assert_close, snapshot
 
 import seq2seq
-from seq2seq.bert.description import Description
 from seq2seq.data.targets import Targets
 from seq2seq.main import main
-from seq2seq.models.registry import resolve_options
 from vit_jax import UserError
 
 STORED = ROOT / "tests" / "stored" / "1"
 SENTENCES = ["dog runs red big", "cat eats big dog red", "red"]
 PAIRS = [("Ant bees cowy.", "Réd zebra"), ("dog", "pink")]
 HEADS = dict(pretraining=None, classes=Targets(("no", "yes")), number=Targets((), 3.0, 2.0))
-
-
-def random_bert(targets):
-    words = vocabulary()
-    known = Description(
-        "bert_tiny", resolve_options("bert_tiny", SMALL), len(words), words, 12, targets
-    )
-    model = known.create_model("float32")
-    return seq2seq.TextEncoder(model, random_variables(model, np.ones((1, 2), int)), (), known)
 
 
 def outputs(net):

@@ -28,7 +28,10 @@ def run(
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: log.warning(message)
-            _dispatch(parser, commands, list(sys.argv[1:] if argv is None else argv))
+            args = parse(parser, commands, list(sys.argv[1:] if argv is None else argv))
+            arguments.connect_hosts(args)  # Before any user's code can start jax.
+            arguments.run_imports(args)
+            commands[args.command].run(args)
     except (UserError, TrainingDiverged, PermissionError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1 if isinstance(error, TrainingDiverged) else 2
@@ -41,9 +44,9 @@ def run(
     return 0
 
 
-def _dispatch(
+def parse(
     parser: argparse.ArgumentParser, commands: Mapping[str, ModuleType], argv: list[str]
-) -> None:
+) -> argparse.Namespace:
     if argv and argv[0].startswith(("--config", "--workdir", "--import")):
         argv.insert(0, "train")
     if argv and argv[0] not in (*commands, "-h", "--help", "--version"):
@@ -64,7 +67,5 @@ def _dispatch(
         parser.parse_args(argv)  # Prints the help, the version or the usage, and exits.
     # Intermixed, so that an option may stand between two positional arguments.
     args = subparsers.choices[argv[0]].parse_intermixed_args(argv[1:])
-    args.overrides = overrides
-    arguments.connect_hosts(args)  # Before any user's code can start jax.
-    arguments.run_imports(args)
-    commands[argv[0]].run(args)
+    args.command, args.overrides = argv[0], overrides
+    return args

@@ -11,6 +11,7 @@ from vit_jax import cloud, hosts
 from vit_jax.data import cache
 from vit_jax.data.class_lists import Colour, read_classes
 from vit_jax.data.dataset import NO_LABEL, Dataset, Examples, ListedExamples
+from vit_jax.data.folders import unwrapped
 from vit_jax.data.images import upright_size
 from vit_jax.data.masks import coding, pairing
 from vit_jax.data.masks.coding import UNKNOWN, Coding
@@ -86,7 +87,7 @@ def open_masks(name: PathLike, ignore_label: int | None, count: int | None = Non
     root = any_path(name)
     if not root.exists():
         raise no_such_path("data set", root, _LAYOUTS)
-    if not root.is_dir() or not (splits := pairing.find_pairs(root)):
+    if not root.is_dir() or not (splits := pairing.find_pairs(root := unwrapped(root))):
         raise UserError(f"Found no images with masks in {root}. {_LAYOUTS}")
     listed = (root / "classes.txt").exists()
     names, colours = read_classes(root / "classes.txt") if listed else ([], None)

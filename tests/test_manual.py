@@ -1,0 +1,123 @@
+"""The README and the pages: their links, their commands and their Python."""
+
+import argparse
+import contextlib
+import io
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from bert_helpers import phrases, random_bert, write_table, write_topics
+from helpers import ROOT, SMALL, SMALL_FAMILIES, random_net, write_class_folders, write_image
+from PIL import Image
+from sound_helpers import tone, write_sound
+from text_helpers import toy_pairs, write_split
+from video_helpers import write_video
+
+import seq2seq
+import seq2seq.main
+import vit_jax
+import vit_jax.main
+from vit_jax.commands import program
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PROGRAMS = {"vit-jax": vit_jax.main, "seq2seq": seq2seq.main}
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+
+
+def blocks(page):
+    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def commands(block):
+    """Each one's program, its arguments, and what is piped into it."""
+    for line in re.split(r"\n|&&", block.replace("\\\n", "")):
+        piped, _, line = line.replace("python -m vit_jax.main", "vit-jax").rpartition(" | ")
+        words = shlex.split(line, comments=True)
+        if words and words[0] in PROGRAMS and not any("[--" in word for word in words):
+            yield PROGRAMS[words[0]], words[1:], "".join(shlex.split(piped)[1:])
+
+
+def anchors(page):
+    text = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+    titles = re.findall(r"^#+ (.*)", text, re.M)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@each_page
+def test_links_and_scripts_exist(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), (file, anchor)
+    for script in re.findall(r"(?:benchmarks|scripts)/\w+\.\w+", page.read_text()):
+        assert (ROOT / script).exists()
+    assert page.name == "README.md" or f"docs/{page.name}" in PAGES[0].read_text()
+
+
+@each_page
+def test_every_command_parses_and_its_config_loads(page):
+    for kind, block in blocks(page):
+        if kind == "python":
+            compile(block, page.name, "exec")
+            continue
+        for module, words, _ in commands(block):
+            args = program.parse(argparse.ArgumentParser(), module.COMMANDS, words)
+            if "config" in args and not args.config.endswith(".py"):
+                vit_jax.load_config(args.config, **args.overrides)
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """Small stand-ins for all that the pages name. A folder takes a hub name's place."""
+    with contextlib.chdir(root := tmp_path_factory.mktemp("manual")):
+        vit = random_net("vit", 224, **SMALL | dict(patch_size=16, depth=3))
+        vit_jax.export(vit, "google/vit-base-patch16-224", "transformers")
+        resnet = random_net("resnet", 32, **SMALL_FAMILIES["resnet"])
+        vit_jax.export(resnet, "microsoft/resnet-50", "transformers")
+        seq2seq.export(
+            random_bert(None, max_positions=128), "google-bert/bert-base-uncased", "transformers"
+        )
+        write_class_folders(Path("flowers"), dict(red=8, blue=8))
+        for name in ("photo.jpg", "street.jpg"):
+            write_image(Path(name))
+        Path("multi30k").mkdir()
+        write_split(
+            write_split(Path("multi30k"), "train", toy_pairs(150, 0)), "val", toy_pairs(4, 1)
+        )
+        write_table(Path("reviews.tsv"), ("text", "label"), phrases(60, 0))
+        Path("books").mkdir()
+        write_topics(Path("books/one.txt"))
+        Path("camvid/masks").mkdir(parents=True)
+        for n in range(6):
+            write_image(Path(f"camvid/images/{n}.png"))
+            Image.fromarray(np.eye(14, 20, dtype=np.uint8)).save(f"camvid/masks/{n}.png")
+        for name in ("clip", *(f"moves/{label}/{n}" for label in "ab" for n in range(3))):
+            write_video(Path(f"{name}.mp4"), np.zeros((8, 16, 16, 3), np.uint8))
+        for name in ("yes", *(f"words/{label}/{n}" for label in "ab" for n in range(3))):
+            write_sound(Path(f"{name}.wav"), tone(440, 0.2))
+    return root
+
+
+# In the order in which they build on each other. The other pages' commands need a pod's data.
+RUN = ("README", "finetuning", "weights", "analysis", "translation", "bert")
+RUN += ("segmentation", "video", "perceiver")
+
+
+@pytest.mark.manual
+@pytest.mark.parametrize("name", RUN)
+def test_a_page_runs_as_it_is_written_but_for_two_steps(name, home, monkeypatch):
+    monkeypatch.chdir(home)
+    (page,), scope, ran = (page for page in PAGES if page.stem == name), {}, 0
+    for kind, block in blocks(page):
+        if kind == "python":
+            exec(block, scope)
+            continue
+        for module, words, piped in commands(block):
+            if words[0] != "plan":  # tests/test_plan.py has the compiler's part.
+                monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(piped.encode())))
+                assert module.main(words + ["--config.total_steps=2"] * (words[0] == "train")) == 0
+                ran += 1
+    assert ran
