@@ -56,9 +56,9 @@ def test_a_mesh_is_sampled_by_area(tmp_path, header):
         ("a.off", SQUARES, "does not start with OFF"),
         ("a.off", "OFF 800 2\n" + SQUARES, "cut short"),
         ("a.off", "OFF 8 2\n" + SQUARES.replace("6 7", "6 8"), "line 11 is not a face"),
-        ("a.npy", "<html>", "plain arrays"),
+        ("a.npy", "<html>", "not a plain array"),
         ("a.npy", np.zeros((9, 2)), r"\[P, 3\]"),
-        ("a.npy", np.array([{}]), "plain arrays"),
+        ("a.npy", np.array([{}]), "not a plain array"),
         ("a.ply", "", "not a point cloud"),
     ],
 )

@@ -202,7 +202,8 @@ def places(tree):
     ],
 )
 def test_any_value_in_a_models_settings_is_used_or_clearly_refused(family, format, name, tmp_path):
-    vit_jax.export(random_net(family, **SMALL_FAMILIES.get(family, SMALL)), tmp_path, format)
+    options = SMALL_FAMILIES.get(family, SMALL) | ({"width": 8} if family == "bit" else {})
+    vit_jax.export(random_net(family, **options), tmp_path, format)
     sound, outcomes = (tmp_path / name).read_text(), set()
 
     @settings(max_examples=20)
@@ -290,3 +291,11 @@ def test_a_dressed_up_table_reads_as_the_clean_one(
 def test_a_list_of_classes_may_have_a_header(text, tmp_path):
     (tmp_path / "classes.txt").write_text(text)
     assert read_classes(tmp_path / "classes.txt")[0] == ["road", "sky"]
+
+
+def test_colours_are_found_by_their_columns(tmp_path):
+    (file := tmp_path / "classes.txt").write_text("B;G;R;Name;Remarks\n3.0;2;1;road;checked")
+    assert read_classes(file) == (["road"], [(1, 2, 3)])
+    file.write_text("name,r,g,b\nroad,1,2,\n")
+    with pytest.raises(UserError, match="line 2 needs a name, and r, g and b"):
+        read_classes(file)

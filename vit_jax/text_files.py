@@ -16,6 +16,10 @@ _GZIP = b"\x1f\x8b"
 _PART = 2**20
 
 
+class NotText(UserError):
+    pass
+
+
 def read_text(path: Path) -> str:
     """With its line ends as they are."""
     with _opened(path) as file:
@@ -68,7 +72,7 @@ def _as_text(file: IO[bytes], name: str, newline: str | None) -> Iterator[IO[str
             text.reconfigure(errors="replace")
             lines = enumerate(iter(lambda: text.readline(_PART), ""), 1)
             line = next((number for number, each in lines if "\ufffd" in each), 1)
-            raise UserError(f"{name} is not UTF-8 text (line {line}). Save it as UTF-8.") from error
+            raise NotText(f"{name} is not UTF-8 text (line {line}). Save it as UTF-8.") from error
 
 
 def _whole_lines(file: IO[bytes], name: str, packed: int) -> Iterator[str]:
@@ -88,5 +92,5 @@ def _whole_lines(file: IO[bytes], name: str, packed: int) -> Iterator[str]:
 
 def _checked(text: str, name: str) -> str:
     if text.count("\0") > len(text) / 4:  # UTF-16 without its mark can be valid UTF-8.
-        raise UserError(f"{name} is not UTF-8 text; it may be UTF-16. Save it as UTF-8.")
+        raise NotText(f"{name} is not UTF-8 text; it may be UTF-16. Save it as UTF-8.")
     return text

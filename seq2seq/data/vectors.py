@@ -9,7 +9,7 @@ from seq2seq.data.vocabulary import WORD_START, Vocabulary
 from vit_jax.errors import UserError
 from vit_jax.files import any_path
 from vit_jax.log import log
-from vit_jax.text_files import stream_lines
+from vit_jax.text_files import NotText, stream_lines
 
 
 def read_vectors(files: Sequence[str], vocabulary: Vocabulary, width: int) -> dict[int, np.ndarray]:
@@ -19,7 +19,10 @@ def read_vectors(files: Sequence[str], vocabulary: Vocabulary, width: int) -> di
     wanted = {form for word in words.values() for form in (word, word.lower())}
     found: dict[str, np.ndarray] = {}
     for file in files:
-        found = _read_file(any_path(file), wanted, width) | found
+        try:
+            found = _read_file(any_path(file), wanted, width) | found
+        except NotText as error:
+            raise UserError(f"{error} Binary word vectors need the text format.") from error
     vectors = {
         index: found[word if word in found else word.lower()]
         for index, word in words.items()

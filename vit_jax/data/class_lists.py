@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vit_jax.data.dataset import class_name
-from vit_jax.data.delimited import MOST_TITLE_ROWS
+from vit_jax.data.delimited import MOST_TITLE_ROWS, column_name, csv_rows
 from vit_jax.errors import UserError
 from vit_jax.text_files import read_text
 
@@ -32,8 +32,9 @@ class _Line(NamedTuple):
 
 def read_classes(file: Path) -> tuple[list[str], list[Colour] | None]:
     """In the order of their indices."""
-    texts = (class_name(x.replace('"', "")).strip(",; ") for x in read_text(file).splitlines())
-    lines = _below_the_header([text for text in texts if text], file)
+    text = read_text(file)
+    texts = (class_name(line.replace('"', "")).strip(",; ") for line in text.splitlines())
+    lines = _by_columns(text, file) or _below_the_header([each for each in texts if each], file)
     if not lines:
         raise UserError(f"{file} is empty. Give the name of a class on each line.")
     if all(line.number is not None for line in lines):
@@ -49,6 +50,29 @@ def read_classes(file: Path) -> tuple[list[str], list[Colour] | None]:
     if twice := [name for name, count in collections.Counter(names).items() if count > 1]:
         raise UserError(f"{file} names {twice[0]!r} twice.")
     return names, colours or None
+
+
+def _by_columns(text: str, file: Path) -> list[_Line] | None:
+    """Of a table whose header has a column for the name and one for each of r, g and b."""
+    if not re.search(r"^(?=.*\br\b)(?=.*\bg\b)(?=.*\bb\b)", text[:_LONGEST_LINE], re.I | re.M):
+        return None
+    rows = csv_rows(text, file)
+    for index, (_, cells) in enumerate(rows[:MOST_TITLE_ROWS]):
+        header = [column_name(cell) for cell in cells]
+        names = [each for each in ("name", "class_name", "class", "label") if each in header]
+        if names and {*"rgb"} <= {*header}:
+            columns = [*[each for each in ("id", "index") if each in header][:1], names[0], *"rgb"]
+            records = ((n, dict(zip(header, row, strict=False))) for n, row in rows[index + 1 :])
+            return [_from_cells([x.get(c, "") for c in columns], n, file) for n, x in records]
+    return None
+
+
+def _from_cells(cells: list[str], number: int, file: Path) -> _Line:
+    colour = (re.sub(r"[.,]0+$", "", cell) for cell in cells[-3:])
+    line = _parse(class_name(" ".join([*cells[:-3], *colour])), file)
+    if not (all(cells) and line.colour):
+        raise UserError(f"{file}, line {number} needs a name, and r, g and b from 0 to 255.")
+    return line
 
 
 def _below_the_header(texts: list[str], file: Path) -> list[_Line]:
