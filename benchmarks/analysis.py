@@ -3,6 +3,7 @@
 python benchmarks/analysis.py raghu FOLDER --keep=DIR    # Raghu et al. (2021); DIR gets figures.
 python benchmarks/analysis.py others FOLDER --keep=DIR   # The remaining kinds, on a ViT-B/16.
 python benchmarks/analysis.py sharpness                  # The Hessian with and without SAM.
+python benchmarks/analysis.py unfitted FASHION_MNIST     # The same, far from a loss of 0.
 python benchmarks/analysis.py memory FOLDER              # CKA on 300 and on 3,000 images.
 """
 
@@ -10,17 +11,18 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from figures import Figure, run_named, timed_training
 
+import vit_jax
 from vit_jax.data.media import IMAGES
 
 VIT, RESNET = "google/vit-base-patch16-224", "microsoft/resnet-50"
-SEEDS, RHOS = (0, 1, 2), (0, 0.1, 0.5)
+SEEDS = (0, 1, 2)
 
 
 def analyze(kind: str, out: Path, *words: object) -> dict[str, Any]:
@@ -51,11 +53,21 @@ def raghu(scratch: Path, data: Path) -> Iterator[Figure]:
                 f"CKA, {name}, {depth}",
                 "{:.2f} of all pairs, {:.2f} first to last third".format(*means),
             )
+    yield outliers(data)
     across = np.array(analyze("cka", scratch, VIT, RESNET, photos)["similarity"])
     yield Figure("ViT's blocks, nearest of ResNet", " ".join(map(str, across.argmax(1))))
     for name, source in (("vit", VIT), ("resnet", RESNET)):
         radii = analyze("receptive-field", scratch / name, source, photos)["radii"]
         yield Figure(f"receptive field, {name}", " ".join(f"{radius:.0f}" for radius in radii))
+
+
+def outliers(data: Path) -> Figure:
+    """Linear CKA weighs a channel by its variance, so a few large ones can decide it."""
+    net = vit_jax.load(VIT)
+    maps = net.feature_maps(np.stack([net.preprocess(x) for x in IMAGES.find(data)[::19]]))
+    variances = [np.sort(np.var(np.asarray(x), 0).sum((0, 1))) for x in maps]
+    shares = (f"{each[-8:].sum() / each.sum():.2f}" for each in variances)
+    return Figure("variance in ViT's top 8 channels", " ".join(shares))
 
 
 def others(scratch: Path, data: Path) -> Iterator[Figure]:
@@ -74,14 +86,32 @@ def others(scratch: Path, data: Path) -> Iterator[Figure]:
 
 
 def sharpness(scratch: Path) -> Iterator[Figure]:
-    """On all training digits. Nothing but SAM holds the model back."""
-    plain = {"optimizer": "adamw", "augment.shift": 0, "label_smoothing": 0, "model.drop_path": 0}
-    for rho in RHOS:
+    """On all training digits, which the model learns by heart."""
+    yield from with_and_without_sam(scratch, "pretrain:digits", "digits", (0, 0.1, 0.5), 2000)
+
+
+def unfitted(scratch: Path, data: Path) -> Iterator[Figure]:
+    """Under one pass over Fashion-MNIST, which leaves the loss far from 0, as ImageNet does."""
+    fields: dict[str, Any] = dict(total_steps=400, base_lr=3e-3, eval_every=400, batch_eval=500)
+    yield from with_and_without_sam(
+        scratch, "pretrain:fashion_mnist", data, (0, 0.1), 720, **fields
+    )
+
+
+def with_and_without_sam(
+    scratch: Path, config: str, data: object, rhos: Sequence[float], count: int, **fields: Any
+) -> Iterator[Figure]:
+    fields |= {"optimizer": "adamw", "augment.shift": 0, "label_smoothing": 0, "dataset": data}
+    for rho in rhos:
         values, accuracies = [], []
         for seed in SEEDS:
-            run, fields = scratch / f"{rho}-{seed}", {**plain, "sam.rho": rho, "dtype": "float32"}
-            result, _ = timed_training("vit_jax", "pretrain:digits", run, 5, seed=seed, **fields)
-            found = analyze("hessian", run, run, "--dataset=digits", "--count=2000", "--batch=360")
+            run = scratch / f"{rho}-{seed}"
+            result, _ = timed_training(
+                "vit_jax", config, run, 5, seed=seed, **fields, **{"sam.rho": rho}
+            )
+            found = analyze(
+                "hessian", run, run, f"--dataset={data}", f"--count={count}", "--batch=360"
+            )
             values.append(f"{found['eigenvalue']:.3g}{'' if found['converged'] else '+'}")
             accuracies.append(f"{result['eval/accuracy']:.1%} at {result['train/loss']:.1e}")
         yield Figure(f"rho {rho}, top eigenvalue", ", ".join(values))
@@ -103,4 +133,4 @@ def memory(scratch: Path, data: Path) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    sys.exit(run_named(__doc__, raghu, others, sharpness, memory))
+    sys.exit(run_named(__doc__, raghu, others, sharpness, unfitted, memory))
