@@ -22,6 +22,7 @@ WRITE_RANDOM = """
 import sys, pathlib, jax, vit_jax
 from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.models.shapes import initializer
+from vit_jax.publishing import publish
 from vit_jax.trees import named_leaves
 from vit_jax.weights import native, stored
 folder, name, classes, crop = *sys.argv[1:3], *map(int, sys.argv[3:])
@@ -29,7 +30,7 @@ view = Preprocessing(crop)
 variables = initializer(vit_jax.create_model(name, classes), view.shape)
 arrays = named_leaves(jax.device_get(jax.jit(variables)(jax.random.key(0))))
 known = stored.Description(name, {}, classes, None, view, segmenting=stored.Segmenting())
-native.write(pathlib.Path(folder), known, arrays)
+publish(pathlib.Path(folder), native.pack(known.to_json(), arrays))
 """
 
 

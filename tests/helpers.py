@@ -17,7 +17,9 @@ import vit_jax
 from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.models.registry import resolve_options
 from vit_jax.models.shapes import zeros
+from vit_jax.publishing import publish
 from vit_jax.trees import named_leaves
+from vit_jax.weights import native
 from vit_jax.weights.stored import Description, Segmenting
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -182,6 +184,10 @@ def random_net(name, size=(8, 12), classes=3, channels=3, scale=0.3, view=None, 
     if "decoder" in known.options:
         known = dataclasses.replace(known, segmenting=Segmenting())
     return vit_jax.Pretrained(model, variables, (), known)
+
+
+def write_native(folder, description, arrays):
+    publish(folder, native.pack(description.to_json(), arrays))
 
 
 def random_pixels(*shape, seed=0):

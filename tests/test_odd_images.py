@@ -47,6 +47,7 @@ def test_every_orientation_gives_the_upright_scene(format):
         quality = dict(JPEG=dict(quality=100, subsampling=0), WEBP=dict(lossless=True))
         image = encoded(Image.fromarray(pixels), format, exif=exif, **quality.get(format, {}))
         assert upright_size(image) == (48, 32) and gap(image, SCENE).max() <= 4
+        assert gap(decode(image), SCENE).max() <= 4
 
 
 def test_broken_tags_do_not_hide_a_photo():

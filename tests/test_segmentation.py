@@ -6,7 +6,7 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from helpers import SMALL_FAMILIES, assert_trees_close, snapshot, train_tiny
+from helpers import SMALL_FAMILIES, assert_trees_close, snapshot, train_tiny, write_native
 from hypothesis import given
 from hypothesis import strategies as st
 from mask_helpers import NAMES, TINY_SEGMENTER, save, scene, train_segmenter, write_data_set
@@ -24,7 +24,6 @@ from vit_jax.tasks.segmentation.task import Segmentation
 from vit_jax.training.config import check_given
 from vit_jax.training.optimizers import DECAYS
 from vit_jax.trees import named_leaves
-from vit_jax.weights import native
 from vit_jax.weights.stored import Description, Segmenting
 
 
@@ -184,7 +183,7 @@ def test_a_classifier_starts_the_backbone_at_a_crop_of_another_shape(scenes, tra
 def test_a_share_of_the_blocks_is_kept_also_under_another_decoder(tmp_path, scenes, caplog):
     def write(name, model, options, arrays, **more):
         known = Description(model, options, 3, None, Preprocessing(16), **more)
-        native.write(tmp_path / name, known, arrays)
+        write_native(tmp_path / name, known, arrays)
         return tmp_path / name
 
     def zeros(model):

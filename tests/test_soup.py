@@ -4,11 +4,11 @@ import json
 import jax
 import numpy as np
 import pytest
-from helpers import assert_trees_close, snapshot
+from helpers import assert_trees_close, snapshot, write_native
 
 import vit_jax
 from vit_jax.main import main
-from vit_jax.weights import native
+from vit_jax.weights import native, tensors
 from vit_jax.weights.sources import read_source
 
 
@@ -19,7 +19,7 @@ def variant(tmp_path, trained):
 
     def write(name, bias=(0, 0, 0), arrays=None, **changes):
         arrays = stored.arrays | {"params/head/bias": np.float32(bias)} | (arrays or {})
-        native.write(tmp_path / name, dataclasses.replace(stored.description, **changes), arrays)
+        write_native(tmp_path / name, dataclasses.replace(stored.description, **changes), arrays)
         return tmp_path / name
 
     write.stored = stored
@@ -80,7 +80,7 @@ def test_mistakes_are_named_and_nothing_is_overwritten(tmp_path, trained, colour
     before, two = snapshot(trained), [trained, trained]
     for sources, out, options, message in (
         (two, trained, {}, "Nothing is overwritten"),
-        (two, trained / "config.json", {}, "Nothing is overwritten"),
+        (two, trained / "config.json", {}, "exists, and is a file"),
         ([trained], tmp_path, {}, "at least two"),
         (str(trained), tmp_path, {}, "at least two"),
         (two, tmp_path, dict(greedy=True), "--dataset"),
@@ -94,8 +94,8 @@ def test_mistakes_are_named_and_nothing_is_overwritten(tmp_path, trained, colour
 @pytest.mark.parametrize(
     ("file", "harm", "message"),
     [
-        (native.ARRAYS_FILE, lambda data: data[:-1] + bytes([data[-1] ^ 1]), "wrong checksum"),
-        (native.ARRAYS_FILE, lambda data: data[:-9], "is damaged"),
+        (tensors.FILE, lambda data: data[:-1] + bytes([data[-1] ^ 1]), "wrong checksum"),
+        (tensors.FILE, lambda data: data[:-9], "is damaged"),
         (native.METADATA_FILE, lambda data: data.replace(b"blue", b"blau"), "fails its checksum"),
         (
             native.METADATA_FILE,

@@ -251,7 +251,7 @@ def test_a_run_that_failed_on_a_file_before_any_checkpoint_starts_again_without_
     second_batch = Path(order[1]["f"][0])
     second_batch.write_text("")
     with pytest.raises(vit_jax.UserError, match=re.escape(str(second_batch))):
-        train_tiny(tmp_path / "run", data)
+        train_tiny(tmp_path / "run", data, max_unreadable=0)
     second_batch.unlink()
     assert train_tiny(tmp_path / "run", data)["step"] == 12
 

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpy_video
 import pytest
-from helpers import SMALL, assert_close, random_images, random_variables
+from helpers import SMALL, assert_close, random_images, random_variables, write_native
 
 import vit_jax
 from vit_jax.data.clips import Clips
@@ -12,7 +12,6 @@ from vit_jax.models import registry
 from vit_jax.models.shapes import measure
 from vit_jax.training.layer_decay import rate_scales
 from vit_jax.trees import named_leaves
-from vit_jax.weights import native
 from vit_jax.weights.stored import Description
 
 VARIANTS = [
@@ -25,7 +24,7 @@ def saved(folder, name, view, **options):
     options = SMALL | options
     model = vit_jax.create_model(name, 5, dtype="float32", **options)
     arrays = named_leaves(random_variables(model, random_images(1, *view.shape)))
-    native.write(folder, Description(name, options, 5, None, view), arrays)
+    write_native(folder, Description(name, options, 5, None, view), arrays)
     return folder
 
 
@@ -156,7 +155,7 @@ def test_the_temporal_stack_lies_above_the_spatial_one_for_layer_decay():
 def test_bad_input_is_named(image_vit, tmp_path):
     model = vit_jax.create_model("vivit", **SMALL)
     resnet = tmp_path / "resnet"
-    native.write(resnet, Description("resnet", {}, 0, None, Preprocessing()), {})
+    write_native(resnet, Description("resnet", {}, 0, None, Preprocessing()), {})
     for call, message in [
         (lambda: measure(model, (5, 8, 8, 3)), "Tubelets of 2 frames do not divide a clip of 5"),
         (lambda: measure(model, (8, 8, 3)), r"\[N, T, H, W, C\]"),

@@ -45,7 +45,7 @@ class Archive:
 
 
 @contextlib.contextmanager
-def open_npz(path: Path) -> Iterator[Archive]:
+def open_npz(path: Path, what: str) -> Iterator[Archive]:
     try:
         with path.open("rb") as stream, zipfile.ZipFile(stream) as opened:
             yield Archive(path, opened)
@@ -53,8 +53,8 @@ def open_npz(path: Path) -> Iterator[Archive]:
         raise
     except _DAMAGE as error:
         raise UserError(
-            f"{path} is no whole .npz file ({first_line(error)}). If it was downloaded, it may be "
-            "an error page or cut short; download it again."
+            f"{path} is not {what}: it is no whole .npz file ({first_line(error)}). If it was "
+            "downloaded, it may be an error page or cut short; download it again."
         ) from error
 
 

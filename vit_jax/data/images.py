@@ -143,7 +143,9 @@ def _from_array(array: np.ndarray) -> Image.Image:
 
 
 def _as_shown(image: Image.Image, channels: int) -> Image.Image:
-    return colours.as_shown(turned_upright(image), channels)
+    picture = colours.as_shown(turned_upright(image), channels)
+    picture.info = {}  # Or decoding it again would turn it again.
+    return picture
 
 
 def _cause(error: Exception, file: Any) -> str:

@@ -50,7 +50,7 @@ def read_dataset(path: Path) -> Dataset | None:
 
 
 def _read_split(file: Path) -> tuple[np.ndarray, list[str]]:
-    with open_npz(file) as archive:
+    with open_npz(file, "a file of points") as archive:
         wanted = {"points", "labels", "class_names"}.intersection(archive.names)
         arrays = {name: archive.read(name) for name in wanted}
     if {"points", "labels"} - set(arrays):

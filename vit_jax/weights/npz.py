@@ -107,7 +107,7 @@ def _read_mixer(found: Arrays, grid: Grid | None, file: str, notes: list[str]) -
 
 def _read_arrays(path: Path) -> tuple[Arrays, list[str], bytes]:
     """The arrays below whichever prefix holds the model, a note on the others, and the comment."""
-    with open_npz(path) as archive:
+    with open_npz(path, "a checkpoint") as archive:
         places = itertools.product(_PREFIXES, _FIRST_KERNELS)
         prefix = next((each for each, kernel in places if each + kernel in archive.names), None)
         if prefix is None:
