@@ -11,6 +11,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 from PIL import Image
 
 import vit_jax
@@ -48,6 +49,16 @@ TINY_RUN = {
     "checkpoint_every": 6,
 }
 TINTS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
+
+
+def slow_but(cases, *places):
+    """Parameters of a test, of which only those at `places` run every time."""
+    rows = [case if isinstance(case, tuple) else (case,) for case in cases]
+    assert max(places) < len(rows)
+    return [
+        pytest.param(*row, marks=() if place in places else pytest.mark.slow)
+        for place, row in enumerate(rows)
+    ]
 
 
 def train_tiny(workdir, dataset, **overrides):

@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import SMALL, SMALL_FAMILIES, assert_close, random_net, random_pixels
+from helpers import SMALL, SMALL_FAMILIES, assert_close, random_net, random_pixels, slow_but
 
 from vit_jax import UserError, analysis
 from vit_jax.analysis.attention import rollout
@@ -39,7 +39,7 @@ def test_the_distance_of_hand_built_attention():
     assert_close(mean_distance(with_token[None, None], layout((2, 3), prefix=1)), expected)
 
 
-@pytest.mark.parametrize("family", ["vit", "deit", "hybrid"])
+@pytest.mark.parametrize("family", slow_but(["vit", "deit", "hybrid"], 1))
 def test_maps_and_distances_restate_the_models_own_weights(family):
     net = random_net(family, **SMALL_FAMILIES.get(family, SMALL))
     images, prefix = random_pixels(5, 8, 12, 3), 2 if family == "deit" else 1

@@ -128,6 +128,7 @@ def test_variants_that_compute_something_else_are_refused_before_the_weights(tmp
         vit_jax.load(tmp_path)
 
 
+@pytest.mark.long
 @pytest.mark.hub
 @pytest.mark.parametrize(
     ("name", "kind", "output", "ours"),

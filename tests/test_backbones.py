@@ -16,6 +16,7 @@ from helpers import (
     random_images,
     random_variables,
     run_python,
+    slow_but,
     train_family,
 )
 
@@ -113,10 +114,7 @@ def test_a_vits_feature_maps_are_its_blocks_outputs(scan):
 
 @pytest.mark.parametrize(
     "family",
-    [
-        pytest.param(name, marks=() if name in ("swin", "resnet") else pytest.mark.slow)
-        for name in SMALL_FAMILIES
-    ],
+    slow_but(SMALL_FAMILIES, 2),
 )
 def test_remat_changes_nothing_and_every_weight_learns(family):
     def gradient(model):
@@ -142,6 +140,7 @@ def test_stochastic_depth_is_drawn_for_each_example(family):
     assert np.ptp(np.asarray(noisy), axis=0).max() > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family",
     [pytest.param(n, marks=() if n == "resnet" else pytest.mark.slow) for n in SMALL_FAMILIES],

@@ -4,7 +4,15 @@ import json
 import shutil
 
 import pytest
-from helpers import assert_close, metrics, run_python, tiny_command, train_tiny, write_image
+from helpers import (
+    assert_close,
+    metrics,
+    run_python,
+    slow_but,
+    tiny_command,
+    train_tiny,
+    write_image,
+)
 
 EVALUATE = """
 import json, sys, jax, vit_jax
@@ -22,11 +30,13 @@ def on_eight(tmp_path_factory, colours):
     return workdir
 
 
+@pytest.mark.long
 def test_a_2x2x2_mesh_gives_the_same_losses(on_eight, trained):
     assert_close(metrics(on_eight, "train/loss"), metrics(trained, "train/loss"), 1e-6)
 
 
-@pytest.mark.parametrize("devices", [1, 4])
+@pytest.mark.long
+@pytest.mark.parametrize("devices", slow_but([1, 4], 1))
 def test_saved_on_eight_it_counts_seven_of_ten_at_any_batch(on_eight, tmp_path, devices):
     for n in range(10):
         write_image(tmp_path / "test" / "red" / f"{n}.png", "green" if n in (0, 5, 8) else "red")
@@ -35,6 +45,7 @@ def test_saved_on_eight_it_counts_seven_of_ten_at_any_batch(on_eight, tmp_path, 
     assert [(each["accuracy"], each["count"]) for each in results] == [(0.7, 10)] * 3
 
 
+@pytest.mark.long
 def test_saved_on_eight_it_resumes_on_fewer(on_eight, trained, colours, tmp_path):
     workdir = shutil.copytree(on_eight, tmp_path / "run")
     shutil.rmtree(workdir / "checkpoints" / "12")

@@ -9,6 +9,7 @@ from helpers import (
     assert_trees_close,
     metrics,
     random_variables,
+    slow_but,
     train_family,
     train_tiny,
     write_class_folders,
@@ -46,7 +47,7 @@ def test_with_several_labels_each_class_is_taught_by_itself():
     assert_close(losses("soft", True), 9 * (rel_entr(p, q) + rel_entr(1 - p, 1 - q)).sum(1))
 
 
-@pytest.mark.parametrize(("alpha", "learns"), [(0.0, "labels"), (1.0, "teacher")])
+@pytest.mark.parametrize(("alpha", "learns"), slow_but([(0.0, "labels"), (1.0, "teacher")], 1))
 def test_each_head_learns_from_its_own_side_and_the_teacher_from_none(trained, alpha, learns):
     model = SMALL | dict(pool="distilled", distillation_token=True, depth=1)
     task = classifier(model, teacher=dict(source=trained, alpha=alpha)).stepper.task
@@ -80,6 +81,7 @@ def test_classes_are_matched_by_name_whatever_the_order(colours):
     assert distillation._columns(teacher, data, wider).tolist() == [1, 3, 0, 2]
 
 
+@pytest.mark.slow
 def test_a_student_learns_from_the_teacher_alone_and_resumes_without_it(tmp_path, colours, trained):
     teacher, run = shutil.copytree(trained, tmp_path / "teacher"), tmp_path / "student"
     fields = {"teacher.source": teacher, "teacher.alpha": 1.0, "ema_decay": 0.5, **DISTILLED}

@@ -119,6 +119,7 @@ def test_one_query_needs_no_keys_or_values(qkv_bias):
     assert short < long / 4
 
 
+@pytest.mark.slow
 def test_a_model_is_the_same_as_every_platform_writes_it(on):
     model, images = (
         vit_jax.create_model("vit", 5, dtype="float32", **SMALL | {"depth": 6}),  # One is lean.

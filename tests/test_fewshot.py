@@ -8,6 +8,7 @@ from helpers import (
     assert_close,
     random_images,
     random_variables,
+    slow_but,
     train_tiny,
     write_class_folders,
 )
@@ -32,7 +33,7 @@ def test_the_regression_is_the_closed_form(shots, classes):
 
 
 @pytest.mark.parametrize(
-    "options", [dict(pre_logits=5), dict(pool="distilled", distillation_token=True)]
+    "options", slow_but([dict(pre_logits=5), dict(pool="distilled", distillation_token=True)], 0)
 )
 def test_the_features_are_those_of_the_model_without_its_head(options):
     images = random_images(2, 8, 8, 3)

@@ -66,6 +66,7 @@ def test_evaluation_finds_classes_by_synonym_and_refuses_ambiguous_ones():
         place("crane", "tench")
 
 
+@pytest.mark.slow
 def test_the_same_classes_at_a_new_resolution_start_from_the_loaded_model(
     trained, colours, tmp_path, capsys
 ):

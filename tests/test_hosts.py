@@ -66,6 +66,7 @@ def test_a_signal_to_one_host_saves_on_both_and_one_host_goes_on(tmp_path, colou
     assert_close(*losses, 1e-5)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "mesh", [{"mesh.fsdp": 2}, pytest.param({"mesh.model": 2}, marks=pytest.mark.slow)]
 )

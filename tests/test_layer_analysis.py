@@ -110,6 +110,7 @@ def test_too_few_or_equal_images_are_refused():
         analysis.receptive_fields(net, [])
 
 
+@pytest.mark.slow
 def test_a_convolutions_field_is_the_square_that_it_reads():
     net = random_net("convnext", (40, 48), patch_size=2, widths=(4,), depths=(2,))
     images = random_pixels(3, 40, 48, 3)

@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_close, random_images
+from helpers import assert_close, random_images, slow_but
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -41,7 +41,7 @@ def test_bilinear_keeps_a_plane_flat(old, new):
     assert_close(resize_grid(plane(old), new, "bilinear"), plane(new), 1e-6)
 
 
-@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
+@pytest.mark.parametrize("dtype", slow_but([jnp.bfloat16, jnp.float16], 0))
 def test_masked_attention_is_finite_in_16_bits(dtype):
     q, k, v = (jnp.asarray(8 * random_images(3, 2, 4, seed=seed), dtype) for seed in range(3))
     mask = np.array([[1, 1, 0], [0, 0, 0], [0, 0, 1]], bool)

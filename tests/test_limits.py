@@ -60,6 +60,7 @@ def edited(folder, format, change):
     return folder
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's resource limits")
 def test_false_sizes_are_refused_under_a_cap_on_memory_and_time(tmp_path):
     (tmp_path / "huge.png").write_bytes(png_of(16_000, 16_000))

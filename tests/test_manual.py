@@ -106,7 +106,7 @@ RUN = ("README", "finetuning", "weights", "analysis", "translation", "bert")
 RUN += ("segmentation", "video", "perceiver")
 
 
-@pytest.mark.manual
+@pytest.mark.long
 @pytest.mark.parametrize("name", RUN)
 def test_a_page_runs_as_it_is_written_but_for_two_steps(name, home, monkeypatch):
     monkeypatch.chdir(home)

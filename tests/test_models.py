@@ -6,7 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import SMALL, assert_close, assert_trees_close, random_images, random_variables
+from helpers import (
+    SMALL,
+    assert_close,
+    assert_trees_close,
+    random_images,
+    random_variables,
+    slow_but,
+)
 
 import vit_jax
 from vit_jax import precision
@@ -53,7 +60,9 @@ def test_bad_models_are_refused(name, options, message):
         vit_jax.create_model(name, **options)
 
 
-@pytest.mark.parametrize("options", [{"remat": True}, {"scan": True}, {"remat": 1, "scan": 1}])
+@pytest.mark.parametrize(
+    "options", slow_but([{"remat": True}, {"scan": True}, {"remat": 1, "scan": 1}], 2)
+)
 def test_remat_and_scan_change_neither_variables_nor_results(options):
     plain, other = small(), small(**options)
     key = jax.random.key(0)
@@ -74,7 +83,7 @@ def test_the_class_token_shortcut_is_exact_and_off_under_inspection():
         assert last["attention"]["weights"].shape == (4, 2, 7, 7)
 
 
-@pytest.mark.parametrize("scan", [False, True])
+@pytest.mark.parametrize("scan", slow_but([False, True], 0))
 @pytest.mark.parametrize("option", ["dropout", "attention_dropout", "drop_path"])
 def test_regularisers_act_in_training_only_and_on_each_example(option, scan):
     model = small(scan=scan, remat=scan, **{option: 0.5})

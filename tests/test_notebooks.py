@@ -84,14 +84,14 @@ def test_the_install_cell_suits_the_machine(name, machine, needs, monkeypatch, t
     assert commands == ([] if needs is None else [["git+URL", *needs]])
 
 
-@pytest.mark.manual
+@pytest.mark.long
 @pytest.mark.hub
 def test_classify_a_photo(real_vit, run):
     shown = run("classify_a_photo")
     assert re.search(r"%  (palace|stupa|monastery|bell cote)", shown.text) and shown.pictures == 2
 
 
-@pytest.mark.manual
+@pytest.mark.long
 @pytest.mark.hub
 def test_finetune_at_higher_resolution(real_vit, run):
     shown = run("finetune_at_higher_resolution", RESOLUTION=240, STEPS=2, PHOTOS_PER_CLASS=6)
@@ -99,7 +99,7 @@ def test_finetune_at_higher_resolution(real_vit, run):
     assert "['disc', 'square', 'triangle']" in shown.text and shown.pictures == 2
 
 
-@pytest.mark.manual
+@pytest.mark.long
 @pytest.mark.hub
 def test_do_vits_see_like_cnns(real_vit, run):
     shown = run("do_vits_see_like_cnns", COUNT=4)
@@ -107,20 +107,20 @@ def test_do_vits_see_like_cnns(real_vit, run):
     assert int(first) < 20 < 80 < int(last) and shown.pictures == 6
 
 
-@pytest.mark.manual
+@pytest.mark.long
 def test_sam_and_the_loss_landscape(run):
     shown = run("sam_and_the_loss_landscape", EPOCHS=6)
     plain, sam = map(float, re.findall(r"top eigenvalue ([\d.]+)", shown.text))
     assert sam < plain and shown.pictures == 2
 
 
-@pytest.mark.manual
+@pytest.mark.long
 def test_translate_from_rnn_to_transformer(run):
     shown = run("translate_from_rnn_to_transformer", STEPS=120)
     assert len(re.findall(r"BLEU [\d.]+: \w+ hat ", shown.text)) == 3 and shown.pictures == 2
 
 
-@pytest.mark.manual
+@pytest.mark.long
 def test_plan_a_pod_job(run):
     shown = run("plan_a_pod_job", MODEL="ViT-Ti/32", TARGETS=["v3-8"])
     assert "ViT-G/14: 1,844M weights, 27.5 GiB" in shown.text

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import assert_close, assert_trees_close, random_images, random_variables
+from helpers import assert_close, assert_trees_close, random_images, random_variables, slow_but
 
 import vit_jax
 from vit_jax.layers.adapters import GridAdapter, Tokens, fourier_features
@@ -44,7 +44,7 @@ def test_a_token_is_its_patch_and_its_place():
     assert_close(values[1, 0, 1, 36:], fourier_features(jnp.array([1.0, -1, 0]), 2, [2, 2, 3]))
 
 
-@pytest.mark.parametrize("positions", ["fourier", "learned"])
+@pytest.mark.parametrize("positions", slow_but(["fourier", "learned"], 0))
 def test_permuting_the_inputs_with_their_positions_changes_nothing(positions):
     images = random_images(2, 5, 7, 3)
     model, variables = small(images, positions=positions, position_width=6)
@@ -56,6 +56,7 @@ def test_permuting_the_inputs_with_their_positions_changes_nothing(positions):
     assert np.abs(forward(variables, without) - logits).max() > 1e-3
 
 
+@pytest.mark.long
 def test_padding_is_masked_in_the_logits_and_the_gradient():
     points = random_images(2, 9, 3)
     model, variables = small(points, inputs="points")
@@ -77,6 +78,7 @@ def test_shared_weights_equal_copies():
     assert_close(apart.apply({"params": params}, images), model.apply(variables, images))
 
 
+@pytest.mark.slow
 def test_each_modality_has_its_embedding_and_dropout_never_takes_all():
     inputs = both()
     model, variables = small(inputs, **BOTH, modality_dropout=(0.5, 0.2))

@@ -46,6 +46,7 @@ def traced(name, teacher, *, shallow=False, **fields):
 
 
 # The slow test below traces the other pod recipes.
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name",
     [

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import ROOT, SMALL, SMALL_FAMILIES, assert_trees_close, run_python
+from helpers import ROOT, SMALL, SMALL_FAMILIES, assert_trees_close, run_python, slow_but
 from step_helpers import classifier, configure, one_step
 
 import vit_jax
@@ -137,7 +137,7 @@ def test_groups_by_hand(rho, group_size, expected):
 
 
 @pytest.mark.parametrize("fsdp", [1, pytest.param(2, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("accum_steps", [1, 2, 3])
+@pytest.mark.parametrize("accum_steps", slow_but([1, 2, 3], 1))
 @pytest.mark.parametrize("group_size", [1, 4, 6, 12])
 def test_groups_are_runs_of_rows_whatever_the_parts_and_the_mesh(group_size, accum_steps, fsdp):
     rng = np.random.default_rng(0)
@@ -158,6 +158,7 @@ def test_both_passes_draw_the_same_noise(accum_steps):
     assert sharp == pytest.approx(plain + 5 * np.sign(plain), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_batchnorm_has_a_plain_steps_statistics_and_one_group(caplog):
     def step(**sam):
         model = dict(name="resnet", **SMALL_FAMILIES["resnet"] | {"depths": (1,)})

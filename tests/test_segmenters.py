@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import numpy_setr
 import pytest
-from helpers import SMALL, SMALL_FAMILIES, assert_close, random_images, random_variables
+from helpers import SMALL, SMALL_FAMILIES, assert_close, random_images, random_variables, slow_but
 
 import vit_jax
 from vit_jax.models import registry
@@ -35,16 +35,25 @@ def test_setrs_heads_match_a_plain_restatement(decoder, monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "options", "size"),
-    [
-        *((f"{decoder}_vit", SMALL | dict(depth=4, patch_size=16), (32, 96)) for decoder in SETR),
-        ("setr_pup_deit", SMALL_FAMILIES["deit"] | {"depth": 1}, (9, 14)),
-        ("setr_mla_hybrid", SMALL_FAMILIES["hybrid"] | {"patch_size": 2}, (17, 30)),
-        ("upernet_vit", SMALL, (21, 10)),
-        *(
-            (f"upernet_{f}", SMALL_FAMILIES[f], (21, 30))
-            for f in ("swin", "convnext", "resnet", "bit")
-        ),
-    ],
+    slow_but(
+        [
+            *(
+                (f"{decoder}_vit", SMALL | dict(depth=4, patch_size=16), (32, 96))
+                for decoder in SETR
+            ),
+            ("setr_pup_deit", SMALL_FAMILIES["deit"] | {"depth": 1}, (9, 14)),
+            ("setr_mla_hybrid", SMALL_FAMILIES["hybrid"] | {"patch_size": 2}, (17, 30)),
+            ("upernet_vit", SMALL, (21, 10)),
+            *(
+                (f"upernet_{f}", SMALL_FAMILIES[f], (21, 30))
+                for f in ("swin", "convnext", "resnet", "bit")
+            ),
+        ],
+        0,
+        1,
+        2,
+        6,
+    ),
 )
 def test_every_head_gives_the_images_own_size(name, options, size):
     model = vit_jax.create_model(name, 5, **options, **NARROW)

@@ -7,7 +7,7 @@ import numpy as np
 import numpy_rnn
 import optax
 import pytest
-from helpers import assert_close, assert_trees_close, random_images, random_variables
+from helpers import assert_close, assert_trees_close, random_images, random_variables, slow_but
 from text_helpers import SOURCE, TARGET, VOCAB, tiny
 
 import seq2seq
@@ -44,7 +44,7 @@ def test_sinusoids_are_interleaved_as_in_the_paper():
     assert_close(sinusoids(4, 4, interleaved=True)[3], expected, 1e-7)
 
 
-@pytest.mark.parametrize("options", VARIANTS, ids=label)
+@pytest.mark.parametrize("options", slow_but(VARIANTS, 0, 1, 7, 13, 19, 20), ids=label)
 def test_every_rnn_variant_equals_its_equations(options):
     model = tiny("rnn", **options)
     variables = random_variables(model, SOURCE, TARGET, scale=0.6)
@@ -57,12 +57,16 @@ def test_every_rnn_variant_equals_its_equations(options):
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [
-        ("transformer_small", {}),
-        ("transformer_small", dict(pre_norm=True, positions="learned", scan=True, remat=True)),
-        ("rnn", dict(span="local_monotonic", window=1)),
-        ("rnn", dict(score="additive", span="local_predictive", cell="gru", depth=2)),
-    ],
+    slow_but(
+        [
+            ("transformer_small", {}),
+            ("transformer_small", dict(pre_norm=True, positions="learned", scan=True, remat=True)),
+            ("rnn", dict(span="local_monotonic", window=1)),
+            ("rnn", dict(score="additive", span="local_predictive", cell="gru", depth=2)),
+        ],
+        0,
+        3,
+    ),
     ids=label,
 )
 def test_cached_logits_equal_uncached_while_hypotheses_change_places(name, options):
@@ -90,7 +94,7 @@ def test_a_bidirectional_encoder_ignores_padding():
     assert_close(padded_summary, summary, 1e-6)
 
 
-@pytest.mark.parametrize("name", ["transformer_small", "rnn"])
+@pytest.mark.parametrize("name", slow_but(["transformer_small", "rnn"], 0))
 def test_no_attention_falls_on_padding_and_bfloat16_is_close(name):
     model = tiny(name)
     variables = random_variables(model, SOURCE, TARGET)
@@ -103,6 +107,7 @@ def test_no_attention_falls_on_padding_and_bfloat16_is_close(name):
     assert_close(logits, jax.jit(model.apply)(variables, SOURCE, TARGET), 0.05)
 
 
+@pytest.mark.slow
 def test_hard_attention_passes_a_gradient_to_its_scores():
     model = tiny("rnn", span="hard")
 

@@ -58,6 +58,7 @@ def test_all_of_it_opens(version):
         assert_close(found[1], numbers)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("version", VERSIONS)
 @pytest.mark.parametrize("name", ["vit", "transformer", "bert"])
 def test_a_run_resumes_to_the_same_end(version, name, tmp_path):

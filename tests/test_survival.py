@@ -17,6 +17,7 @@ from helpers import (
     flip_weight_bit,
     metrics,
     saved_steps,
+    slow_but,
     snapshot,
     start_command,
     tiny_command,
@@ -71,7 +72,7 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("kind", DAMAGE)
+@pytest.mark.parametrize("kind", slow_but(DAMAGE, 0, 2, 4))
 def test_a_damaged_checkpoint_is_named_and_set_aside(workdir, trained, colours, kind, capsys):
     newest = workdir / "checkpoints/12"
     DAMAGE[kind](newest)
@@ -170,7 +171,9 @@ def test_the_checksum_of_the_format_stays():
     assert checksums.of_numpy(np.float32([[1, -2], [0.5, 0]])) == 1328623598
 
 
-@pytest.mark.parametrize(("metric", "best"), [("accuracy", 4), ("-accuracy", 10), ("", None)])
+@pytest.mark.parametrize(
+    ("metric", "best"), slow_but([("accuracy", 4), ("-accuracy", 10), ("", None)], 0)
+)
 def test_the_best_is_kept_beside_the_newest_and_outlives_a_resume(
     tmp_path, colours, monkeypatch, metric, best
 ):
@@ -195,7 +198,7 @@ def test_the_best_is_kept_beside_the_newest_and_outlives_a_resume(
 @pytest.mark.parametrize(
     ("number", "raised"), [(signal.SIGTERM, SystemExit), (signal.SIGINT, KeyboardInterrupt)]
 )
-@pytest.mark.parametrize("during", ["training", "evaluation"])
+@pytest.mark.parametrize("during", slow_but(["training", "evaluation"], 0))
 def test_a_signal_saves_first(tmp_path, colours, trained, monkeypatch, number, raised, during):
     read, call, before = loop._read_back, Evaluator.__call__, signal.getsignal(number)
     with monkeypatch.context() as patch, pytest.raises(raised):
@@ -250,7 +253,7 @@ def test_a_second_trainer_harms_nothing(workdir, colours):
         assert snapshot(workdir) == before
 
 
-@pytest.mark.parametrize("largest", [3_000, 9_000])
+@pytest.mark.parametrize("largest", slow_but([3_000, 9_000], 0))
 def test_a_failing_write_is_named_and_harms_nothing(workdir, trained, colours, largest, caplog):
     """A limit on the size of files stands in for a full disk: the logs fail, or the checkpoint."""
     resource = pytest.importorskip("resource")

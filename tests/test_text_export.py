@@ -7,7 +7,7 @@ import pytest
 import sentencepiece
 import tokenizers
 from bert_helpers import random_bert
-from helpers import ROOT, assert_close, snapshot
+from helpers import ROOT, assert_close, slow_but, snapshot
 
 import seq2seq
 from seq2seq.data.targets import Targets
@@ -29,7 +29,7 @@ def program(folder):
     return jax.export.deserialize((folder / "model.stablehlo").read_bytes())
 
 
-@pytest.mark.parametrize("name", ["transformer", "rnn"])
+@pytest.mark.parametrize("name", slow_but(["transformer", "rnn"], 0))
 def test_a_translator_goes_native_and_to_stablehlo_with_its_search(name, tmp_path):
     expected = seq2seq.load(STORED / name).translate(SENTENCES, beam=2)
     for format in ("native", "stablehlo"):
@@ -45,7 +45,7 @@ def test_a_translator_goes_native_and_to_stablehlo_with_its_search(name, tmp_pat
     assert len(set(expected)) == 3
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", slow_but(HEADS, 0))
 def test_a_bert_goes_native_and_to_stablehlo(head, tmp_path):
     net = random_bert(HEADS[head])
     for format in ("native", "stablehlo", "transformers"):

@@ -102,6 +102,7 @@ def test_label_smoothing_spreads_its_share_over_all_classes(trained):
     )
 
 
+@pytest.mark.long
 def test_a_killed_run_continues_bit_for_bit(tmp_path, colours):
     noisy = {"model.dropout": 0.1, "total_steps": 6, "checkpoint_every": 3}
     train_tiny(tmp_path / "whole", colours, **noisy)
@@ -141,6 +142,7 @@ def halfway(trained, tmp_path):
     return workdir
 
 
+@pytest.mark.long
 def test_mesh_accumulation_and_logging_may_change(halfway, trained, colours):
     changed = {"accum_steps": 2, "log_every": 3, "model.scan": True, "model.remat": True}
     train_tiny(halfway, colours, **changed, **{"mesh.fsdp": min(jax.device_count(), 2)})
@@ -197,12 +199,14 @@ def test_a_non_finite_loss_names_its_step_and_keeps_the_last_sound_checkpoint(
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(vit_jax.load(tmp_path).variables))
 
 
+@pytest.mark.slow
 def test_weights_that_overflow_are_not_saved(tmp_path, colours):
     with pytest.raises(vit_jax.TrainingDiverged, match=r"after step 1\. No checkpoint"):
         train_tiny(tmp_path, colours, base_lr=1e30, weight_decay=1e30, checkpoint_every=1)
     assert saved_steps(tmp_path) == []
 
 
+@pytest.mark.slow
 def test_a_run_survives_a_lost_file_but_not_other_classes(tmp_path, capsys):
     data = write_class_folders(tmp_path / "data", {"blue": 10, "green": 10, "red": 10})
     train_tiny(tmp_path / "run", data)
@@ -256,6 +260,7 @@ def test_a_run_that_failed_on_a_file_before_any_checkpoint_starts_again_without_
     assert train_tiny(tmp_path / "run", data)["step"] == 12
 
 
+@pytest.mark.slow
 def test_bfloat16_training_keeps_float32_weights(tmp_path, colours):
     assert train_tiny(tmp_path, colours, dtype="bfloat16")["eval/accuracy"] == 1
     leaves = jax.tree.leaves(vit_jax.read_variables(tmp_path))

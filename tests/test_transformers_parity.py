@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch_helpers
-from helpers import assert_close, random_images
+from helpers import assert_close, random_images, slow_but
 from PIL import Image
 from sklearn.datasets import load_sample_image
 from torch_helpers import run, transformers
@@ -95,8 +95,9 @@ def test_bad_folders_are_refused(tmp_path, damage, message):
         vit_jax.load(tmp_path)
 
 
+@pytest.mark.long
 @pytest.mark.hub
-@pytest.mark.parametrize("side", [224, 384])
+@pytest.mark.parametrize("side", slow_but([224, 384], 1))
 def test_the_real_checkpoint_matches(real_vit, side):
     net = vit_jax.load(real_vit, resolution=side)
     reference = transformers.ViTForImageClassification.from_pretrained(real_vit).eval()

@@ -71,6 +71,7 @@ def test_pairs_that_are_left_out_are_counted(corpus, capsys):
     assert "Left out 1 of 402 training pairs with an empty side" in log
 
 
+@pytest.mark.slow
 def test_a_resume_is_bit_for_bit_and_uses_the_stored_vocabulary(run, corpus, tmp_path, monkeypatch):
     workdir = shutil.copytree(run, tmp_path / "run")
     shutil.rmtree(workdir / "checkpoints" / "400")
@@ -79,6 +80,7 @@ def test_a_resume_is_bit_for_bit_and_uses_the_stored_vocabulary(run, corpus, tmp
     assert_trees_close(vit_jax.read_variables(workdir), vit_jax.read_variables(run), 0)
 
 
+@pytest.mark.slow
 def test_a_translation_does_not_depend_on_its_batch(translator, capsys):
     unlike_training = ["dog", "cat cat cat", "big red dog eats big red cat", "runs 猫 eats"]
     alone = [translator.translate([each])[0] for each in unlike_training]
