@@ -3,6 +3,7 @@
 python benchmarks/analysis.py raghu FOLDER --keep=DIR    # Raghu et al. (2021); DIR gets figures.
 python benchmarks/analysis.py others FOLDER --keep=DIR   # The remaining kinds, on a ViT-B/16.
 python benchmarks/analysis.py sharpness                  # The Hessian with and without SAM.
+python benchmarks/analysis.py smoothed                   # The same, with label smoothing.
 python benchmarks/analysis.py unfitted FASHION_MNIST     # The same, far from a loss of 0.
 python benchmarks/analysis.py memory FOLDER              # CKA on 300 and on 3,000 images.
 """
@@ -90,6 +91,12 @@ def sharpness(scratch: Path) -> Iterator[Figure]:
     yield from with_and_without_sam(scratch, "pretrain:digits", "digits", (0, 0.1, 0.5), 2000)
 
 
+def smoothed(scratch: Path) -> Iterator[Figure]:
+    """On the digits again. Smoothed labels make all runs end equally sure of them."""
+    fields: dict[str, Any] = dict(label_smoothing=0.1, epochs=30)
+    yield from with_and_without_sam(scratch, "pretrain:digits", "digits", (0, 0.1), 2000, **fields)
+
+
 def unfitted(scratch: Path, data: Path) -> Iterator[Figure]:
     """Under one pass over Fashion-MNIST, which leaves the loss far from 0, as ImageNet does."""
     fields: dict[str, Any] = dict(total_steps=400, base_lr=3e-3, eval_every=400, batch_eval=500)
@@ -101,7 +108,8 @@ def unfitted(scratch: Path, data: Path) -> Iterator[Figure]:
 def with_and_without_sam(
     scratch: Path, config: str, data: object, rhos: Sequence[float], count: int, **fields: Any
 ) -> Iterator[Figure]:
-    fields |= {"optimizer": "adamw", "augment.shift": 0, "label_smoothing": 0, "dataset": data}
+    plain = {"optimizer": "adamw", "augment.shift": 0, "label_smoothing": 0, "dataset": data}
+    fields = plain | fields
     for rho in rhos:
         values, accuracies = [], []
         for seed in SEEDS:
@@ -133,4 +141,4 @@ def memory(scratch: Path, data: Path) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    sys.exit(run_named(__doc__, raghu, others, sharpness, unfitted, memory))
+    sys.exit(run_named(__doc__, raghu, others, sharpness, smoothed, unfitted, memory))

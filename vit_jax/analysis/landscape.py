@@ -46,6 +46,7 @@ class LossLandscape(Result):
         flat = figure.add_subplot(1, 2, 2, aspect="equal", **labels)
         shown = flat.contourf(x, y, self.losses, np.linspace(0, highest, 21), extend="max")
         flat.plot(0, 0, "w+")
+        flat.locator_params(nbins=4)
         figure.colorbar(shown, label="Loss", format="%.2g")
         return figure
 
