@@ -49,7 +49,7 @@ setup(
         "sentencepiece>=0.2",
         "tensorboardX>=2.6",
         "tensorflow-datasets>=4.9.10",
-        "tokenizers>=0.21",
+        "tokenizers>=0.21,<1",  # 1.0 has another API, and cannot train a vocabulary.
         "tqdm>=4.66",
     ],
     extras_require={
