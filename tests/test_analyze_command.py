@@ -2,7 +2,7 @@ import json
 import shutil
 
 import pytest
-from helpers import snapshot
+from helpers import slow_but, snapshot
 from PIL import Image
 
 from vit_jax.commands.analyze import KINDS
@@ -11,7 +11,7 @@ from vit_jax.main import main
 FLAGS = {"attention": ["--count=1"], "hessian": ["--steps=2"], "landscape": ["--points=3"]}
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", slow_but(KINDS, 0, 1, 2, 3))
 def test_each_kind_writes_a_figure_and_its_numbers(kind, trained, colours, tmp_path, capsys):
     if kind == "imagenet-c":
         colours = shutil.copytree(colours / "test", tmp_path / "c" / "$f_og^$" / "2").parent.parent

@@ -89,7 +89,7 @@ def test_bad_images_are_refused(name, shape, message):
         jax.eval_shape(vit_jax.create_model(name).init, jax.random.key(0), np.zeros(shape))
 
 
-@pytest.mark.parametrize("family", SMALL_FAMILIES)
+@pytest.mark.parametrize("family", slow_but(SMALL_FAMILIES, 2, 4))
 def test_feature_maps_in_bfloat16_for_any_batch(family):
     model = small(family, "bfloat16")
     variables = jax.eval_shape(model.init, jax.random.key(0), IMAGES)
@@ -112,6 +112,7 @@ def test_a_vits_feature_maps_are_its_blocks_outputs(scan):
         assert_close(grid[:, 1, 2], block["output"][:, 2 + 6 + 2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family",
     slow_but(SMALL_FAMILIES, 2),
@@ -132,7 +133,7 @@ def test_remat_changes_nothing_and_every_weight_learns(family):
     assert not [name for name, x in named.items() if not np.any(x) and "key/bias" not in name]
 
 
-@pytest.mark.parametrize("family", ["swin", "convnext", "mixer"])
+@pytest.mark.parametrize("family", slow_but(["swin", "convnext", "mixer"], 0))
 def test_stochastic_depth_is_drawn_for_each_example(family):
     model, same = small(family, drop_path=0.5), IMAGES[:1].repeat(8, 0)
     apply = jax.jit(functools.partial(model.apply, train=True))

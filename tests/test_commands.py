@@ -18,6 +18,7 @@ def output(capsys, *argv):
     return capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_predict_names_every_image_of_a_folder(trained, colours, capsys):
     lines = output(capsys, "predict", trained, colours / "train", "--json", "--top-k=2")
     results = [json.loads(line) for line in lines.splitlines()]

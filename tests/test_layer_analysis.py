@@ -58,6 +58,7 @@ def test_batches_are_summed_before_the_ratio_and_near_the_whole():
     assert streamed(x, x * [9, 1, 1, 1, 1, 1]) < 0.7
 
 
+@pytest.mark.slow
 def test_two_models_in_one_batch_give_the_full_cka():
     vit = random_net("vit", **SMALL, remat=True, scan=True)
     resnet = random_net("resnet", (16, 24), **SMALL_FAMILIES["resnet"])

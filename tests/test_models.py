@@ -140,6 +140,7 @@ def test_vmap_and_a_symbolic_batch():
     assert_close(jax.export.export(apply)(any_batch).call(IMAGES[:3]), apply(IMAGES)[:3])
 
 
+@pytest.mark.slow
 def test_a_users_own_pmap_step_equals_one_device_and_learns():
     model, tx, labels = small(), optax.sgd(0.1), np.arange(4)
     variables = random_variables(model, IMAGES)

@@ -198,6 +198,6 @@ def test_weights_that_do_not_fit_are_refused(save, change, options, message):
 def test_a_broken_download_is_named_without_advice_to_unpickle(save, damage):
     path = save(checkpoint())
     path.write_bytes(damage(path.read_bytes()))
-    with pytest.raises(UserError, match=r"model\.npz is no(t a plain array| whole)") as error:
+    with pytest.raises(UserError, match=r"model\.npz is not a (plain array|checkpoint)") as error:
         vit_jax.load(path)
     assert "pickle" not in str(error.value).replace(str(path), "")

@@ -36,6 +36,7 @@ def test_a_second_launch_compiles_nothing_but_an_entry_that_a_kill_cut_short(
     assert metrics(tmp_path / "second", "train/loss") == metrics(tmp_path / "first", "train/loss")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("asked", "traced"), slow_but([(2, 2), (100, 9)], 0))
 def test_a_trace_holds_the_steps_asked_for_and_changes_nothing(
     tmp_path, colours, trained, asked, traced

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bert_helpers import PIECES
-from helpers import SMALL, SMALL_FAMILIES, random_net, random_pixels, write_image
+from helpers import SMALL, SMALL_FAMILIES, random_net, random_pixels, slow_but, write_image
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -195,11 +195,19 @@ def places(tree):
 
 @pytest.mark.parametrize(
     ("family", "format", "name"),
-    [
-        ("vit", "native", "vit_jax.json"),
-        ("vit", "transformers", "preprocessor_config.json"),
-        *((x, "transformers", "config.json") for x in ("vit", "swin", "convnext", "resnet", "bit")),
-    ],
+    slow_but(
+        [
+            ("vit", "native", "vit_jax.json"),
+            ("vit", "transformers", "preprocessor_config.json"),
+            *(
+                (x, "transformers", "config.json")
+                for x in ("vit", "swin", "convnext", "resnet", "bit")
+            ),
+        ],
+        0,
+        1,
+        2,
+    ),
 )
 def test_any_value_in_a_models_settings_is_used_or_clearly_refused(family, format, name, tmp_path):
     options = SMALL_FAMILIES.get(family, SMALL) | ({"width": 8} if family == "bit" else {})

@@ -6,6 +6,7 @@ import vit_jax
 pytestmark = pytest.mark.hub
 
 
+@pytest.mark.long
 def test_googles_settings_give_googles_logits(real_vit):
     net = vit_jax.load(real_vit, activation="gelu_tanh", norm_eps=1e-6)
     image = np.sin(0.01 * np.arange(224 * 224 * 3)).reshape(1, 224, 224, 3).astype(np.float32)

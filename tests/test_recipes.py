@@ -5,7 +5,7 @@ import shutil
 
 import jax
 import pytest
-from helpers import assert_trees_close, train_tiny
+from helpers import assert_trees_close, slow_but, train_tiny
 
 import vit_jax
 from seq2seq.models import registry as text_models
@@ -49,11 +49,18 @@ def traced(name, teacher, *, shallow=False, **fields):
 @pytest.mark.long
 @pytest.mark.parametrize(
     "name",
-    [
-        *(name for name in list_configs() if name not in POD_RECIPES),
-        *("pretrain:deit_distilled", "pretrain:mixer_sam", "finetune:imagenet_512"),
-        "video:vivit_ssv2",
-    ],
+    slow_but(
+        [
+            *(name for name in list_configs() if name not in POD_RECIPES),
+            *("pretrain:deit_distilled", "pretrain:mixer_sam", "finetune:imagenet_512"),
+            "video:vivit_ssv2",
+        ],
+        0,
+        3,
+        6,
+        9,
+        12,
+    ),
 )
 def test_the_step_traces(name, trained):
     fitted, step = traced(name, trained, shallow=True)

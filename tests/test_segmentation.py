@@ -136,6 +136,7 @@ def test_the_class_in_the_ignored_labels_place_is_never_predicted():
     assert (labelled(pixels, ByChannel(), short_side=8, ignored_class=0) == 2).all()
 
 
+@pytest.mark.long
 def test_it_learns_and_evaluate_gives_the_trainers_figures(run, scenes, capsys):
     workdir, result = run
     assert result["eval/miou"] > 0.9 and result["eval/count"] == 3
@@ -145,6 +146,7 @@ def test_it_learns_and_evaluate_gives_the_trainers_figures(run, scenes, capsys):
     assert scores == {name: result[f"eval/{name}"] for name in ("miou", "pixel_accuracy", "count")}
 
 
+@pytest.mark.long
 def test_samples_go_to_tensorboard(run):
     from tensorboardX.proto.event_pb2 import Event
 
@@ -153,6 +155,7 @@ def test_samples_go_to_tensorboard(run):
     assert pictures == [f"eval/sample_{n}" for n in range(3)]
 
 
+@pytest.mark.long
 def test_predict_writes_what_evaluate_scores_and_overwrites_nothing(tmp_path, run, scenes, capsys):
     (workdir, result), out = run, tmp_path / "out"
     command = ["predict", str(workdir), str(scenes / "val/images"), f"--out={out}", "--json"]
@@ -198,6 +201,7 @@ def test_a_share_of_the_blocks_is_kept_also_under_another_decoder(tmp_path, scen
     assert task_for(scenes, init=cut, total_steps=1, model={"name": "upernet"}).model.depth == 3
 
 
+@pytest.mark.long
 def test_a_segmenter_keeps_as_much_of_its_decoder_as_still_fits(run, scenes, colours):
     def kept(**fields):
         names = task_for(scenes, init=run[0], total_steps=1, **fields).pretrained()
@@ -212,6 +216,7 @@ def test_a_segmenter_keeps_as_much_of_its_decoder_as_still_fits(run, scenes, col
     assert vit_jax.tasks.classification.Classification(config).config.model.name == "vit"
 
 
+@pytest.mark.long
 def test_mistakes_are_named(tmp_path, run, scenes, trained, colours, capsys):
     photo, workdir = save(tmp_path / "a.png", scene()[0]), run[0]
     save(tmp_path / "a.jpg", scene()[0])

@@ -1,5 +1,6 @@
 import logging
 
+import av
 import numpy as np
 import pytest
 from helpers import assert_close
@@ -41,11 +42,18 @@ def test_every_format_rate_depth_and_layout_gives_the_same_stretch(
 
     channels = np.tile(sweep(rate), ({"mono": 1, "stereo": 2, "5.1": 6}[layout], 1))
     file = write_sound(tmp_path / name, channels, rate, codec, layout)
+    late = 0
+    if codec == "libmp3lame":  # It delays by 1,105 samples, of which PyAV 19 declares only 576.
+        with av.open(str(file)) as container:
+            (stream,) = container.streams
+            late = 1105 / rate - float(stream.start_time * stream.time_base)
     with open_track(file, 8000) as track:
         assert track.duration == pytest.approx(3, abs=0.1)
+        first = track.read(0, 0.5)
         for start in (0, 2, 0.125):
             expected = sweep(8000)[round(start * 8000) :][:4000]
-            assert np.corrcoef(track.read(start, 0.5), expected)[0, 1] > 0.98
+            assert np.corrcoef(track.read(start + late, 0.5), expected)[0, 1] > 0.98
+        assert np.corrcoef(track.read(0, 0.5), first)[0, 1] > 0.999
 
 
 def test_channels_are_averaged_and_loudness_does_not_count(tmp_path):

@@ -171,6 +171,7 @@ def test_the_checksum_of_the_format_stays():
     assert checksums.of_numpy(np.float32([[1, -2], [0.5, 0]])) == 1328623598
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("metric", "best"), slow_but([("accuracy", 4), ("-accuracy", 10), ("", None)], 0)
 )
@@ -196,7 +197,8 @@ def test_the_best_is_kept_beside_the_newest_and_outlives_a_resume(
 
 
 @pytest.mark.parametrize(
-    ("number", "raised"), [(signal.SIGTERM, SystemExit), (signal.SIGINT, KeyboardInterrupt)]
+    ("number", "raised"),
+    slow_but([(signal.SIGTERM, SystemExit), (signal.SIGINT, KeyboardInterrupt)], 0),
 )
 @pytest.mark.parametrize("during", slow_but(["training", "evaluation"], 0))
 def test_a_signal_saves_first(tmp_path, colours, trained, monkeypatch, number, raised, during):

@@ -29,6 +29,7 @@ def program(folder):
     return jax.export.deserialize((folder / "model.stablehlo").read_bytes())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", slow_but(["transformer", "rnn"], 0))
 def test_a_translator_goes_native_and_to_stablehlo_with_its_search(name, tmp_path):
     expected = seq2seq.load(STORED / name).translate(SENTENCES, beam=2)

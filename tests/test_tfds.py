@@ -56,6 +56,7 @@ def test_a_tfrecord_is_framed_as_tensorboardx_frames_it(tmp_path):
     assert (tmp_path / "file").read_bytes() == b"".join(map(tfrecord.frame, records))
 
 
+@pytest.mark.slow
 def test_train_on_a_slice_and_evaluate_where_there_are_labels(data_dirs, tmp_path, capsys):
     folder = data_dirs["tfrecord"]
     slices = dict(train_split="train[:75%]", eval_split="train[75%:]")

@@ -53,6 +53,7 @@ def test_loading_gives_the_trainers_own_logits(trained, colours):
     assert not np.array_equal(earlier, net.variables["params"]["head"]["kernel"])
 
 
+@pytest.mark.slow
 def test_intervals_and_a_relative_workdir_are_honoured(tmp_path, colours, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     intervals = dict(checkpoint_every=3, eval_every=5, log_every=100, keep_checkpoints=2)

@@ -47,6 +47,7 @@ def task(recipe, corpus, saved=None, **fields):
     return Translation(vit_jax.load_config(f"translate:{recipe}", dataset=corpus, **fields), saved)
 
 
+@pytest.mark.long
 def test_a_run_learns_and_logs_bleu_and_samples(run, translator):
     assert translator.translate(SOURCES) == TARGETS
     assert metrics(run, "eval/bleu") == [(400, pytest.approx(100))]
@@ -55,6 +56,7 @@ def test_a_run_learns_and_logs_bleu_and_samples(run, translator):
     assert json.loads((run / "config.json").read_text())["train_size"] == 402
 
 
+@pytest.mark.long
 def test_the_logged_loss_is_per_token(run, translator):
     sources, targets = map(translator.encode, zip(*toy_pairs(10, 1), strict=True))
     apply, losses = jax.jit(translator.model.apply), []
@@ -88,6 +90,7 @@ def test_a_translation_does_not_depend_on_its_batch(translator, capsys):
     assert "never seen: line 4." in capsys.readouterr().err
 
 
+@pytest.mark.long
 def test_one_line_out_for_each_line_in(run, monkeypatch, capsys):
     text = f"\ufeff{SOURCES[0]}\r\n\r\n \t\r\n{SOURCES[1].replace(' ', chr(0x2028))}"
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
@@ -95,6 +98,7 @@ def test_one_line_out_for_each_line_in(run, monkeypatch, capsys):
     assert capsys.readouterr().out == f"{TARGETS[0]}\n\n\n{TARGETS[1]}\n"
 
 
+@pytest.mark.long
 def test_an_over_long_line_is_translated_in_parts_with_a_warning(translator, capsys):
     first, last = "dog cat runs eats red", "big red cat runs"
     whole, *parts = translator.translate([f"{first} {last}", first, last])
@@ -103,12 +107,14 @@ def test_an_over_long_line_is_translated_in_parts_with_a_warning(translator, cap
     assert "translated in parts: line 1." in capsys.readouterr().err
 
 
+@pytest.mark.long
 def test_a_translation_that_reaches_the_limit_is_reported(translator, monkeypatch, capsys):
     monkeypatch.setattr(seq2seq.Translator, "_limit", lambda _, length: 3 if length < 8 else 58)
     assert translator.translate(["", SOURCES[0]])[1].count(" ") <= 1
     assert "unfinished: line 2." in capsys.readouterr().err
 
 
+@pytest.mark.long
 def test_evaluate_is_sacrebleu_on_the_text(run, tmp_path, capsys):
     references = [each.replace("Hund", "hund,") for each in TARGETS]
     write_split(tmp_path, "test_2016", zip(SOURCES, references, strict=True))
@@ -127,6 +133,7 @@ def test_bleu_counts_characters_in_scripts_without_spaces(text, tokenizer):
     assert f"|tok:{tokenizer}|" in result["signature"]
 
 
+@pytest.mark.long
 def test_scoring_the_training_pairs_draws_a_warning(translator, corpus, capsys):
     assert seq2seq.evaluate(translator, corpus)["split"] == "test_2016"
     assert "trained on these very pairs" not in capsys.readouterr().err
@@ -134,12 +141,14 @@ def test_scoring_the_training_pairs_draws_a_warning(translator, corpus, capsys):
     assert "trained on these very pairs" in capsys.readouterr().err
 
 
+@pytest.mark.long
 def test_checkpoints_are_averaged(run):
     first, last = (vit_jax.read_variables(run / "checkpoints" / step) for step in ("200", "400"))
     expected = jax.tree.map(lambda a, b: (a + b) / 2, first, last)
     assert_trees_close(seq2seq.load(run, average=2).variables, expected, 1e-7)
 
 
+@pytest.mark.long
 def test_an_alignment_follows_the_words_and_is_drawn(run, translator, tmp_path, capsys):
     alignment = translator.align("big red dog runs")
     assert alignment.translation == "groß rot Hund läuft"
@@ -153,6 +162,7 @@ def test_an_alignment_follows_the_words_and_is_drawn(run, translator, tmp_path, 
     seq2seq.Alignment("", [r"$\nonsense$"], ["$"], np.ones((1, 1))).plot().savefig(io.BytesIO())
 
 
+@pytest.mark.long
 def test_init_brings_the_model_and_the_vocabulary(run, corpus, translator):
     tuning = task("rnn", corpus, init=run, model=dict(dropout=0.3))
     assert tuning.model == translator.model.clone(dropout=0.3)
@@ -163,6 +173,7 @@ def test_init_brings_the_model_and_the_vocabulary(run, corpus, translator):
     assert_close(tuning.pretrained()["params/embedding/shared/embedding"], table, 0)
 
 
+@pytest.mark.long
 def test_init_for_other_languages_is_reported_and_for_another_script_refused(run, tmp_path, capsys):
     write_split(tmp_path, "train", [("dog", "собака")])
     with pytest.raises(vit_jax.UserError, match="vocabulary lacks"):
@@ -202,6 +213,7 @@ def test_the_papers_schedule(recipe, width):
 TRAIN = "train --config=translate:transformer_small --workdir=new --config.dataset={corpus}"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("command", "message"),
     [

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpy_video
 import pytest
-from helpers import SMALL, assert_close, random_images, random_variables, write_native
+from helpers import SMALL, assert_close, random_images, random_variables, slow_but, write_native
 
 import vit_jax
 from vit_jax.data.clips import Clips
@@ -78,6 +78,7 @@ def test_scan_and_remat_change_nothing_and_feature_maps_keep_time():
         assert [x.shape for x in maps] == [(2, 3, 2, 3, 16)] * 2
 
 
+@pytest.mark.slow
 def test_a_timesformer_starts_as_its_vit_and_its_zeroed_dense_learns(image_vit):
     images = random_images(2, 8, 12, 3)
     clips, expected = np.repeat(images[:, None], 4, 1), vit_jax.load(image_vit)(images)
@@ -97,7 +98,7 @@ def test_factorised_attention_starts_as_the_vit_of_each_frame(tmp_path):
     assert_close(net(clips)[0], vit_jax.load(source)(clips[0, 1::2]).mean(0))
 
 
-@pytest.mark.parametrize("tubelet", [2, 3])
+@pytest.mark.parametrize("tubelet", slow_but([2, 3], 0))
 def test_tubelets_from_an_image_kernel(image_vit, tubelet):
     clips, image = random_images(1, tubelet, 8, 12, 3), vit_jax.load(image_vit)
 
@@ -133,7 +134,7 @@ def test_every_variant_starts_from_any_vit(tmp_path, options):
         assert all("temporal" in line for line in net.report if "afresh" in line)
 
 
-@pytest.mark.parametrize("name", ["timesformer", "vivit", "vivit_factorised_encoder"])
+@pytest.mark.parametrize("name", slow_but(["timesformer", "vivit", "vivit_factorised_encoder"], 0))
 def test_a_checkpoint_loads_at_another_frame_count_and_size(tmp_path, name):
     source = saved(tmp_path, name, Clips((8, 12), frames=8), depth=1)
     net, longer = vit_jax.load(source), vit_jax.load(source, frames=16, resolution=(12, 20))
@@ -174,6 +175,7 @@ def test_bad_input_is_named(image_vit, tmp_path):
     assert registry.canonical_name("TimeSformer-Axial-S/16") == "timesformer_axial_s16"
 
 
+@pytest.mark.slow
 def test_a_fresh_timesformer_tells_a_clip_from_its_reverse():
     """With faint positions in time it hardly does, and then never learns a direction."""
     model, clip = (

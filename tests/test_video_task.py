@@ -62,6 +62,8 @@ def test_a_resumed_run_ends_the_same(video_run, tmp_path):
     assert_trees_close(vit_jax.read_variables(run), vit_jax.read_variables(video_run), 0)
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_a_video_model_hands_on_its_clips_and_an_image_models_head_is_never_kept(
     video_run, trained, fades, tmp_path
 ):

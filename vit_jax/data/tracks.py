@@ -39,8 +39,8 @@ class Track(abc.ABC):
 def open_track(sound: PathLike | np.ndarray, rate: int) -> Iterator[Track]:
     """To be read at `rate`. An array is floats [samples], at that rate already."""
     if isinstance(sound, str | os.PathLike):
-        with open_container(sound, "recording") as container:
-            yield _Encoded(os.fspath(sound), container, rate)
+        with contextlib.ExitStack() as opened:
+            yield _Encoded(os.fspath(sound), opened, rate)
         return
     samples = np.asarray(sound)
     if (
@@ -66,16 +66,15 @@ class _Samples(Track):
 
 
 class _Encoded(Track):
-    def __init__(self, path: str, container: Any, rate: int) -> None:
-        if not container.streams.audio:
-            raise NoSound(f"{path} has no sound.")
-        self._path, self._container, self._rate = path, container, rate
-        self._stream, self._at_start = container.streams.audio[0], True
+    def __init__(self, path: str, opened: contextlib.ExitStack, rate: int) -> None:
+        self._path, self._opened, self._rate = path, opened, rate
+        self._open()
         self._start, self._tick = self._stream.start_time or 0, float(self._stream.time_base)
         if self._stream.codec_context is None:
             raise UserError(f"The sound of {path} is in a format that cannot be decoded.")
         self.own_rate = self._stream.codec_context.sample_rate
-        declared = (self._stream.duration or 0) * self._tick or (container.duration or 0) / 1e6
+        of_container = (self._container.duration or 0) / 1e6
+        declared = (self._stream.duration or 0) * self._tick or of_container
         self.duration = declared if declared > 0 else self._count()
 
     def read(self, start: float, seconds: float) -> np.ndarray:
@@ -89,12 +88,21 @@ class _Encoded(Track):
             raise UserError(f"The recording {self._path} has samples that are not finite.")
         return samples
 
+    def _open(self) -> None:
+        self._opened.close()
+        self._container = self._opened.enter_context(open_container(self._path, "recording"))
+        if not self._container.streams.audio:
+            raise NoSound(f"{self._path} has no sound.")
+        self._stream, self._at_start = self._container.streams.audio[0], True
+
     def _count(self) -> float:
         return sum(frame.samples / frame.sample_rate for frame in self._decode(0))
 
     def _decode(self, time: float) -> Iterator[Any]:
-        if time > 0 or not self._at_start:
-            self._container.seek(self._start + int(max(time, 0) / self._tick), stream=self._stream)
+        if time > 0:
+            self._container.seek(self._start + int(time / self._tick), stream=self._stream)
+        elif not self._at_start:
+            self._open()  # A seek would miss the frames that MP3 and AAC put before the start.
         self._at_start = False
         return self._container.decode(self._stream)
 
