@@ -57,6 +57,7 @@ def test_maps_and_distances_restate_the_models_own_weights(family):
     assert_close(found.distances[0], ((patches * apart).sum(-1) / patches.sum(-1)).mean((0, 2)))
 
 
+@pytest.mark.slow
 def test_swin_is_measured_within_its_shifted_and_padded_windows():
     net = random_net("swin", (8, 10), **SMALL_FAMILIES["swin"])
     for block in ("stage_0_block_0", "stage_0_block_1"):  # So that attention is uniform.

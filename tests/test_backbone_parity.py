@@ -5,7 +5,7 @@ import json
 import jax
 import numpy as np
 import pytest
-from helpers import assert_close, random_images
+from helpers import assert_close, random_images, slow_but
 from sklearn.datasets import load_sample_image
 from torch_helpers import randomised, run, transformers
 
@@ -30,20 +30,29 @@ def loaded(folder, kind, settings, **options):
 
 @pytest.mark.parametrize(
     ("kind", "settings", "size"),
-    [
-        ("DeiTForImageClassificationWithTeacher", DEIT, (8, 32)),
-        ("DeiTForImageClassification", DEIT, (8, 32)),
-        ("Dinov2ForImageClassification", VIT | dict(image_size=224), (12, 20)),
-        ("SwinForImageClassification", SWIN, (24, 36)),
-        # Patches, windows and merging all need padding.
-        ("SwinForImageClassification", SWIN | dict(window_size=4, qkv_bias=False), (21, 37)),
-        # The last stage is as high as a window, and so does not shift.
-        ("SwinForImageClassification", SWIN | dict(layer_norm_eps=0.01, mlp_ratio=2), (12, 20)),
-        ("ConvNextForImageClassification", CONVNEXT, (35, 46)),
-        ("ResNetForImageClassification", RESNET, (24, 37)),
-        ("ResNetForImageClassification", BASIC | dict(num_channels=1), (21, 32)),
-        ("BitForImageClassification", BIT, (24, 37)),
-    ],
+    slow_but(
+        [
+            ("DeiTForImageClassificationWithTeacher", DEIT, (8, 32)),
+            ("DeiTForImageClassification", DEIT, (8, 32)),
+            ("Dinov2ForImageClassification", VIT | dict(image_size=224), (12, 20)),
+            ("SwinForImageClassification", SWIN, (24, 36)),
+            # Patches, windows and merging all need padding.
+            ("SwinForImageClassification", SWIN | dict(window_size=4, qkv_bias=False), (21, 37)),
+            # The last stage is as high as a window, and so does not shift.
+            ("SwinForImageClassification", SWIN | dict(layer_norm_eps=0.01, mlp_ratio=2), (12, 20)),
+            ("ConvNextForImageClassification", CONVNEXT, (35, 46)),
+            ("ResNetForImageClassification", RESNET, (24, 37)),
+            ("ResNetForImageClassification", BASIC | dict(num_channels=1), (21, 32)),
+            ("BitForImageClassification", BIT, (24, 37)),
+        ],
+        0,
+        2,
+        3,
+        4,
+        6,
+        7,
+        9,
+    ),
 )
 def test_random_classifiers_match(tmp_path, kind, settings, size):
     reference, net = loaded(tmp_path, kind, settings)
@@ -55,7 +64,15 @@ def test_random_classifiers_match(tmp_path, kind, settings, size):
 
 @pytest.mark.parametrize(
     ("kind", "settings"),
-    [("ConvNextModel", CONVNEXT), ("ResNetModel", RESNET), ("BitModel", BIT), ("SwinModel", SWIN)],
+    slow_but(
+        [
+            ("ConvNextModel", CONVNEXT),
+            ("ResNetModel", RESNET),
+            ("BitModel", BIT),
+            ("SwinModel", SWIN),
+        ],
+        3,
+    ),
 )
 def test_feature_maps_match(tmp_path, kind, settings):
     """Swin's are those of a segmentation backbone, whose last stage is below the window's size."""

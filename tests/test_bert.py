@@ -46,7 +46,7 @@ def test_the_sizes_with_the_pooler_are_the_known_ones(name, count):
     assert sum(leaf.size for leaf in jax.tree.leaves(params)) == count
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_pretraining_learns_both_tasks_and_the_commands_use_it(pretrained, text, capsys):
     (result,) = printed(capsys, "evaluate", pretrained, f"--dataset={text}")
     assert result["split"] == "holdout"
@@ -61,7 +61,7 @@ def test_pretraining_learns_both_tasks_and_the_commands_use_it(pretrained, text,
     assert filled == [["cow"], ["green", "pink"]]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_fine_tuning_on_words_as_labels_and_the_commands(pretrained, tmp_path, capsys):
     for seed, split in enumerate(("train", "dev")):
         rows = [(text, KINDS[n]) for text, n in phrases(50, seed)] + [("ant " * 20, "animal")]
@@ -113,7 +113,7 @@ def test_pretraining_resumes_exactly_and_accumulation_keeps_the_loss(pretrained,
         assert_close(parts[name], whole[name])
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_mistakes(pretrained, text, trained, tmp_path, capsys):
     run, net = tmp_path / "run", seq2seq.load(pretrained)
     table = write_table(tmp_path / "a.tsv", ["text", "label"], phrases(20, 0))

@@ -47,6 +47,7 @@ def test_with_several_labels_each_class_is_taught_by_itself():
     assert_close(losses("soft", True), 9 * (rel_entr(p, q) + rel_entr(1 - p, 1 - q)).sum(1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("alpha", "learns"), slow_but([(0.0, "labels"), (1.0, "teacher")], 1))
 def test_each_head_learns_from_its_own_side_and_the_teacher_from_none(trained, alpha, learns):
     model = SMALL | dict(pool="distilled", distillation_token=True, depth=1)

@@ -38,6 +38,7 @@ print([program.call(np.load(sys.argv[2])[:count]).tolist() for count in (1, 3)])
 """
 
 
+@pytest.mark.slow
 def test_a_run_goes_out_and_comes_back_in_every_format(trained, colours, tmp_path):
     net = vit_jax.load(trained, resolution=(12, 16))
     images = random_inputs(net, 3)

@@ -4,7 +4,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import SMALL, assert_close, assert_trees_close, random_images, random_variables
+from helpers import (
+    SMALL,
+    assert_close,
+    assert_trees_close,
+    random_images,
+    random_variables,
+    slow_but,
+)
 from PIL import ExifTags, Image
 from sklearn.datasets import load_sample_image
 
@@ -46,7 +53,9 @@ def on(monkeypatch):
     kernels._cudnn_takes.cache_clear()
 
 
-@pytest.mark.parametrize(("platform", "lean"), [("cpu", False), ("tpu", False), ("tpu", True)])
+@pytest.mark.parametrize(
+    ("platform", "lean"), slow_but([("cpu", False), ("tpu", False), ("tpu", True)], 0, 2)
+)
 def test_a_kernel_equals_plain_attention(on, platform, lean):
     on(platform)
     assert kernels.choose(*QKV[:2], lean)

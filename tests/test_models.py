@@ -60,6 +60,7 @@ def test_bad_models_are_refused(name, options, message):
         vit_jax.create_model(name, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", slow_but([{"remat": True}, {"scan": True}, {"remat": 1, "scan": 1}], 2)
 )
@@ -94,7 +95,9 @@ def test_regularisers_act_in_training_only_and_on_each_example(option, scan):
     assert np.ptp(np.asarray(noisy), axis=0).max() > 1e-3
 
 
-@pytest.mark.parametrize("options", [{}, dict(pool="attention", positions="sincos2d", scan=True)])
+@pytest.mark.parametrize(
+    "options", slow_but([{}, dict(pool="attention", positions="sincos2d", scan=True)], 0)
+)
 def test_bfloat16_computes_in_16_bits_on_float32_weights(options):
     model = small("bfloat16", **options)
     shapes = jax.eval_shape(model.init, jax.random.key(0), IMAGES)

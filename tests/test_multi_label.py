@@ -98,7 +98,7 @@ def lights(tmp_path_factory):
     return root, examples
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_train_evaluate_and_predict(tmp_path, lights, capsys):
     root, _ = lights
     result = train_tiny(tmp_path, root, total_steps=40, checkpoint_every=40)

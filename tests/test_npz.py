@@ -58,6 +58,7 @@ def test_a_square_grid_needs_no_flag_and_is_reported(save, layout):
     assert "square grid, 3x3" in net.report[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("depths", "patch", "vector"), [((2, 1), 1, (1, 1, 1)), ((), 2, ())])
 def test_a_hybrid_matches_numpy(save, depths, patch, vector):
     arrays = numpy_backbones.hybrid_checkpoint(depths, patch, 6, vector)

@@ -63,7 +63,7 @@ def check_commands(run, data, capsys):
     assert [loss, result["loss"]] == pytest.approx([metrics(run, "eval/loss")[-1][1]] * 2, abs=1e-4)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_recordings_go_through_the_commands(audio_run, tones, capsys):
     check_commands(audio_run, tones, capsys)
     net = vit_jax.load(audio_run)
@@ -101,7 +101,7 @@ def test_a_run_resumes_exactly_and_starts_another(audio_run, tones, tmp_path):
     assert_trees_close(vit_jax.read_variables(tmp_path / "next"), vit_jax.read_variables(run))
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_what_does_not_belong_together(audio_run, tones, trained, colours, tmp_path):
     def train(recipe, **fields):
         return lambda: vit_jax.train(recipe, tmp_path / "run", **fields)

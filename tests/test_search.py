@@ -56,6 +56,7 @@ def test_the_shortlist_holds_the_best_tokens_even_where_reserved_ones_lead(size)
     assert_close(options.end, log_p[..., END])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", slow_but(["transformer_small", "rnn"], 0))
 def test_a_beam_that_holds_every_prefix_equals_exhaustive_search(name, monkeypatch):
     monkeypatch.setattr(search, "_FIRST_CACHE", 2)

@@ -46,6 +46,7 @@ def test_a_translator_goes_native_and_to_stablehlo_with_its_search(name, tmp_pat
     assert len(set(expected)) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", slow_but(HEADS, 0))
 def test_a_bert_goes_native_and_to_stablehlo(head, tmp_path):
     net = random_bert(HEADS[head])

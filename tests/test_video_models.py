@@ -112,6 +112,7 @@ def test_tubelets_from_an_image_kernel(image_vit, tubelet):
     assert "Initialised afresh: embedding." in fresh.report
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The head is all zeros")
 @pytest.mark.parametrize(
     "options",

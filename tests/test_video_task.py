@@ -31,7 +31,7 @@ def video_run(tmp_path_factory, fades, trained):
     return workdir
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_an_image_model_learns_the_arrow_of_time_and_counts_each_video_once(video_run, fades):
     assert metrics(video_run, "eval/accuracy")[-1] == (40, 1)
     net = vit_jax.load(video_run)
@@ -46,7 +46,7 @@ def test_an_image_model_learns_the_arrow_of_time_and_counts_each_video_once(vide
     assert_close(result["loss"], -np.log(odds[range(6), [0, 0, 0, 1, 1, 1]]).mean())
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_predict_takes_videos(video_run, fades, capsys):
     paths = [str(fades / "test/darker/4.mp4"), str(fades / "test/brighter")]
     main(["predict", str(video_run), *paths, "--json", "--views=1x2", "--frames=8"])
@@ -63,7 +63,7 @@ def test_a_resumed_run_ends_the_same(video_run, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_video_model_hands_on_its_clips_and_an_image_models_head_is_never_kept(
     video_run, trained, fades, tmp_path
 ):
@@ -86,7 +86,7 @@ def test_augmentation_is_the_same_across_a_clips_frames(fades):
     assert len({clip.tobytes() for clip in clips}) > 15
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_models_and_tasks_that_do_not_belong_together(video_run, trained, fades, colours, tmp_path):
     def video(**fields):
         vit_jax.train("video", tmp_path / "run", dataset=fades, **RUN | fields)
