@@ -195,6 +195,9 @@ def test_idx_files(idx_folder):
     assert data.split("test").labels.tolist() == [2, 0]
     (idx_folder / "classes.txt").write_text("shirt\r\nbag\r\nboot\r\n")
     assert open_dataset(idx_folder).classes == ("shirt", "bag", "boot")
+    (idx_folder / "classes.txt").write_text("Clothes\nshirt\nbag\nboot\n")
+    with pytest.raises(UserError, match=r"If 'Clothes' in classes\.txt is a title"):
+        open_dataset(idx_folder)
 
 
 @pytest.mark.parametrize(

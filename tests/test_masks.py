@@ -90,6 +90,13 @@ def test_an_ignored_class_keeps_the_others_indices(tmp_path, ignore_label, class
     np.testing.assert_array_equal(labels, np.array(expected)[PLAIN])
 
 
+def test_a_title_that_passes_for_a_class_is_named(tmp_path, caplog):
+    one(tmp_path / "clean", PLAIN, "\n".join(NAMES))
+    assert "title" not in caplog.text
+    one(tmp_path / "titled", PLAIN, "\n".join(["Our classes", *NAMES]))
+    assert "If 'Our classes' in classes.txt is a title" in caplog.text
+
+
 def test_masks_of_only_0_and_255_draw_a_warning_whose_cure_works(tmp_path, caplog):
     one(tmp_path, np.uint8(255 * (MASK == 1)))
     assert "only 0 and 255" in caplog.text and "ignore_label=None" in caplog.text

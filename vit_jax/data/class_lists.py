@@ -52,6 +52,11 @@ def read_classes(file: Path) -> tuple[list[str], list[Colour] | None]:
     return names, colours or None
 
 
+def title_hint(names: list[str]) -> str:
+    """For a list that is longer than the labels need: a title would shift every name by one."""
+    return f" If {names[0]!r} in classes.txt is a title and no class, remove it."
+
+
 def _by_columns(text: str, file: Path) -> list[_Line] | None:
     """Of a table whose header has a column for the name and one for each of r, g and b."""
     if not re.search(r"^(?=.*\br\b)(?=.*\bg\b)(?=.*\bb\b)", text[:_LONGEST_LINE], re.I | re.M):

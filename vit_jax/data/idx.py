@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vit_jax.data.class_lists import read_classes
+from vit_jax.data.class_lists import read_classes, title_hint
 from vit_jax.data.dataset import Dataset
 from vit_jax.errors import UserError
 from vit_jax.files import files_in
@@ -31,10 +31,10 @@ def read_folder(root: Path) -> Dataset | None:
     if not names_file.exists():
         return dataset
     names, _ = read_classes(names_file)
-    if int(dataset.classes[-1]) + 1 != len(names):
+    if spare := len(names) - int(dataset.classes[-1]) - 1:
         raise UserError(
             f"{names_file} must give a different name on each line, for the labels 0 to "
-            f"{dataset.classes[-1]}."
+            f"{dataset.classes[-1]}.{title_hint(names) if spare > 0 else ''}"
         )
     return dataclasses.replace(dataset, classes=tuple(names[int(n)] for n in dataset.classes))
 

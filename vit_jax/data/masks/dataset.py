@@ -9,7 +9,7 @@ import numpy as np
 
 from vit_jax import cloud, hosts
 from vit_jax.data import cache
-from vit_jax.data.class_lists import Colour, read_classes
+from vit_jax.data.class_lists import Colour, read_classes, title_hint
 from vit_jax.data.dataset import NO_LABEL, Dataset, Examples, ListedExamples
 from vit_jax.data.folders import unwrapped
 from vit_jax.data.images import upright_size
@@ -110,7 +110,8 @@ def open_masks(name: PathLike, ignore_label: int | None, count: int | None = Non
         if absent := [
             n for i, n in enumerate(meaning.classes) if i not in (*present, meaning.ignored_class)
         ]:
-            log.warning(f"No training mask of {root} has these classes: {some(absent)}.")
+            hint = title_hint(names) if names and not colours and names[-1] in absent else ""
+            log.warning(f"No training mask of {root} has these classes: {some(absent)}.{hint}")
 
     def examples(pairs: pairing.Pairs) -> MaskedExamples:
         files = ListedExamples(Strings.of(pairs), np.zeros(len(pairs), np.int32))
