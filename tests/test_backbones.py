@@ -113,10 +113,7 @@ def test_a_vits_feature_maps_are_its_blocks_outputs(scan):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "family",
-    slow_but(SMALL_FAMILIES, 2),
-)
+@pytest.mark.parametrize("family", SMALL_FAMILIES)
 def test_remat_changes_nothing_and_every_weight_learns(family):
     def gradient(model):
         def loss(params):

@@ -9,7 +9,6 @@ from helpers import (
     assert_trees_close,
     metrics,
     random_variables,
-    slow_but,
     train_family,
     train_tiny,
     write_class_folders,
@@ -48,7 +47,7 @@ def test_with_several_labels_each_class_is_taught_by_itself():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("alpha", "learns"), slow_but([(0.0, "labels"), (1.0, "teacher")], 1))
+@pytest.mark.parametrize(("alpha", "learns"), [(0.0, "labels"), (1.0, "teacher")])
 def test_each_head_learns_from_its_own_side_and_the_teacher_from_none(trained, alpha, learns):
     model = SMALL | dict(pool="distilled", distillation_token=True, depth=1)
     task = classifier(model, teacher=dict(source=trained, alpha=alpha)).stepper.task

@@ -61,9 +61,7 @@ def test_bad_models_are_refused(name, options, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "options", slow_but([{"remat": True}, {"scan": True}, {"remat": 1, "scan": 1}], 2)
-)
+@pytest.mark.parametrize("options", [{"remat": True}, {"scan": True}, {"remat": 1, "scan": 1}])
 def test_remat_and_scan_change_neither_variables_nor_results(options):
     plain, other = small(), small(**options)
     key = jax.random.key(0)

@@ -57,7 +57,6 @@ def test_permuting_the_inputs_with_their_positions_changes_nothing(positions):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_padding_is_masked_in_the_logits_and_the_gradient():
     points = random_images(2, 9, 3)
     model, variables = small(points, inputs="points")

@@ -5,7 +5,7 @@ import os
 import jax
 import numpy as np
 import pytest
-from helpers import metrics, slow_but, start_command, tiny_command, train_tiny
+from helpers import metrics, start_command, tiny_command, train_tiny
 
 import vit_jax
 from vit_jax.macs import count_macs
@@ -37,7 +37,7 @@ def test_a_second_launch_compiles_nothing_but_an_entry_that_a_kill_cut_short(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("asked", "traced"), slow_but([(2, 2), (100, 9)], 0))
+@pytest.mark.parametrize(("asked", "traced"), [(2, 2), (100, 9)])
 def test_a_trace_holds_the_steps_asked_for_and_changes_nothing(
     tmp_path, colours, trained, asked, traced
 ):

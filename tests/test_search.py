@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_close, random_variables, slow_but
+from helpers import assert_close, random_variables
 from text_helpers import tiny
 
 from seq2seq import search
@@ -57,7 +57,7 @@ def test_the_shortlist_holds_the_best_tokens_even_where_reserved_ones_lead(size)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", slow_but(["transformer_small", "rnn"], 0))
+@pytest.mark.parametrize("name", ["transformer_small", "rnn"])
 def test_a_beam_that_holds_every_prefix_equals_exhaustive_search(name, monkeypatch):
     monkeypatch.setattr(search, "_FIRST_CACHE", 2)
     model, length = tiny(name, vocab_size=7), 5

@@ -172,9 +172,7 @@ def test_the_checksum_of_the_format_stays():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("metric", "best"), slow_but([("accuracy", 4), ("-accuracy", 10), ("", None)], 0)
-)
+@pytest.mark.parametrize(("metric", "best"), [("accuracy", 4), ("-accuracy", 10), ("", None)])
 def test_the_best_is_kept_beside_the_newest_and_outlives_a_resume(
     tmp_path, colours, monkeypatch, metric, best
 ):

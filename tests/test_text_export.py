@@ -7,7 +7,7 @@ import pytest
 import sentencepiece
 import tokenizers
 from bert_helpers import random_bert
-from helpers import ROOT, assert_close, slow_but, snapshot
+from helpers import ROOT, assert_close, snapshot
 
 import seq2seq
 from seq2seq.data.targets import Targets
@@ -30,7 +30,7 @@ def program(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", slow_but(["transformer", "rnn"], 0))
+@pytest.mark.parametrize("name", ["transformer", "rnn"])
 def test_a_translator_goes_native_and_to_stablehlo_with_its_search(name, tmp_path):
     expected = seq2seq.load(STORED / name).translate(SENTENCES, beam=2)
     for format in ("native", "stablehlo"):
@@ -47,7 +47,7 @@ def test_a_translator_goes_native_and_to_stablehlo_with_its_search(name, tmp_pat
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("head", slow_but(HEADS, 0))
+@pytest.mark.parametrize("head", HEADS)
 def test_a_bert_goes_native_and_to_stablehlo(head, tmp_path):
     net = random_bert(HEADS[head])
     for format in ("native", "stablehlo", "transformers"):

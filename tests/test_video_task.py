@@ -63,7 +63,6 @@ def test_a_resumed_run_ends_the_same(video_run, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 def test_a_video_model_hands_on_its_clips_and_an_image_models_head_is_never_kept(
     video_run, trained, fades, tmp_path
 ):
