@@ -1,7 +1,8 @@
-"""Fine-tuning every weight of `init`, with the ViT paper's SGD, cosine decay and clipping.
+"""Fine-tuning every weight of `init`: on data of your own, or by the ViT paper's recipes.
 
-A result is the paper's (Dosovitskiy et al., 2021), for ViT-B/16 pretrained on ImageNet-21k unless
-it says otherwise, at the best of four rates. None has been rerun here. All take `resolution=512`.
+Those use SGD, cosine decay and clipping. A result is the paper's (Dosovitskiy et al., 2021), for
+ViT-B/16 pretrained on ImageNet-21k unless it says otherwise, at the best of four rates. None has
+been rerun here. All take `resolution=512`.
 """
 
 from ml_collections import ConfigDict
@@ -13,12 +14,15 @@ from vit_jax.tasks.classification import classification_config
 def own_data() -> ConfigDict:
     """Fine-tune `init` on `dataset`, at `resolution`.
 
-    The batch, the steps, the rate and the accumulation suit the data's size and the machine's.
+    It starts from a linear probe, runs AdamW at a rate that suits the weights, and keeps the step
+    that does best on the validation split or a holdout. The batch, the steps and the accumulation
+    suit the data's size and the machine's.
     """
     config = classification_config()
-    config.augment.update(min_crop_area=0.5, flip=True)
-    config.update(optimizer="sgd", batch=None, accum_steps=None, base_lr=None)
-    config.update(head_lr_scale=10.0, warmup_share=0.05)
+    config.augment.crop_jitter = 0.1  # No flip, which would turn a "b" into a "d".
+    config.update(probe=None, use_best=True, freeze_batch_norm=None, label_smoothing=None)
+    config.update(base_lr=None, layer_decay=None, head_lr_scale=None)
+    config.update(batch=None, accum_steps=None)
     return config
 
 
@@ -74,14 +78,14 @@ def _paper(
     rate: float,
     warmup_steps: int = 500,
 ) -> ConfigDict:
-    config = own_data()
+    config = classification_config()
     config.update(dataset=name and f"tfds:{name}", num_classes=classes, train_size=images)
     config.update(resolution=384, batch=512, total_steps=steps, warmup_share=warmup_steps / steps)
-    config.update(base_lr=rate, head_lr_scale=1.0, reset_head=True)
+    config.update(optimizer="sgd", base_lr=rate, accum_steps=None, reset_head=True)
     config.model.update(scan=None, remat=None)
     config.mesh.fsdp = None
     config.preprocess.crop_fraction = 0.0
-    config.augment.min_crop_area = 0.05
+    config.augment.update(min_crop_area=0.05, flip=True)
     return config
 
 

@@ -51,6 +51,7 @@ def read_source(source: PathLike, average: int = 1) -> tuple[Description, Arrays
             f"Cannot average {average} checkpoints: {source} holds {len(found)}. "
             "The config's keep_checkpoints says how many a run keeps."
         )
+    found.sort(key=lambda checkpoint: -int(checkpoint.name))
     description, total = _read_checkpoint(found[0])
     for checkpoint in found[1:average]:
         arrays = _read_checkpoint(checkpoint)[1]

@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 from jax._src import distributed, xla_bridge
+from jax.experimental import multihost_utils
 from tqdm import tqdm
 
 from vit_jax.errors import UserError, some
@@ -118,6 +120,20 @@ def gather(value: Any) -> list[Any]:
     client.key_value_set(f"{prefix}/{jax.process_index()}", json.dumps(value))
     keys = (f"{prefix}/{host}" for host in range(jax.process_count()))
     return [json.loads(client.blocking_key_value_get(key, _PATIENCE_MS)) for key in keys]
+
+
+def from_leader(arrays: T) -> T:
+    """Host 0's tree of NumPy arrays, for a result that processors might round differently."""
+    if jax.process_count() == 1:
+        return arrays
+    return jax.device_get(multihost_utils.broadcast_one_to_all(arrays))
+
+
+def whole(array: jax.Array) -> np.ndarray:
+    """On every host, however it is sharded. All must call it."""
+    if array.is_fully_addressable:
+        return np.asarray(array)
+    return multihost_utils.process_allgather(array, tiled=True)
 
 
 def check_same(facts: Mapping[str, Any]) -> None:

@@ -16,7 +16,7 @@ from vit_jax.training.workdir import Launch, flat_fields
 
 
 def train(config: PathLike | ConfigDict, workdir: PathLike, /, **overrides: Any) -> dict[str, Any]:
-    """Trains, or resumes if `workdir` holds this run, and returns the last step's metrics.
+    """Trains, or resumes if `workdir` holds this run, and returns the metrics of its model.
 
     `config` and `overrides` are as for `load_config`. On a TPU slice or under Slurm it joins the
     other hosts, unless jax has been used already.

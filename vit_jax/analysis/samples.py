@@ -18,7 +18,7 @@ from vit_jax.data.media import IMAGES, Media
 from vit_jax.errors import UserError, check_count
 from vit_jax.files import PathLike, any_path
 from vit_jax.tasks import evaluating, losses
-from vit_jax.tasks.heads import place_classes
+from vit_jax.tasks.heads import check_has_classes, place_classes
 from vit_jax.weights import Pretrained
 
 Given = PathLike | Sequence[Any] | np.ndarray | Image.Image
@@ -78,6 +78,7 @@ def labelled(
     if known.segmenting or not known.num_classes:
         kind = "is a segmenter" if known.segmenting else "has no head"
         raise UserError(f"This analysis needs a classifier, and this {known.model} {kind}.")
+    check_has_classes(known)
     net._warn_if_untrained()
     if not isinstance(examples, str | os.PathLike):
         return _draw(_checked_pairs(examples, known.num_classes), count, 1, media)

@@ -28,6 +28,11 @@ def add_source(parser: argparse.ArgumentParser, *, several: bool = False) -> Non
         help="a workdir, checkpoint, export, .npz file, transformers or timm folder, or hub name",
     )
     parser.add_argument("--resolution", metavar="R", help="384, or 256x384 (height x width)")
+    parser.add_argument(
+        "--labels",
+        metavar="A,B,C",
+        help="names for the model's classes, in its order; or a text file with one on each line",
+    )
     parser.add_argument("--dtype", default="float32", choices=("float32", "bfloat16", "auto"))
     parser.add_argument(
         "--position-resize",
@@ -51,6 +56,7 @@ def load_source(args: argparse.Namespace, source: str | None = None) -> "Pretrai
     return vit_jax.load(
         args.source if source is None else source,
         resolution=args.resolution,
+        labels=args.labels,
         dtype=args.dtype,
         source_grid=args.source_grid,
         frames=args.frames,

@@ -48,6 +48,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _lines(result: Mapping[str, Any], most: int) -> list[str]:
+    if "value" in result:
+        return [result["file"], f"  {result['value']}"]
     if "top" in result:
         return [
             result["file"],

@@ -21,6 +21,8 @@ class Augmentation:
       min_crop_area: an Inception crop covers at least this share of the image; 1 turns it off.
       crop_shares: (least, most) gives an undistorted crop instead, of a share between these of the
         largest one's side.
+      crop_jitter: without either crop, move each edge of evaluation's crop by up to this share of
+        its side.
       flip: mirror half of the images.
       shift: move by up to so many pixels along each axis, filling with black.
       randaugment_ops: how many operations to draw from `randaugment_policy`.
@@ -31,6 +33,7 @@ class Augmentation:
 
     min_crop_area: float = 1.0
     crop_shares: tuple[float, ...] = ()
+    crop_jitter: float = 0.0
     flip: bool = False
     shift: int = 0
     randaugment_ops: int = 0
@@ -51,6 +54,7 @@ class Augmentation:
                 "augment.crop_shares takes two shares, as in 0.7,1, and a min_crop_area of 1. For "
                 "Inception crops, set it to ()."
             )
+        check_number("augment.crop_jitter", self.crop_jitter, below=0.5)
         for field, least in (("shift", 0), ("randaugment_ops", 0), ("repeats", 1)):
             check_count(f"augment.{field}", getattr(self, field), least)
         for field in ("color_jitter", "erase"):
@@ -72,7 +76,7 @@ class Augmentation:
         self, image: ImageLike, preprocessing: Preprocessing, rng: np.random.Generator
     ) -> np.ndarray:
         """Gives uint8 [H, W, C]."""
-        if self.min_crop_area < 1 or self.crop_shares:
+        if self.min_crop_area < 1 or self.crop_shares or self.crop_jitter:
             draw = functools.partial(self._draw_box, preprocessing, rng)
             crop = decode_crop(image, preprocessing.channels, draw, preprocessing.resolution)
             pixels = preprocessing.resize(*crop)
@@ -92,8 +96,13 @@ class Augmentation:
     def _draw_box(
         self, preprocessing: Preprocessing, rng: np.random.Generator, width: int, height: int
     ) -> Box:
-        if not self.crop_shares:
+        if self.min_crop_area < 1:
             return inception_crop(width, height, self.min_crop_area, rng)
+        if not self.crop_shares:
+            usual = np.reshape(preprocessing.crop_box(width, height), (2, 2))
+            moves = rng.uniform(-1, 1, (2, 2)) * self.crop_jitter * (usual[1] - usual[0])
+            (left, top), (right, bottom) = (usual + moves).clip(0, (width, height)).tolist()
+            return (left, top, right, bottom)
         share = rng.uniform(min(self.crop_shares), max(self.crop_shares))
         return preprocessing.box(width, height, share, rng.random(), rng.random())
 

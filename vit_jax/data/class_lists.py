@@ -1,13 +1,16 @@
 """Reads `classes.txt`: a name on each line, perhaps with its number and its colour."""
 
 import collections
+import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from vit_jax.data.dataset import class_name
 from vit_jax.data.delimited import MOST_TITLE_ROWS, column_name, csv_rows
 from vit_jax.errors import UserError
+from vit_jax.files import PathLike, any_path, no_such_path
 from vit_jax.text_files import read_text
 
 Colour = tuple[int, int, int]
@@ -30,7 +33,25 @@ class _Line(NamedTuple):
         return self.number is not None, self.colour is not None
 
 
-def read_classes(file: Path) -> tuple[list[str], list[Colour] | None]:
+def given_names(labels: Sequence[str] | PathLike) -> tuple[str, ...]:
+    """From a list, from "a,b,c", or from a file. Names may repeat, as ImageNet's "crane" does."""
+    if isinstance(labels, os.PathLike) or (isinstance(labels, str) and _names_a_file(labels)):
+        if not (file := any_path(labels)).is_file():
+            raise no_such_path("file of labels", file)
+        return tuple(read_classes(file, distinct=False)[0])
+    names = tuple(
+        class_name(str(x)) for x in (labels.split(",") if isinstance(labels, str) else labels)
+    )
+    if not all(names):
+        raise UserError(f"Label number {names.index('') + 1} is empty. Give each class a name.")
+    return names
+
+
+def _names_a_file(text: str) -> bool:
+    return text.lower().endswith((".txt", ".csv", ".tsv")) or os.path.isfile(text)
+
+
+def read_classes(file: Path, *, distinct: bool = True) -> tuple[list[str], list[Colour] | None]:
     """In the order of their indices."""
     text = read_text(file)
     texts = (class_name(line.replace('"', "")).strip(",; ") for line in text.splitlines())
@@ -47,7 +68,8 @@ def read_classes(file: Path) -> tuple[list[str], list[Colour] | None]:
     colours = [line.colour for line in lines if line.colour]
     if colours and len(set(colours)) < len(names):
         raise UserError(f"Every class in {file} needs a colour of its own, or none may have one.")
-    if twice := [name for name, count in collections.Counter(names).items() if count > 1]:
+    twice = [name for name, count in collections.Counter(names).items() if count > 1]
+    if twice and distinct:
         raise UserError(f"{file} names {twice[0]!r} twice.")
     return names, colours or None
 

@@ -14,7 +14,7 @@ def match_names(classes: Sequence[str], labels: Sequence[str]) -> np.ndarray:
 
     Failing an exact match, case and underscores do not count; "tench" finds "tench, Tinca tinca".
     """
-    if tuple(classes) == tuple(labels) or _is_imagenet(classes, labels):
+    if tuple(classes) == tuple(labels) or (is_imagenet(classes) and _starts_with_tench(labels)):
         return np.arange(len(classes))
     exact: dict[str, set[int]] = {}
     loose: dict[str, set[int]] = {}
@@ -37,8 +37,10 @@ def _plain(name: str) -> str:
     return name.replace("_", " ").strip().casefold()
 
 
-def _is_imagenet(classes: Sequence[str], labels: Sequence[str]) -> bool:
+def is_imagenet(classes: Sequence[str]) -> bool:
     """ImageNet's folders are WordNet ids, whose sorted order is every checkpoint's class order."""
-    if not len(classes) == len(labels) == 1000:
-        return False
-    return (classes[0], classes[-1]) == ("n01440764", "n15075141") and "tench" in labels[0].lower()
+    return len(classes) == 1000 and (classes[0], classes[-1]) == ("n01440764", "n15075141")
+
+
+def _starts_with_tench(labels: Sequence[str]) -> bool:
+    return len(labels) == 1000 and "tench" in labels[0].lower()

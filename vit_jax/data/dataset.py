@@ -32,6 +32,12 @@ def split_name(name: str) -> str | None:
     return _SPLIT_NAMES.get(name.strip().lower())
 
 
+def can_choose_by(split: str) -> bool:
+    """Not by a test split or a slice of one, whose score would then flatter, nor by train."""
+    parts = (split_name(part.partition("[")[0]) for part in split.split("+"))
+    return "test" not in parts and (split_name(split) or split) not in ("train", "all")
+
+
 def class_name(text: str) -> str:
     """Spellings that look alike become one: macOS's decomposed accents, no-break spaces, NULs."""
     return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
@@ -167,20 +173,18 @@ class Dataset:
     Attributes:
       splits: some of "train", "val" and "test"; or "all" alone, for data that came unsplit.
       classes: one list for all splits.
-      indexed: the class names are numbers from a table, meant as a checkpoint's class indices.
+      ordered: the data itself numbers its classes, in this order. Others are merely sorted.
       multi_label: an image has any number of classes.
     """
 
     name: str
     splits: Mapping[str, Examples]
     classes: tuple[str, ...]
-    indexed: bool = False
+    ordered: bool = False
     multi_label: bool = False
 
     @classmethod
-    def from_names(
-        cls, name: str, splits: Mapping[str, tuple[Any, Sequence[Names]]], indexed: bool = False
-    ) -> "Dataset":
+    def from_names(cls, name: str, splits: Mapping[str, tuple[Any, Sequence[Names]]]) -> "Dataset":
         """From the images and the class name or names of each, by split."""
         named = {
             split: [(each,) if isinstance(each, str) else each for each in labels]
@@ -198,7 +202,7 @@ class Dataset:
             labels = np.array(list(rows), np.int32).reshape(len(images), most)
             array = images if isinstance(images, np.ndarray) else Strings.of(images)
             examples[split] = ListedExamples(array, labels if multi_label else labels[:, 0])
-        return cls(name, examples, tuple(classes), indexed, multi_label)
+        return cls(name, examples, tuple(classes), multi_label=multi_label)
 
     def __post_init__(self) -> None:
         if empty := [split for split, examples in self.splits.items() if not len(examples)]:

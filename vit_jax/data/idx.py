@@ -36,7 +36,8 @@ def read_folder(root: Path) -> Dataset | None:
             f"{names_file} must give a different name on each line, for the labels 0 to "
             f"{dataset.classes[-1]}.{title_hint(names) if spare > 0 else ''}"
         )
-    return dataclasses.replace(dataset, classes=tuple(names[int(n)] for n in dataset.classes))
+    classes = tuple(names[int(n)] for n in dataset.classes)
+    return dataclasses.replace(dataset, classes=classes, ordered=len(classes) == len(names))
 
 
 def _read_pair(images_file: Path) -> tuple[np.ndarray, list[str]]:

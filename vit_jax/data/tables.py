@@ -94,13 +94,13 @@ def read(tables: Mapping[str, Path], name: str, media: Media) -> Dataset:
             f"{name} has no row with several labels, but {rows[names.index(())][0]} has none. If "
             "every example needs one, name the column `label` to find the line."
         )
-    indexed = all(map(is_numeral, indices.values()))
+    numbered = all(map(is_numeral, indices.values()))
     splits: dict[str, tuple[list[str], list[tuple[str, ...]]]] = {}
     for (file, _, split), row in zip(rows, names, strict=True):
         files, labels = splits.setdefault(split, ([], []))
         files.append(file)
-        labels.append(tuple(dict.fromkeys(indices[each] if indexed else each for each in row)))
-    return Dataset.from_names(name, splits, indexed)
+        labels.append(tuple(dict.fromkeys(indices[each] if numbered else each for each in row)))
+    return Dataset.from_names(name, splits)
 
 
 def _as_index(label: str) -> str:

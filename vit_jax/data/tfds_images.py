@@ -108,8 +108,8 @@ def read(prepared: Prepared) -> Dataset:
         prepared.name,
         splits,
         classes,
-        False,
-        label in several,
+        ordered=True,
+        multi_label=label in several,
         prepared=prepared,
         template=template,
     )

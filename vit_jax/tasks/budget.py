@@ -1,5 +1,6 @@
-"""Derives the batch, the length and the rate of a run whose recipe leaves them open."""
+"""Derives the batch and the length of a run whose recipe leaves them open."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -12,14 +13,20 @@ from vit_jax.training.config import set_unset
 from vit_jax.weights.adapt import computing_options
 from vit_jax.weights.stored import Description
 
-# Google's fine-tuning recipe.
-_FULL_BATCH, _FULL_RATE = 512, 0.03
+_FULL_BATCH = 512  # Of Google's fine-tuning recipe.
 
 LOOP_OPTIONS = {"scan": 12, "remat": 24}  # Left open, each is on beyond so many blocks.
 
+_MOST_PROBE_EXAMPLES = 100_000  # Their features are held in each host's memory.
+_LEAST_PROBE_PER_CLASS = 20
+_EVALUATING_SHARE = 0.1  # Of the time that training takes.
+_FEWEST_EVALUATIONS, _MOST_EVALUATIONS = 2, 10
+_PASSES_PER_STEP = 3  # Training on an example costs as much as so many forward passes.
+
 _CPU_BATCH = 8
+_CPU_CHEAP_MACS = 6.5e9  # Of an example. At a quarter of this, the batch doubles, and so on.
 _CPU_MOST_EPOCHS = 10
-_CPU_LEAST_PER_CLASS = 48
+_CPU_LEAST_PER_CLASS = 32
 # Forward multiply-adds to spend for each core: about 20 minutes of training at 45 GFLOP/s a core.
 # A constant and not a timing, so that the same command gives the same run.
 _CPU_MACS_PER_CORE = 8e12
@@ -29,23 +36,40 @@ _CPU_CLIP_PATCHES = 6  # Along a side.
 
 
 def derive(config: ConfigDict, count_macs: Callable[[], int]) -> None:
-    """Fills in `batch`, `base_lr` and, without `epochs`, `total_steps`."""
-    devices = hardware.devices()
-    on_cpu = devices[0].platform == "cpu"
-    set_unset(config, batch=choose_batch(config.train_size, len(devices), on_cpu))
-    set_unset(config, base_lr=_FULL_RATE * math.sqrt(config.batch / _FULL_BATCH))
-    if config.total_steps is not None or config.epochs is not None:
+    """Fills in `batch` and, without `epochs`, `total_steps`."""
+    devices, size = len(hardware.devices()), config.train_size
+    macs = functools.cache(count_macs) if hardware.platform() == "cpu" else None
+    if config.batch is None:
+        config.batch = choose_batch(size, devices, macs() if macs else None)
+    is_open = config.total_steps is None and config.epochs is None
+    if not (macs and is_open):
+        config.total_steps = accelerator_steps(size) if is_open else config.total_steps
         return
-    if not on_cpu:
-        config.total_steps = accelerator_steps(config.train_size)
-        return
-    examples = cpu_examples(config.train_size, config.num_classes, count_macs(), usable_cores())
+    affordable = int(_CPU_MACS_PER_CORE * usable_cores() / max(macs(), 1))
+    if config.probe:  # It may take half of the time.
+        affordable -= derive_probe(config, affordable * _PASSES_PER_STEP // 2) // _PASSES_PER_STEP
+    examples = cpu_examples(size, config.num_classes, affordable)
     config.total_steps = math.ceil(examples / config.batch)
-    if examples < _CPU_MOST_EPOCHS * config.train_size:
+    if examples < _CPU_MOST_EPOCHS * size:
         log.info(
-            f"To suit a CPU, the run is kept to {examples / config.train_size:.2g} passes over the "
-            "data. Set --config.epochs for more."
+            f"To suit a CPU, the run is kept to {examples / size:.2g} passes over the data. Set "
+            "--config.epochs for more."
         )
+
+
+def derive_probe(config: ConfigDict, most: int = _MOST_PROBE_EXAMPLES) -> int:
+    """Fills in `probe_examples`, and gives how many that makes."""
+    wanted = max(most, _LEAST_PROBE_PER_CLASS * config.num_classes)
+    set_unset(config, probe_examples=min(wanted, _MOST_PROBE_EXAMPLES, config.train_size))
+    return min(config.probe_examples, config.train_size)
+
+
+def derive_evaluations(config: ConfigDict, held_out: int) -> None:
+    """Fills in `eval_every`, for a run that chooses among its steps."""
+    passes = _PASSES_PER_STEP * config.total_steps * config.batch
+    affordable = int(_EVALUATING_SHARE * passes / held_out)
+    count = min(max(affordable, _FEWEST_EVALUATIONS), _MOST_EVALUATIONS)
+    set_unset(config, eval_every=max(math.ceil(config.total_steps / count), 1))
 
 
 def crop_side() -> int:
@@ -109,10 +133,14 @@ def derive_loops(model: ConfigDict) -> None:
             model[option] = model.get("depth", 0) > most_blocks
 
 
-def choose_batch(train_size: int, devices: int, on_cpu: bool) -> int:
-    """A power of two that leaves an epoch 16 steps, rounded up to a multiple of the devices."""
-    suited = min(max(2 ** int(math.log2(max(train_size / 16, 1))), _CPU_BATCH), _FULL_BATCH)
-    return math.ceil((_CPU_BATCH if on_cpu else suited) / devices) * devices
+def choose_batch(train_size: int, devices: int, cpu_macs: int | None) -> int:
+    """A power of two that leaves an epoch 16 steps, rounded up to a multiple of the devices.
+
+    `cpu_macs` is the cost of an example, if the run is on a CPU.
+    """
+    affordable = _CPU_BATCH * math.sqrt(_CPU_CHEAP_MACS / cpu_macs) if cpu_macs else _FULL_BATCH
+    most = min(train_size / 16, affordable, _FULL_BATCH)
+    return math.ceil(2 ** int(math.log2(max(most, _CPU_BATCH))) / devices) * devices
 
 
 def accelerator_steps(train_size: int) -> int:
@@ -120,8 +148,7 @@ def accelerator_steps(train_size: int) -> int:
     return 500 if train_size < 20_000 else 10_000 if train_size < 500_000 else 20_000
 
 
-def cpu_examples(train_size: int, classes: int, macs: int, cores: int) -> int:
-    """As many as the budget pays for, but enough to show each class, and at most ten epochs."""
-    affordable = int(_CPU_MACS_PER_CORE * cores / max(macs, 1))
+def cpu_examples(train_size: int, classes: int, affordable: int) -> int:
+    """As many as are `affordable`, but enough to show each class, and at most ten epochs."""
     least = min(_CPU_LEAST_PER_CLASS * classes, train_size)
     return min(max(affordable, least), _CPU_MOST_EPOCHS * train_size)

@@ -16,14 +16,15 @@ from vit_jax.data.augment import Augmentation
 from vit_jax.data.dataset import Dataset
 from vit_jax.data.layouts import open_dataset
 from vit_jax.data.loader import Batch, training_batches
-from vit_jax.errors import UserError, check_choice, check_number
+from vit_jax.errors import UserError, check_choice, check_count, check_number
 from vit_jax.files import is_here
 from vit_jax.log import log
 from vit_jax.models import segmenters
 from vit_jax.models.backbone import BOTH_HEADS
-from vit_jax.tasks import budget, distillation, fewshot, heads, losses, scoring
+from vit_jax.tasks import budget, distillation, fewshot, heads, losses, probe, rates, scoring
 from vit_jax.tasks.distillation import Teacher
 from vit_jax.tasks.images import ImageTask, image_config
+from vit_jax.training.config import set_unset
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Loss, Task, register_task
 from vit_jax.trees import Variables
@@ -38,6 +39,8 @@ def classification_config() -> ConfigDict:
     config.augment = ConfigDict(dataclasses.asdict(Augmentation()))
     config.loss = placeholder(str)
     config.label_smoothing = 0.0
+    config.probe = False
+    config.probe_examples = placeholder(int)
     config.teacher = distillation.teacher_config()
     config.fewshot = ConfigDict(dict(shots=(), datasets=()))
     return config
@@ -67,7 +70,11 @@ class Classification(ImageTask):
             raise UserError(f"{config.model.name} is a segmenter. Train it with --config=segment.")
         if config.loss is not None:
             check_choice("loss", config.loss, losses.LOSSES)
-        check_number("label_smoothing", config.label_smoothing, below=1)
+        if config.label_smoothing is not None:
+            check_number("label_smoothing", config.label_smoothing, below=1)
+        if config.probe_examples is not None:
+            check_count("probe_examples", config.probe_examples, least=2)
+        set_unset(config, freeze_batch_norm=bool(config.init))
         if "teacher" in config:
             distillation.check_given(config.teacher)
 
@@ -80,9 +87,28 @@ class Classification(ImageTask):
     def derive_budget(self) -> None:
         budget.derive(self.config, self.count_macs)
 
+    def derive_optimizer(self) -> None:
+        rates.derive(self.config, self._pretrained)
+
+    def check_built(self) -> None:
+        config = self.config
+        if config.probe is None and (config.keep_head or not config.init):
+            config.probe = False
+        if config.probe is False:
+            return
+        obstacle = probe.obstacle(self.abstract_variables, config.frozen or ())
+        if obstacle and config.probe:
+            raise UserError(f"No probe can be fitted, since {obstacle}.")
+        if obstacle:
+            log.info(f"The run does not start from a probe, since {obstacle}.")
+        config.probe = not obstacle
+
     def build(self, head: heads.Head, data: Dataset | None) -> None:
         super().build(head, data)
         config = self.config
+        if config.probe:
+            self.start_name = "probe"
+            budget.derive_probe(config)
         _resolve_loss(config, self.description.multi_label)
         self._episodes = fewshot.episodes(config, data, self.intake.media) if data else {}
         if self._episodes:
@@ -97,6 +123,14 @@ class Classification(ImageTask):
 
     def init(self, key: jax.Array) -> Variables:
         return super().init(key) | ({TEACHER: self.teacher.placeholders()} if self.teacher else {})
+
+    def warm_start(self) -> probe.Probe | None:
+        config = self.config
+        if not config.probe:
+            return None
+        is_all = config.probe_examples >= len(self.train)
+        examples = self.train if is_all else self.train.sample(config.probe_examples)
+        return probe.Probe(self.model, self.description, examples, config.batch_eval, config.loss)
 
     def random_view(self, item: Any, rng: np.random.Generator) -> Any:
         return self.augment(item, self.preprocessing, rng)
@@ -174,5 +208,7 @@ def _resolve_loss(config: ConfigDict, multi_label: bool) -> None:
     if multi_label and config.loss == "softmax":
         raise UserError(f"{config.dataset} has several labels an image. Set --config.loss=sigmoid.")
     config.loss = config.loss or ("sigmoid" if multi_label else "softmax")
+    # Under a sigmoid, smoothing would give each of many absent classes a share of its own.
+    set_unset(config, label_smoothing=0.1 if config.loss == "softmax" else 0.0)
     if multi_label and config.best_metric == "accuracy":
         config.best_metric = "map"

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from vit_jax.data.classes import MISSING, match_indices, match_names
+from vit_jax.data.classes import MISSING, is_imagenet, match_indices, match_names
 from vit_jax.data.dataset import Dataset, Examples, is_numeral
 from vit_jax.errors import UserError, some
 from vit_jax.log import log
@@ -21,9 +21,21 @@ class Head:
     kept: bool
 
 
-def choose(data: Dataset, train: Examples, init: Description | None, *, reset: bool) -> Head:
-    if init and init.num_classes and not reset and (head := _keep(data, init)):
-        return head
+def choose(data: Dataset, train: Examples, init: Description | None, *, keep: bool = False) -> Head:
+    """The head of `init` if it has the data's class names, or if told to `keep` it."""
+    if keep:
+        if not (init and init.num_classes):
+            raise UserError("keep_head needs an `init` that has a head for this kind of input.")
+        index = place_classes(data, init)
+        is_whole = np.array_equal(index, np.arange(init.num_classes))
+        labels = init.labels or (data.classes if is_whole else None)
+        return Head(init.num_classes, labels, index, kept=True)
+    if (
+        init
+        and not init.regression
+        and sorted(index := _by_name(data, init)) == list(range(init.num_classes))
+    ):
+        return Head(init.num_classes, init.labels or data.classes, index, kept=True)
     count = len(data.classes)
     if untrained := sorted(set(range(count)) - set(train.classes_present().tolist())):
         names = some(data.classes[index] for index in untrained)
@@ -52,53 +64,40 @@ def for_resume(data: Dataset, saved: Description) -> Head:
 
 def place_classes(data: Dataset, model: Description, used: np.ndarray | None = None) -> np.ndarray:
     """The model's index for each class of `data`. Those in `used` (default: all) must have one."""
-    index = _match(data, model, used, numerals_are_indices=True)
-    needed = range(len(index)) if used is None else used
+    check_has_classes(model)
+    needed = np.arange(len(data.classes)) if used is None else used
+    index = _by_name(data, model)
+    if MISSING in index[needed] and not _is_numbered(model):
+        if all(is_numeral(data.classes[each]) for each in needed):
+            index = match_indices(data.classes, model.num_classes)
+        elif model.labels is None and data.ordered and len(data.classes) == model.num_classes:
+            index = np.arange(model.num_classes)
+        elif model.labels is None:
+            raise UserError(
+                f"The checkpoint does not name its {model.num_classes} classes, so nothing tells "
+                f"which of them {data.classes[needed[0]]!r} of {data.name} is. Give their names "
+                "in the checkpoint's order to `evaluate` or `export`, as --labels=a,b,c or "
+                "--labels=FILE with a name on each line (in Python: load(source, labels=...)). "
+                "Or label the data with the checkpoint's indices."
+            )
     if missing := [data.classes[each] for each in needed if index[each] == MISSING]:
-        known = f": {some(model.labels)}" if model.labels else ", which are unnamed"
+        known = f" or its names: {some(model.labels)}" if model.labels else ", from 0"
         raise UserError(
             f"These classes of {data.name} are not among the checkpoint's {model.num_classes}, "
-            f"or fit more than one: {some(missing)}. Label the data with its indices or its "
-            f"names{known}."
+            f"or fit more than one: {some(missing)}. Label the data with its indices{known}."
         )
     return index
 
 
-def _keep(data: Dataset, init: Description) -> Head | None:
-    index = _match(data, init, None, numerals_are_indices=data.indexed)
-    covered = len(set(index.tolist()) - {MISSING})
-    if covered == len(index) == init.num_classes:
-        return Head(init.num_classes, init.labels or data.classes, index, kept=True)
-    if not data.indexed or _is_numbered(init):
-        return None
-    own_classes = "If they are classes of your own, add --config.reset_head=true."
-    if MISSING in index:
-        raise UserError(
-            f"The labels of {data.name} are read as indices into the checkpoint's "
-            f"{init.num_classes} classes, and {data.classes[-1]} is beyond them. {own_classes}"
-        )
-    log.warning(
-        f"The labels of {data.name} are read as indices of {covered} of the checkpoint's "
-        f"{init.num_classes} classes. {own_classes}"
-    )
-    return Head(init.num_classes, init.labels, index, kept=True)
+def check_has_classes(model: Description) -> None:
+    if model.regression:
+        raise UserError("This model predicts values and not classes, so labels cannot score it.")
 
 
-def _match(
-    data: Dataset, model: Description, used: np.ndarray | None, *, numerals_are_indices: bool
-) -> np.ndarray:
-    """By name, or else by number. Unnamed classes are the data's if there are as many."""
-    needed = slice(None) if used is None else used
-    by_name = match_names(data.classes, model.labels or ())
-    if MISSING not in by_name[needed]:
-        return by_name
-    by_index = match_indices(data.classes, model.num_classes)
-    all_fit = MISSING not in by_index[needed]
-    if numerals_are_indices and not _is_numbered(model) and (data.indexed or all_fit):
-        return by_index
-    if model.labels is None and len(data.classes) == model.num_classes:
-        return np.arange(model.num_classes)
-    return by_name
+def _by_name(data: Dataset, model: Description) -> np.ndarray:
+    if model.labels is None and model.num_classes == 1000 and is_imagenet(data.classes):
+        return np.arange(1000)
+    return match_names(data.classes, model.labels or ())
 
 
 def _is_numbered(model: Description) -> bool:

@@ -1,6 +1,7 @@
 """What this package's tasks share: from a data set and `init` to a model and its first weights."""
 
 import abc
+import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -10,7 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from vit_jax.data.dataset import Dataset, Examples
+from vit_jax.data.dataset import Dataset, Examples, can_choose_by
 from vit_jax.data.intake import Intake
 from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.data.tfds import for_any_directory
@@ -22,6 +23,7 @@ from vit_jax.tasks import budget, heads
 from vit_jax.tasks.resolving import resolve_model, resolve_preprocessing
 from vit_jax.training.config import (
     check_stated,
+    derive_steps,
     drop_remote_init,
     is_stated,
     require_exact_fields,
@@ -52,6 +54,7 @@ def image_config(task: str) -> ConfigDict:
     config.init = placeholder(str)
     config.init_grid = placeholder(object)
     config.reset_head = False
+    config.keep_head = False
 
     config.resolution = placeholder(object)
     config.preprocess = ConfigDict(
@@ -83,11 +86,14 @@ class ImageTask(Task):
             raise UserError("The config names no data set. Add --config.dataset=FOLDER.")
         data = self.open_data().trained_on(config.train_split)
         if config.eval_split is None:
-            config.eval_split = data.first_split("val", "test")
+            config.eval_split = data.first_split("val", *(() if config.use_best else ("test",)))
         whole, held_out = data.for_training(config.eval_split)
         train = _sample(whole, config.train_examples)
         if not len(held_out):
             log.warning(f"{data.name} is too small to hold any example out, so none is evaluated.")
+        if config.use_best and not (len(held_out) and can_choose_by(config.eval_split)):
+            log.info(f"Nothing is chosen by the split {config.eval_split!r}: the last step counts.")
+            config.use_best = False
 
         # A resumed run has all it needs in its config and checkpoint; `init` may be long gone.
         init = read_source(config.init, config.init_grid) if config.init and not saved else None
@@ -96,7 +102,7 @@ class ImageTask(Task):
         else:
             known = init.description if init else None
             reset = config.reset_head or not (known and type(known.preprocessing) is self.intake)
-            head = heads.choose(data, whole, known, reset=reset)
+            head = heads.choose(data, whole, None if reset else known, keep=config.keep_head)
             check_stated(config, train_size=len(train), num_classes=head.size)
             self._resolve(known, train, new_head=not head.kept)
         config.dataset = for_any_directory(config.dataset)
@@ -104,10 +110,13 @@ class ImageTask(Task):
 
         self.build(head, data)
         if init:
-            target = shapes.abstract_variables(self.model, self.preprocessing.shape)
-            arrays, report = adapt(init, target, self.description.options, keep_head=head.kept)
+            options = self.description.options
+            arrays, report = adapt(init, self.abstract_variables, options, keep_head=head.kept)
             log_report(init.source, config.model.name, report)
             self._pretrained |= arrays
+        self.derive_optimizer()
+        if config.use_best:
+            budget.derive_evaluations(config, len(held_out))
 
     @classmethod
     def for_plan(cls, config: ConfigDict) -> Task:
@@ -122,6 +131,7 @@ class ImageTask(Task):
         known = read_source(config.init, config.init_grid).description if config.init else None
         task._resolve(known, None, new_head=not known or known.num_classes != config.num_classes)
         task.build(heads.Head(config.num_classes, None, np.zeros(0), kept=False), None)
+        task.derive_optimizer()
         return task
 
     def check_given(self) -> None:
@@ -135,6 +145,8 @@ class ImageTask(Task):
             )
         if config.model.name:
             self.check_model(config.model.name)
+        if config.keep_head and config.reset_head:
+            raise UserError("keep_head and reset_head contradict each other. Set one to false.")
         if config.train_examples is not None:
             check_count("train_examples", config.train_examples)
 
@@ -162,6 +174,12 @@ class ImageTask(Task):
     def derive_budget(self) -> None:
         """Fills in the batch and the length of the run, if the recipe leaves them open."""
 
+    def check_built(self) -> None:
+        """Once there is a model, and before the budget is derived."""
+
+    def derive_optimizer(self) -> None:
+        """Fills in the rates that the recipe leaves open, once the first weights are known."""
+
     def build(self, head: heads.Head, data: Dataset | None) -> None:
         """The model, and the fields that depend on it. A plan has no `data`."""
         config = self.config
@@ -171,7 +189,9 @@ class ImageTask(Task):
         self.model = registry.create_model(
             config.model.name, config.num_classes, dtype=config.dtype, **options
         )
+        self.check_built()
         self.derive_budget()
+        derive_steps(config)
         self.description = Description(
             config.model.name,
             options,
@@ -185,6 +205,10 @@ class ImageTask(Task):
 
     def make_preprocessing(self) -> Intake:
         return Preprocessing(self.config.resolution, **self.config.preprocess)
+
+    @functools.cached_property
+    def abstract_variables(self) -> Variables:
+        return shapes.abstract_variables(self.model, self.preprocessing.shape)
 
     def count_macs(self) -> int:
         return shapes.measure(self.model, self.preprocessing.shape).macs

@@ -37,10 +37,10 @@ def expand(paths: Sequence[str], media: Media) -> list[str]:
 def predict(net: Pretrained, files: Sequence[str], top_k: int) -> Iterator[dict[str, Any]]:
     """For each file in turn: `file`, and `top`, a list of `index`, `label` and `probability`.
 
-    One that cannot be read is named in a warning.
+    A regression gives its `value` for `top`: a number, or a list if it has several outputs. A file
+    that cannot be read is named in a warning.
     """
-    labels = net.labels
-    if not labels:
+    if not net.labels:
         raise UserError("This model has no head, so it cannot classify. Fine-tune it first.")
     view = net.preprocess
     batch = min(_BATCH, len(files)) if view.media != VIDEOS else 1
@@ -54,14 +54,18 @@ def predict(net: Pretrained, files: Sequence[str], top_k: int) -> Iterator[dict[
         return np.mean([net(each) for each in inputs], 0)
 
     with prefetch(batches) as stream:
-        normalise = _sigmoid if net.multi_label else softmax
-        scored = (zip(normalise(logits(x["views"])), x["mask"], strict=True) for x in stream)
+        scored = (zip(logits(x["views"]), x["mask"], strict=True) for x in stream)
         for file, (row, is_read) in zip(files, itertools.chain.from_iterable(scored), strict=False):
-            if not is_read:
-                continue
-            best = np.argsort(-row, kind="stable")[:top_k].tolist()
-            top = [dict(index=i, label=labels[i], probability=float(row[i])) for i in best]
-            yield {"file": file, "top": top}
+            if is_read:
+                yield {"file": file, **_interpret(net, row, top_k)}
+
+
+def _interpret(net: Pretrained, outputs: np.ndarray, top_k: int) -> dict[str, Any]:
+    if net.regression:
+        return {"value": outputs.squeeze().tolist()}
+    chances, labels = (_sigmoid if net.multi_label else softmax)(outputs), net.labels
+    best = np.argsort(-chances, kind="stable")[:top_k].tolist()
+    return {"top": [dict(index=i, label=labels[i], probability=float(chances[i])) for i in best]}
 
 
 def _sigmoid(logits: np.ndarray) -> np.ndarray:

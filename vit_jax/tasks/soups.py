@@ -148,6 +148,7 @@ def _facts(stored: Stored) -> dict[str, Any]:
         **computing_options(known),
         classes=known.num_classes,
         multi_label=known.multi_label,
+        regression=known.regression,
         short_side=known.segmenting and known.segmenting.short_side,
         **dataclasses.asdict(known.preprocessing),
     )

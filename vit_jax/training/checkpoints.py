@@ -31,6 +31,7 @@ from vit_jax.trees import Variables, named_leaves, replace_leaves
 
 FORMAT_VERSION = 1
 FOLDER = "checkpoints"
+CONFIG_FILE = "config.json"  # In the workdir.
 BEST_FILE = "best"  # In the workdir; holds the path of the best checkpoint.
 ITEMS = ("variables", "optimizer")
 
@@ -52,6 +53,15 @@ def list_checkpoints(workdir: Path) -> list[Path]:
     paths = {path.name: path for path in folder.iterdir()} if folder.is_dir() else {}
     whole = [name for name in paths if name.isdecimal() and marker(paths[name]).name not in paths]
     return [paths[name] for name in sorted(whole, key=int, reverse=True)]
+
+
+def by_preference(workdir: Path) -> list[Path]:
+    """First the one that the workdir stands for: with `use_best` its best, else its newest."""
+    found, best = list_checkpoints(workdir), follow_best(workdir / BEST_FILE)
+    config = workdir / CONFIG_FILE
+    if best in found[1:] and config.exists() and read_json(config).get("use_best"):
+        found.sort(key=lambda checkpoint: checkpoint != best)
+    return found
 
 
 def marker(checkpoint: Path) -> Path:
@@ -109,18 +119,18 @@ def read_newest_sound(found: Sequence[Path], read: Callable[[Path], T]) -> T:
 
 
 def find_checkpoints(source: PathLike) -> list[Path]:
-    """Those of a workdir, newest first, or the one checkpoint that `source` is."""
+    """Those of a workdir, `by_preference`, or the one checkpoint that `source` is."""
     path = follow_best(any_path(source))
     if not path.exists():
         raise no_such_path("workdir", path)
-    found = [path] if is_checkpoint(path) else list_checkpoints(path)
+    found = [path] if is_checkpoint(path) else by_preference(path)
     if not found:
         raise UserError(f"{path} holds no checkpoint.")
     return found
 
 
 def read_variables(source: PathLike) -> Variables:
-    """The variables of any task's checkpoint, or of a workdir's newest sound one, in NumPy."""
+    """The variables of any task's checkpoint, or of the one that a workdir stands for, in NumPy."""
     return unflatten_dict(read_newest_sound(find_checkpoints(source), read_arrays), sep="/")
 
 

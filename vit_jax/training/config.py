@@ -62,6 +62,7 @@ def trainer_config(task: str) -> ConfigDict:
     config.l2_penalty = 0.0
     config.grad_norm_clip = 1.0
     config.frozen = ()
+    config.freeze_batch_norm = False
     config.ema_decay = 0.0
     config.sam = ConfigDict(dict(rho=0.0, group_size=placeholder(int)))
 
@@ -70,6 +71,7 @@ def trainer_config(task: str) -> ConfigDict:
     config.checkpoint_every = placeholder(int)
     config.keep_checkpoints = 3
     config.best_metric = placeholder(str)
+    config.use_best = False
     config.profile_steps = 0
 
     config.mesh = ConfigDict(dict(fsdp=1, model=1))
@@ -94,25 +96,29 @@ def require_exact_fields(config: ConfigDict, template: ConfigDict) -> None:
 def check_given(config: ConfigDict) -> None:
     """Checks the fields as launched, before the task spends time on data and weights."""
     require_fields(config, trainer_config(""))
-    derived = ("batch", "batch_eval", "accum_steps", "train_size", "total_steps", "mesh.fsdp")
+    derived = ("batch", "batch_eval", "accum_steps", "train_size", "mesh.fsdp")
     for field in (*derived, "log_every", "eval_every", "checkpoint_every", "sam.group_size"):
         if config[field] is not None:
             check_count(field, config[field])
-    if config.warmup_steps is not None:
-        check_count("warmup_steps", config.warmup_steps, least=0)
+    for field in ("total_steps", "warmup_steps"):
+        if config[field] is not None:
+            check_count(field, config[field], least=0)
     check_count("profile_steps", config.profile_steps, least=0)
-    for field in ("epochs", "base_lr"):
+    for field in ("epochs", "base_lr", "head_lr_scale"):
         if config[field] is not None:
             check_number(field, config[field])
     for field in ("keep_checkpoints", "mesh.model"):
         check_count(field, config[field])
-    for field in ("head_lr_scale", "adam_eps", "weight_decay", "grad_norm_clip"):
+    for field in ("adam_eps", "weight_decay", "grad_norm_clip"):
         check_number(field, config[field])
     for field in ("end_lr", "l2_penalty", "sam.rho"):
         check_number(field, config[field])
     for field in ("momentum", "beta2", "warmup_share", "ema_decay"):
         check_number(field, config[field], below=1)
-    check_share("layer_decay", config.layer_decay, zero=False)
+    if config.layer_decay is not None:
+        check_share("layer_decay", config.layer_decay, zero=False)
+    if config.use_best and not config.best_metric:
+        raise UserError("use_best needs a best_metric to choose by. Set one, or use_best=false.")
     check_share("max_unreadable", config.max_unreadable)
     check_number("seed", config.seed, below=2**32)
     check_choice("optimizer", config.optimizer, OPTIMIZERS)
@@ -133,17 +139,15 @@ def derive_schedule(config: ConfigDict) -> None:
     group = config.sam.group_size
     if config.sam.rho and group and group < config.batch and config.batch % group:
         raise UserError(f"sam.group_size ({group}) must divide batch ({config.batch}).")
-    if config.total_steps is None:
-        if not config.epochs or config.train_size is None:
-            raise UserError("Set total_steps, or else epochs (above 0) and train_size.")
-        config.total_steps = math.ceil(config.epochs * config.train_size / config.batch)
-    steps = config.total_steps
+    steps = derive_steps(config)
     set_unset(
         config,
+        head_lr_scale=1.0,
+        layer_decay=1.0,
         warmup_steps=round(config.warmup_share * steps),
         log_every=min(max(steps // 100, 1), 100),
         # Short runs evaluate at the end alone, since evaluating can cost as much as they do.
-        eval_every=max(-(-steps // 10), min(steps, 200)),
+        eval_every=max(-(-steps // 10), min(steps, 200), 1),
         checkpoint_every=min(max(-(-steps // 10), 10), 1000),
     )
     if config.warmup_steps > steps:
@@ -151,6 +155,15 @@ def derive_schedule(config: ConfigDict) -> None:
             f"warmup_steps ({config.warmup_steps}) exceeds total_steps ({steps}), so the rate "
             "would never reach base_lr."
         )
+
+
+def derive_steps(config: ConfigDict) -> int:
+    """Fills in `total_steps` from `epochs`, unless it is set, and gives it."""
+    if config.total_steps is None:
+        if not config.epochs or config.train_size is None:
+            raise UserError("Set total_steps, or else epochs (above 0) and train_size.")
+        config.total_steps = math.ceil(config.epochs * config.train_size / config.batch)
+    return config.total_steps
 
 
 def set_unset(config: ConfigDict, **values: object) -> None:

@@ -36,6 +36,10 @@ def rate_scales(params: Mapping[str, Any], decay: float) -> dict[str, np.ndarray
     return {name: scale(name) for name in params}
 
 
+def count_blocks(params: Mapping[str, Any]) -> int:
+    return len({place for name, leaf in params.items() for place in _places(name, leaf.shape)})
+
+
 def _places(name: str, shape: tuple[int, ...]) -> list[Place]:
     if _BEFORE_THE_BLOCKS.match(name):
         return []

@@ -68,15 +68,16 @@ class _GrowingFile:
 
 
 class RunLog:
-    """Continues after `start` steps. Later lines are dropped, since their steps will run again."""
+    """Continues after the step `saved`, if any. Later lines are dropped: their steps run again."""
 
-    def __init__(self, lock: WorkdirLock, start: int, total: int, unit: str) -> None:
+    def __init__(self, lock: WorkdirLock, saved: int | None, total: int, unit: str) -> None:
         from tensorboardX.proto.event_pb2 import SessionLog
 
         self._lock, self._unit, self._writes = lock, unit, hosts.is_leader()
         self._flushed_at = time.monotonic()
+        first = 0 if saved is None else saved + 1
         if self._writes:
-            kept = [record for record in read_metrics(lock.workdir) if record["step"] <= start]
+            kept = [record for record in read_metrics(lock.workdir) if record["step"] < first]
             lines = "".join(json.dumps(record) + "\n" for record in kept)
             with writing_to(lock.workdir):
                 self._metrics = _GrowingFile(lock.workdir / METRICS_FILE, lines)
@@ -84,14 +85,14 @@ class RunLog:
                 self._events = _GrowingFile(lock.workdir / name)
                 self._event(file_version="brain.Event:2")
                 # Makes TensorBoard forget the steps that run again.
-                self._event(step=start + 1, session_log=SessionLog(status=SessionLog.START))
+                self._event(step=first, session_log=SessionLog(status=SessionLog.START))
         self._bar = tqdm(
             desc="Training",
-            initial=start,
+            initial=saved or 0,
             total=total,
             bar_format=_BAR,
             dynamic_ncols=True,
-            disable=not self._writes,
+            disable=not (self._writes and total),
         )
 
     def train(self, step: int, values: Mapping[str, float]) -> None:

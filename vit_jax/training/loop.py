@@ -39,15 +39,20 @@ class Loop:
         self._writer, self._log = writer, run_log
         jax.block_until_ready(state)  # Or creating it would slow the measure of the peak rate.
         self._trace, self._utilisation = trace, Utilisation(stepper)
-        self._state, self._step = state, writer.latest
+        self._state, self._step = state, writer.latest or 0
         self._rate = jax.jit(learning_rate(self._config))
         self._pending: list[dict[str, Mean]] = []  # Still on the device: reading would wait for it.
         self._clock = 0.0
 
-    def run(self, evaluate_first: bool) -> None:
-        """Until the last step, or until a signal, for which it saves before it raises `Stopped`."""
+    def run(self, keep_first: bool) -> None:
+        """Until the last step, or until a signal, for which it saves before it raises `Stopped`.
+
+        With `keep_first`, the step that it starts from is saved and evaluated too.
+        """
         try:
-            if evaluate_first:
+            if keep_first:
+                self._save()
+            if keep_first and self._evaluators:
                 self._evaluate()
             self._train()
         except stopping.Stopped:
@@ -90,7 +95,7 @@ class Loop:
         except UserError:
             # A run that has never saved starts afresh on the mended data. One host of several
             # cannot save, since the others do not know.
-            if self._writer.latest and jax.process_count() == 1:
+            if self._writer.latest is not None and jax.process_count() == 1:
                 self._save()
             raise
 

@@ -1,7 +1,6 @@
 """Optimizers and schedules, over parameters that are named like "head/kernel"."""
 
-import fnmatch
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ import numpy as np
 import optax
 from ml_collections import ConfigDict
 
-from vit_jax.errors import UserError, unknown
+from vit_jax.training.freezing import trainable_names
 from vit_jax.training.layer_decay import rate_scales
 from vit_jax.training.stacking import STACK
 
@@ -132,20 +131,3 @@ def input_axes(name: str, rank: int) -> tuple[int, ...]:
 def decays(name: str) -> bool:
     """Kernels and embedding tables decay; norms, biases, positions and class tokens do not."""
     return name.rpartition("/")[2] in ("kernel", "embedding") and "position" not in name
-
-
-def trainable_names(names: Collection[str], frozen: Sequence[str]) -> list[str]:
-    """The names left once every glob in `frozen` has taken a parameter or a whole module."""
-    left = set(names)
-    for pattern in frozen:
-        glob = str(pattern).rstrip("/")
-        matched = {*fnmatch.filter(names, glob), *fnmatch.filter(names, f"{glob}/*")}
-        if not matched:
-            modules = {"/".join(name.split("/")[:depth]) for name in names for depth in (1, 2)}
-            tops = ", ".join(sorted(module for module in modules if "/" not in module))
-            hint = f"It matches no parameter. The model's parts are: {tops}."
-            raise unknown("frozen pattern", pattern, sorted(modules), hint)
-        left -= matched
-    if not left:
-        raise UserError(f"frozen={tuple(frozen)} leaves no parameter to train.")
-    return sorted(left)

@@ -10,10 +10,10 @@ from ml_collections import ConfigDict
 
 from vit_jax import hosts, meshes
 from vit_jax.data.unreadable import tolerating
-from vit_jax.errors import TrainingDiverged
+from vit_jax.errors import TrainingDiverged, UserError
 from vit_jax.files import replace_text, writing_to
 from vit_jax.log import log
-from vit_jax.training import checkpoints, checksums, recovery, stopping
+from vit_jax.training import checkpoints, checksums, outcome, recovery, stopping
 from vit_jax.training import workdir as workdirs
 from vit_jax.training.config import check_given
 from vit_jax.training.fitting import fit
@@ -28,11 +28,12 @@ from vit_jax.trees import named_leaves
 
 
 def run(launch: workdirs.Launch, workdir: Path) -> dict[str, Any]:
-    """Trains until the run is finished, and returns the metrics of its last step."""
+    """Trains until the run is finished, and returns the metrics of the model that it leaves."""
     with WorkdirLock(workdir) as lock, tolerating(launch.fields.get("max_unreadable", 0)):
-        stepper, state = _resume(launch, lock) or _start(launch, lock)
+        resumed = _resume(launch, lock)
+        stepper, state = resumed or _start(launch, lock)
         try:
-            _train(stepper, state, lock)
+            _train(stepper, state, lock, saved=int(state.step) if resumed else None)
         except TrainingDiverged as cause:
             sound = checkpoints.list_checkpoints(workdir)
             kept = (
@@ -43,7 +44,7 @@ def run(launch: workdirs.Launch, workdir: Path) -> dict[str, Any]:
             raise TrainingDiverged(
                 f"{cause} {kept}. Try a lower base_lr or a longer warm-up, in a new workdir."
             ) from None
-        return hosts.on_leader(lambda: _metrics_at(workdir, stepper.config.total_steps))
+        return hosts.on_leader(lambda: outcome.report(stepper.task, workdir))
 
 
 def _resume(launch: workdirs.Launch, lock: WorkdirLock) -> tuple[Stepper, TrainState] | None:
@@ -56,7 +57,10 @@ def _resume(launch: workdirs.Launch, lock: WorkdirLock) -> tuple[Stepper, TrainS
 
     if (stored := hosts.on_leader(claim)) is None:
         return None
-    fields = workdirs.resumed_fields(stored, launch)
+    defaults = workdirs.flat_fields(
+        hosts.everywhere(lambda: find_task(stored["task"])).default_config()
+    )
+    fields = workdirs.resumed_fields(stored, launch, defaults)
     hosts.everywhere(lambda: workdirs.check_visible(lock.workdir))
     steppers: list[Stepper] = []
 
@@ -82,7 +86,10 @@ def _start(launch: workdirs.Launch, lock: WorkdirLock) -> tuple[Stepper, TrainSt
     # Every check has passed: only now is a new workdir written.
     hosts.on_leader(create)
     hosts.everywhere(lambda: workdirs.check_visible(lock.workdir))
-    return stepper, stepper.create_state(stepper.task.pretrained())
+    state = stepper.create_state(stepper.task.pretrained())
+    if warm_start := stepper.task.warm_start():
+        state = stepper.restart(state, warm_start(state.model_variables(), stepper.mesh))
+    return stepper, state
 
 
 def _prepare(fields: Mapping[str, Any], saved: Mapping[str, Any] | None) -> Stepper:
@@ -96,6 +103,8 @@ def _prepare(fields: Mapping[str, Any], saved: Mapping[str, Any] | None) -> Step
     if jax.process_count() > 1:
         _check_hosts_agree(task)
     stepper = fit(task).stepper
+    if not (config.total_steps or task.warm_start()):
+        raise UserError("total_steps must be at least 1, or this run would learn nothing.")
     if not saved:
         with jax.set_mesh(stepper.mesh):  # Shows a fault in the data before the workdir is written.
             hosts.everywhere(lambda: task.batches()[0])
@@ -108,31 +117,35 @@ def _check_hosts_agree(task: Task) -> None:
     hosts.check_same(own)
 
 
-def _train(stepper: Stepper, state: TrainState, lock: WorkdirLock) -> None:
-    task, config, workdir, start = stepper.task, stepper.config, lock.workdir, int(state.step)
+def _train(stepper: Stepper, state: TrainState, lock: WorkdirLock, saved: int | None) -> None:
+    """`saved` is the step of the checkpoint that `state` was read from, if it was."""
+    task, config, workdir, start = stepper.task, stepper.config, lock.workdir, saved or 0
     evaluators = hosts.everywhere(task.evaluators)
     hosts.check_same({"the evaluation data": [getattr(e, "identity", None) for e in evaluators]})
     scores = hosts.on_leader(lambda: _earlier_scores(workdir, config))
-    owes_evaluation = bool(start and evaluators) and is_due(config, "eval", start)
-    owes_evaluation &= all(step != start for step, _ in scores)
+    if saved is None:
+        keep_first = outcome.counts_its_start(task)
+    else:  # A kill may have come between the step's checkpoint and its evaluation.
+        keep_first = bool(evaluators) and is_due(config, "eval", start)
+        keep_first &= all(step != start for step, _ in scores)
     with (
         stopping.deferring_signals(),
         jax.set_mesh(stepper.mesh),
-        CheckpointWriter(lock, config, task.metadata(), start) as writer,
+        CheckpointWriter(lock, config, task.metadata(), saved) as writer,
     ):
         for step, earlier in scores:
             writer.is_best(step, earlier)
         writer.tidy()  # What a kill left undone. It comes first, since it may free a full disk.
         hosts.everywhere(writer.wait)
-        if start == config.total_steps and not owes_evaluation:
+        if start == config.total_steps and not keep_first:
             log.info(f"{workdir} has finished its {start} steps. Nothing to do.")
             return
         hosts.on_leader(lambda: _describe(stepper, workdir, start))
         with (
-            hosts.everywhere(lambda: RunLog(lock, start, config.total_steps, task.unit)) as logs,
+            hosts.everywhere(lambda: RunLog(lock, saved, config.total_steps, task.unit)) as logs,
             Trace(workdir, config.profile_steps) as trace,
         ):
-            Loop(stepper, state, evaluators, writer, logs, trace).run(owes_evaluation)
+            Loop(stepper, state, evaluators, writer, logs, trace).run(keep_first)
 
 
 def _earlier_scores(workdir: Path, config: ConfigDict) -> list[tuple[int, float]]:
@@ -145,16 +158,13 @@ def _earlier_scores(workdir: Path, config: ConfigDict) -> list[tuple[int, float]
     ]
 
 
-def _metrics_at(workdir: Path, step: int) -> dict[str, Any]:
-    records = [record for record in read_metrics(workdir) if record["step"] == step]
-    return {name: value for record in records for name, value in record.items()}
-
-
 def _describe(stepper: Stepper, workdir: Path, start: int) -> None:
     config, params = stepper.config, stepper.abstract_state.model_variables()["params"]
     overview = parameter_overview.get_parameter_overview(params, include_stats=False)
     with writing_to(workdir):
         replace_text(workdir / "parameters.txt", overview + "\n")
+    if not config.total_steps:
+        return
     held = named_leaves(stepper.abstract_state.variables["params"])
     sizes = {name: leaf.size for name, leaf in held.items()}
     trained = sum(sizes[name] for name in stepper.trainable)

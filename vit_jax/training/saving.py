@@ -25,11 +25,11 @@ class CheckpointWriter:
     """All hosts must use it alike. Leaving the context waits for the last save.
 
     Attributes:
-      latest: the step that was last saved, or resumed from.
+      latest: the step that was last saved, or resumed from; None if there is none.
     """
 
     def __init__(
-        self, lock: WorkdirLock, config: ConfigDict, meaning: Mapping[str, Any], latest: int
+        self, lock: WorkdirLock, config: ConfigDict, meaning: Mapping[str, Any], latest: int | None
     ) -> None:
         self.latest = latest
         self._lock, self._workdir, self._keep = lock, lock.workdir, config.keep_checkpoints

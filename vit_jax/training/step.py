@@ -16,7 +16,7 @@ from vit_jax.data.loader import Batch
 from vit_jax.errors import some
 from vit_jax.log import log
 from vit_jax.macs import count_macs
-from vit_jax.training import averaging, gradients, optimizers, sharding, stacking
+from vit_jax.training import averaging, freezing, gradients, optimizers, sharding, stacking
 from vit_jax.training.gradients import Params
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Task
@@ -51,7 +51,8 @@ class Stepper:
         self._stacks = bool(scans) and not self.config.frozen  # A stack is frozen whole, or not.
         variables = jax.eval_shape(self._initial_variables, {})
         params = named_leaves(variables["params"])
-        self.trainable = optimizers.trainable_names(params, self.config.frozen or ())
+        self.trainable = freezing.trainable_names(params, self.config.frozen or ())
+        self._frozen = freezing.Frozen(params, self.trainable, self.config.freeze_batch_norm)
         self.optimizer = optimizers.create_optimizer(self.config, params)
 
         shapes = jax.eval_shape(self._start, variables)
@@ -81,6 +82,15 @@ class Stepper:
         return create(
             {name: meshes.place(x, where[name].sharding) for name, x in pretrained.items()}
         )
+
+    def restart(self, state: TrainState, arrays: Mapping[str, np.ndarray]) -> TrainState:
+        """A state of step 0, with `arrays` in the place of its variables of those names."""
+
+        @functools.partial(jax.jit, out_shardings=self.shardings, donate_argnums=0)
+        def restart(state: TrainState, arrays: Mapping[str, jax.Array]) -> TrainState:
+            return self._start(replace_leaves(state.variables, arrays))
+
+        return restart(state, meshes.place(dict(arrays), meshes.replicated(self.mesh)))
 
     def activation_bytes(self, batch: Batch) -> int:
         """What the backward pass would keep for `batch` if the compiler fused nothing."""
@@ -145,9 +155,11 @@ class Stepper:
     def _loss(
         self, params: Params, variables: Variables, batch: Batch, key: jax.Array
     ) -> tuple[jax.Array, tuple[dict[str, Mean], Variables]]:
-        loss = self.task.loss(_unstacked(_with_params(variables, params)), batch, key)
+        with self._frozen.using_stored_statistics():
+            loss = self.task.loss(_unstacked(_with_params(variables, params)), batch, key)
+        collections = self._frozen.undo_updates(variables, dict(loss.collections))
         means = {"loss": Mean(loss.total, loss.weight), **loss.metrics}
-        return loss.total, (jax.tree.map(jnp.float32, means), dict(loss.collections))
+        return loss.total, (jax.tree.map(jnp.float32, means), collections)
 
     def _whole_loss(self, params: Params, variables: Variables, batch: Batch) -> Any:
         """Of a batch from the loader, in one part. It is only ever traced."""

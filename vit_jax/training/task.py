@@ -48,6 +48,7 @@ class Task(abc.ABC):
     """
 
     unit = "examples"  # What the progress bar counts.
+    start_name = "start"  # What the logs call the model of step 0.
 
     def __init__(self, config: ConfigDict, saved: Mapping[str, Any] | None = None) -> None:
         self.config = config
@@ -73,6 +74,13 @@ class Task(abc.ABC):
     def pretrained(self) -> Mapping[str, np.ndarray]:
         """Arrays that replace those of `init`, by names such as "params/head/kernel"."""
         return {}
+
+    def warm_start(self) -> Callable[[Variables, Mesh], Mapping[str, np.ndarray]] | None:
+        """A function that fits some arrays to the data before the first step, such as a head.
+
+        It gives them as `pretrained` does. Step 0 is then saved and evaluated.
+        """
+        return None
 
     @abc.abstractmethod
     def batches(self) -> grain.MapDataset[Batch]:

@@ -13,10 +13,10 @@ from ml_collections import ConfigDict
 from vit_jax import cloud
 from vit_jax.errors import UserError, some
 from vit_jax.files import any_path, read_json, replace_text, writing_to
-from vit_jax.training import checkpoints
+from vit_jax.training import checkpoints, migrations
+from vit_jax.training.checkpoints import CONFIG_FILE
 from vit_jax.training.config import MAY_CHANGE
 
-CONFIG_FILE = "config.json"
 METRICS_FILE = "metrics.jsonl"
 LAUNCH_KEY = "launch"  # The one key of config.json that is no config field.
 
@@ -60,9 +60,18 @@ def read_run(workdir: Path, launch: Launch) -> dict[str, Any] | None:
     return resolved
 
 
-def resumed_fields(resolved: Mapping[str, Any], launch: Launch) -> dict[str, Any]:
-    """Those of the first launch, except for the few that may change."""
-    fields = dict(launch.fields)
+def resumed_fields(
+    resolved: Mapping[str, Any], launch: Launch, defaults: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Those of the first launch, except for the few that may change.
+
+    A field that is newer than the run takes its value from the task's `defaults`, which do what
+    was done without it, and not from today's recipe.
+    """
+    fields = {
+        name: value if name in resolved or name in MAY_CHANGE else defaults.get(name, value)
+        for name, value in launch.fields.items()
+    }
     return fields | {
         name: value
         for name, value in resolved.items()
@@ -114,11 +123,16 @@ def _check_same_run(
     else:
         # A field that a later release added is not a difference.
         names = {name for name in (*launch.fields, *first["fields"]) if name in resolved}
-    differences = []
+    differences, is_older = [], migrations.has_former_defaults(resolved)
     for name in sorted(names - set(MAY_CHANGE)):
         now, then = launch.fields.get(name), first["fields"].get(name)
         derived = resolved.get(name)
         same = now in (then, derived) or _same_file(now, then) or _same_file(now, derived)
+        same |= (
+            is_older
+            and name not in launch.overridden
+            and migrations.is_new_default(name, then, now)
+        )
         if not same and not _moved(name, derived, now):
             differences.append(f"{name} is {derived!r} there and {now!r} here")
     if differences:

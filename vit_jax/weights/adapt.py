@@ -101,12 +101,16 @@ def adapt(
                 "the checkpoint decides them."
             )
     dropped, fresh = stored.arrays.keys() - wanted.keys(), wanted.keys() - arrays.keys()
-    if extra := sorted(name for name in dropped if not name.startswith(loose + replaced)):
-        raise UserError(
-            f"{stored.source} holds arrays that the model has no place for: {some(extra)}."
+    faults = [
+        f"{fault}: {some(strict)}"
+        for fault, names in (
+            ("lacks arrays that the model needs", fresh),
+            ("holds arrays that the model has no place for", dropped),
         )
-    if lacking := sorted(name for name in fresh if not name.startswith(loose + replaced)):
-        raise UserError(f"{stored.source} lacks arrays that the model needs: {some(lacking)}.")
+        if (strict := sorted(name for name in names if not name.startswith(loose + replaced)))
+    ]
+    if faults:
+        raise UserError(f"{stored.source} {'. It also '.join(faults)}.")
 
     arrays = {name: x for name, x in arrays.items() if name in wanted}
     if dropped:

@@ -22,7 +22,12 @@ FORMATS = ("native", "npz", "transformers", "stablehlo")
 
 
 def export(
-    net: Pretrained, out: PathLike, format: str = "native", *, overwrite: bool = False
+    net: Pretrained,
+    out: PathLike,
+    format: str = "native",
+    *,
+    overwrite: bool = False,
+    approximate: bool = False,
 ) -> None:
     """Writes `net`, at the resolution that it was loaded with.
 
@@ -31,6 +36,7 @@ def export(
       out: a new folder; for "npz", a new file.
       format: "native", "npz", "transformers" or "stablehlo". What it cannot hold is refused.
       overwrite: replace an earlier export there.
+      approximate: write an "npz" although Google's code has another GELU or norm epsilon.
     """
     if not isinstance(net, Pretrained):
         raise UserError(f"export takes what vit_jax.load gives, not a {type(net).__name__}.")
@@ -38,7 +44,7 @@ def export(
     known, arrays = net._description, finite_arrays(net.variables)
     packers: dict[str, Callable[[], Content]] = dict(
         native=lambda: native.pack(known.to_json(), arrays),
-        npz=lambda: npz_writing.pack(known, arrays),
+        npz=lambda: npz_writing.pack(known, arrays, approximate=approximate),
         transformers=lambda: writing.pack(known, arrays),
         stablehlo=lambda: _as_program(net),
     )

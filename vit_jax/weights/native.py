@@ -23,7 +23,7 @@ def is_export(path: Path) -> bool:
 
 
 def find(source: PathLike) -> list[Path]:
-    """The export that `source` is, or else its checkpoints, newest first."""
+    """The export that `source` is, or else its checkpoints, the preferred one first."""
     return [path] if is_export(path := any_path(source)) else checkpoints.find_checkpoints(source)
 
 

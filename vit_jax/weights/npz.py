@@ -31,9 +31,10 @@ Grid = tuple[int, int]
 
 def read(path: Path, grid: Grid | None = None) -> Stored:
     """`grid` is the patches' rows and columns, which only this package's exports record."""
-    found, notes, comment = _read_arrays(path)
+    found, prefix, notes, comment = _read_arrays(path)
     if not comment.startswith(_COMMENT):
-        return from_arrays(found, grid, str(path), notes)
+        stored = from_arrays(found, grid, str(path), notes)
+        return _cropping(stored) if _is_big_vision_classifier(found, prefix) else stored
     with settings_of(path):
         known = Description.from_json(json.loads(comment.removeprefix(_COMMENT)))
         stored = from_arrays(found, grid or grid_of(known), str(path), notes)
@@ -56,6 +57,25 @@ def grid_of(known: Description) -> Grid:
     return rows, columns
 
 
+def _is_big_vision_classifier(found: Arrays, prefix: str) -> bool:
+    """Google's own code, and big_vision's image-text models, resize the whole image instead."""
+    is_googles = "stem/kernel" in found or any("/posembed_input/" in name for name in found)
+    is_tower = "img/" in prefix or ("MAPHead_0/probe" in found and "head/kernel" not in found)
+    return not (is_googles or is_tower)
+
+
+def _cropping(stored: Stored) -> Stored:
+    """As big_vision's configs evaluate: 224 px of 256, and after its transfer, 384 of 448."""
+    view = stored.description.picture
+    share = 384 / 448 if min(view.resolution) >= 384 else 224 / 256
+    view = dataclasses.replace(view, crop_fraction=share)
+    return dataclasses.replace(
+        stored,
+        description=dataclasses.replace(stored.description, preprocessing=view),
+        notes=(*stored.notes, f"Images are cropped centrally to {share:.3f}, as in big_vision."),
+    )
+
+
 def _read_vit(found: Arrays, grid: Grid | None, file: str, notes: list[str]) -> Stored:
     is_hybrid = "conv_root/kernel" in found
     arrays = rename(_unstack(found), npz_tables.HYBRID if is_hybrid else npz_tables.VIT, {}, file)
@@ -64,8 +84,9 @@ def _read_vit(found: Arrays, grid: Grid | None, file: str, notes: list[str]) -> 
     name = vit.name_of(options)
     if is_hybrid:
         channels, stem_width = required(arrays, "params/stem/embedding/kernel", 4, file).shape[2:]
-        depths = (count(arrays, f"stem/encoder/stage_{n}_block_") for n in itertools.count())
-        options |= dict(stem_width=stem_width, stem_depths=tuple(itertools.takewhile(bool, depths)))
+        stages = range(count(arrays, "stem/encoder/stage_", file))
+        depths = tuple(count(arrays, f"stem/encoder/stage_{n}_block_", file) for n in stages)
+        options |= dict(stem_width=stem_width, stem_depths=depths)
         name = named(hybrid.MODELS, options, "hybrid")
         patch *= hybrid.stride(options["stem_depths"])
 
@@ -93,7 +114,7 @@ def _read_mixer(found: Arrays, grid: Grid | None, file: str, notes: list[str]) -
     options = dict(
         patch_size=patch,
         width=width,
-        depth=count(arrays, "encoder/block_"),
+        depth=count(arrays, "encoder/block_", file),
         token_mlp_dim=hidden,
         mlp_dim=required(arrays, "params/encoder/block_0/mlp/up/kernel", 2, file).shape[1],
     )
@@ -105,8 +126,8 @@ def _read_mixer(found: Arrays, grid: Grid | None, file: str, notes: list[str]) -
     return imported(file, name, options, arrays, preprocessing, notes)
 
 
-def _read_arrays(path: Path) -> tuple[Arrays, list[str], bytes]:
-    """The arrays below whichever prefix holds the model, a note on the others, and the comment."""
+def _read_arrays(path: Path) -> tuple[Arrays, str, list[str], bytes]:
+    """The model's arrays, the prefix that they lay below, a note on others, and the comment."""
     with open_npz(path, "a checkpoint") as archive:
         places = itertools.product(_PREFIXES, _FIRST_KERNELS)
         prefix = next((each for each, kernel in places if each + kernel in archive.names), None)
@@ -123,7 +144,7 @@ def _read_arrays(path: Path) -> tuple[Arrays, list[str], bytes]:
     arrays = {name: x.view(jnp.bfloat16) if x.dtype == "V2" else x for name, x in found.items()}
     others = [name for name in archive.names if not name.startswith(prefix)]
     notes = [f"Ignored what is not under {prefix}: {some(others, 3)}."] if others else []
-    return arrays, notes, archive.comment
+    return arrays, prefix, notes, archive.comment
 
 
 def _unstack(arrays: Arrays) -> Arrays:
@@ -147,7 +168,7 @@ def _architecture(arrays: Arrays, file: str) -> dict[str, Any]:
     return dict(
         patch_size=patch,
         width=width,
-        depth=count(arrays, "encoder/block_"),
+        depth=count(arrays, "encoder/block_", file),
         heads=shape("encoder/block_0/attention/query/kernel", 3)[1],
         mlp_dim=shape("encoder/block_0/mlp/up/kernel", 2)[1],
         pool="attention" if has("pool/probe") else "token" if has("class_token") else "average",

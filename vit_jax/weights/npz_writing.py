@@ -6,6 +6,7 @@ import zipfile
 
 import numpy as np
 
+from vit_jax.errors import UserError
 from vit_jax.log import log
 from vit_jax.models import registry
 from vit_jax.models.hybrid import HybridViT
@@ -21,7 +22,7 @@ _TABLES = {HybridViT: npz_tables.HYBRID, ViT: npz_tables.VIT, Mixer: npz_tables.
 _LONGEST_COMMENT = 2**16 - 1
 
 
-def pack(known: Description, arrays: Arrays) -> bytes:
+def pack(known: Description, arrays: Arrays, *, approximate: bool) -> bytes:
     rules = next((x for kind, x in _TABLES.items() if registry.is_kind(known.model, kind)), None)
     if rules is None or known.segmenting or known.preprocessing.kind != "image":
         raise cannot_hold("npz", f"{known.model}, but only a ViT, a hybrid or a Mixer")
@@ -30,20 +31,22 @@ def pack(known: Description, arrays: Arrays) -> bytes:
     grid = npz.grid_of(known)
     plain = npz.from_arrays(named, grid, "the export", []).description
     check_kept(known, plain, "npz", spared=npz.UNSTATED)
-    _warn_of_unstated(known, plain)
+    if not approximate:
+        _check_same_arithmetic(known, plain)
     np.savez(file := io.BytesIO(), allow_pickle=False, **named)
     with zipfile.ZipFile(file, "a") as archive:
         archive.comment = _comment(known)
     return file.getvalue()
 
 
-def _warn_of_unstated(known: Description, plain: Description) -> None:
+def _check_same_arithmetic(known: Description, plain: Description) -> None:
     ours, usual = computing_options(known), computing_options(plain)
     other = [f"{name}={ours[name]}" for name in npz.UNSTATED if ours.get(name) != usual.get(name)]
     if other:
-        log.warning(
-            f"This model has {' and '.join(other)}. vit_jax.load reads that from the file, but "
-            "Google's code takes the tanh GELU and 1e-6, so its logits will differ a little."
+        raise UserError(
+            f"This model has {' and '.join(other)}, but Google's code takes the tanh GELU and "
+            "1e-6, so it would compute other logits from an .npz. Take --format=transformers or "
+            "native, or accept the difference with --approximate (in Python: approximate=True)."
         )
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -11,11 +11,12 @@ import jax
 import numpy as np
 
 from vit_jax.compiling import jit_forward
+from vit_jax.data.class_lists import given_names
 from vit_jax.data.clips import Clips
 from vit_jax.data.clouds import Cloud
 from vit_jax.data.intake import Intake
 from vit_jax.data.preprocessing import Preprocessing, Resolution, parse_size
-from vit_jax.errors import UserError, settings_of
+from vit_jax.errors import UserError, settings_of, some
 from vit_jax.files import PathLike
 from vit_jax.models import create_model, registry
 from vit_jax.models.perceiver import Perceiver
@@ -54,6 +55,11 @@ class Pretrained:
     def multi_label(self) -> bool:
         """Whether each logit is a yes or no of its own, for a sigmoid and not a softmax."""
         return self._description.multi_label
+
+    @property
+    def regression(self) -> bool:
+        """Whether each output is a predicted value, to be used as it is."""
+        return self._description.regression
 
     @property
     def preprocess(self) -> Intake:
@@ -133,6 +139,7 @@ def load(
     *,
     resolution: Resolution | None = None,
     num_classes: int | None = None,
+    labels: Sequence[str] | PathLike | None = None,
     dtype: Any = "float32",
     source_grid: Resolution | None = None,
     model: str | None = None,
@@ -148,6 +155,8 @@ def load(
         `.npz`, a transformers or timm folder, or a Hugging Face name.
       resolution: 384 or (height, width). Positions are interpolated, and Swin's windows grow.
       num_classes: another count than the source's gives a zeroed head; 0 gives none.
+      labels: the names of the classes, in the head's order: a list, "a,b,c", or a text file with
+        one on each line.
       dtype: the type to compute in.
       source_grid: (rows, columns) of an `.npz` file's positions, if they are not square.
       model: another model to put the weights in, such as "timesformer" for a ViT's.
@@ -159,9 +168,19 @@ def load(
     clips = {
         k: v for k, v in dict(frames=frames, stride=stride, views=views).items() if v is not None
     }
+    names = None if labels is None else given_names(labels)
     stored = read_source(source, source_grid)
     with settings_of(source):
-        return from_stored(stored, size, num_classes, dtype, options, model, clips)
+        net = from_stored(stored, size, num_classes, dtype, options, model, clips)
+    if names is None:
+        return net
+    if len(names) != len(net.labels):
+        raise UserError(
+            f"{source} has {len(net.labels):,} classes, but labels names {len(names):,}: "
+            f"{some(names)}."
+        )
+    known = dataclasses.replace(net._description, labels=names)
+    return dataclasses.replace(net, _description=known)
 
 
 def from_stored(
@@ -198,6 +217,7 @@ def from_stored(
         num_classes=num_classes,
         labels=old.labels if keep_head else None,
         multi_label=old.multi_label and keep_head,
+        regression=old.regression and keep_head,
         segmenting=old.segmenting if keep_head else _without_classes(old.segmenting),
         preprocessing=preprocessing,
     )

@@ -89,10 +89,16 @@ def ignore(arrays: Arrays, endings: tuple[str, ...], notes: list[str]) -> Arrays
     return {name: array for name, array in arrays.items() if not name.endswith(endings)}
 
 
-def count(arrays: Arrays, prefix: str) -> int:
-    """How many modules there are whose names are `prefix` and a number."""
-    pattern = re.compile(rf"params/{re.escape(prefix)}(\d+)/")
-    return len({match[1] for name in arrays if (match := pattern.match(name))})
+def count(arrays: Arrays, prefix: str, file: str) -> int:
+    """How many modules there are whose names are `prefix` and a number. None may be missing."""
+    pattern = re.compile(rf"params/{re.escape(prefix)}(\d+)[/_]")
+    numbers = {int(match[1]) for name in arrays if (match := pattern.match(name))}
+    if missing := set(range(len(numbers))) - numbers:
+        raise UserError(
+            f"{file} has no arrays for {prefix}{min(missing)}, though it has {prefix}"
+            f"{max(numbers)}, so it is not a whole model."
+        )
+    return len(numbers)
 
 
 def required(arrays: Arrays, name: str, rank: int, file: str) -> np.ndarray:

@@ -10,7 +10,8 @@ from vit_jax.data.preprocessing import Resolution, parse_size
 from vit_jax.errors import UserError, settings_of
 from vit_jax.files import PathLike, any_path, no_such_path, read_json
 from vit_jax.training import checkpoints
-from vit_jax.training.workdir import CONFIG_FILE, LAUNCH_KEY
+from vit_jax.training.checkpoints import CONFIG_FILE
+from vit_jax.training.workdir import LAUNCH_KEY
 from vit_jax.weights import native, npz, timm, transformers
 from vit_jax.weights.hub import Repository
 from vit_jax.weights.stored import TEACHER, Arrays, Description, Stored
@@ -79,7 +80,7 @@ def find_repository(source: PathLike) -> Repository | None:
 def _read_folder(path: Path) -> Stored:
     if native.is_export(path) or checkpoints.is_checkpoint(path):
         return _read_checkpoint(path)
-    if found := checkpoints.list_checkpoints(path):
+    if found := checkpoints.by_preference(path):
         return checkpoints.read_newest_sound(found, _read_checkpoint)
     if not (path / CONFIG_FILE).exists():
         raise UserError(f"{path} holds no checkpoint. {_KINDS}")

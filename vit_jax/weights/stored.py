@@ -52,6 +52,7 @@ class Description:
       data_fingerprint: of the data that this package trained it on, if it did.
       multi_label: each class is a yes or no of its own.
       segmenting: None for a classifier.
+      regression: each output is a value, and no class's logit.
     """
 
     model: str
@@ -62,6 +63,11 @@ class Description:
     data_fingerprint: str | None = None
     multi_label: bool = False
     segmenting: Segmenting | None = None
+    regression: bool = False
+
+    def __post_init__(self) -> None:
+        if self.num_classes == 1 and not self.regression:  # Its softmax would always be 1.
+            object.__setattr__(self, "multi_label", True)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -92,6 +98,7 @@ class Description:
             data["data_fingerprint"],
             data.get("multi_label", False),
             Segmenting(**data["segmenting"]) if data.get("segmenting") else None,
+            data.get("regression", False),
         )
 
 

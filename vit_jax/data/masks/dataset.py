@@ -118,7 +118,7 @@ def open_masks(name: PathLike, ignore_label: int | None, count: int | None = Non
         return MaskedExamples(files, pairs, meaning, colours)
 
     by_split = {split: examples(pairs) for split, pairs in splits.items()}
-    return MaskedDataset(str(root), by_split, meaning.classes, coding=meaning)
+    return MaskedDataset(str(root), by_split, meaning.classes, ordered=True, coding=meaning)
 
 
 def _own_coding(

@@ -43,6 +43,11 @@ class Labeller:
     ) -> None:
         if known.segmenting is None:
             raise UserError(f"{known.model} is a classifier. Train it with --config=segment first.")
+        if known.num_classes == 1:
+            raise UserError(
+                "This segmenter has one output, so it would give every pixel the same class. "
+                "Fine-tune it on masks with a class for the background."
+            )
         self._view, self._classes = known.picture, known.num_classes
         self._short_side, ignored = known.segmenting.short_side, known.segmenting.ignored_class
         self._window = window or known.segmenting.window

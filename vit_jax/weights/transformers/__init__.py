@@ -39,15 +39,24 @@ def read(repository: Repository, config: dict[str, Any]) -> Stored:
         return _bare(repository.read_safetensors(), kind, notes)
 
     model, options, arrays, usual = _READERS[kind](config, read_arrays, source)
-    # These take the size of their processor. DINOv2's config has the far larger one of its grid.
-    any_size = kind in ("dinov2", "convnext", "resnet", "bit", "upernet")
-    preprocessing = read_preprocessing(repository, usual, any_size, notes)
+    preprocessing = read_preprocessing(repository, usual, notes)
+    if "image_size" in config and preprocessing.resolution != usual.resolution:
+        sizes = ("{}x{}".format(*each.resolution) for each in (preprocessing, usual))
+        notes.append("It runs at its processor's {} px, and not its config's {}.".format(*sizes))
     if isinstance(usual, Clips):
         notes.append(f"It does not say how clips were taken, so stride={usual.stride} is assumed.")
     labels = label_names(config, count_classes(arrays, source))
+    problem = config.get("problem_type")
+    if count_classes(arrays, source) == 1 and not problem:
+        notes.append(
+            "It has one output and no problem_type, so that output is read as a yes or no."
+        )
     stored = imported(source, model, options, arrays, preprocessing, notes, labels)
-    multi_label = config.get("problem_type") == "multi_label_classification"
-    known = dataclasses.replace(stored.description, multi_label=multi_label)
+    known = dataclasses.replace(
+        stored.description,
+        multi_label=problem == "multi_label_classification",
+        regression=problem == "regression",
+    )
     return dataclasses.replace(stored, description=known)
 
 

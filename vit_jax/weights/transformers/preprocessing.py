@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.data.preprocessing import Preprocessing, parse_size
 from vit_jax.files import read_json
 from vit_jax.weights.hub import Repository
 from vit_jax.weights.stored import Description
@@ -14,9 +14,9 @@ _UNCROPPED_FROM = 384  # ConvNeXt's processor resizes the whole image from this 
 
 
 def read_preprocessing(
-    repository: Repository, usual: Preprocessing, any_size: bool, notes: list[str]
+    repository: Repository, usual: Preprocessing, notes: list[str]
 ) -> Preprocessing:
-    """The resolution is that of `usual`, unless the model takes `any_size`."""
+    """The processor decides the resolution, as it does in transformers. `usual` fills its gaps."""
     file = repository.find("preprocessor_config.json")
     if file is None:
         pixels = "pixels in [-1, 1]" if usual.mean == (0.5,) else "ImageNet's mean and deviation"
@@ -32,9 +32,10 @@ def read_preprocessing(
     scale = 255 * (
         settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1
     )
-    size, crop_fraction = _sides(settings.get("size")), 0.0
+    given = settings.get("size") if settings.get("do_resize", True) else None
+    size, crop_fraction = _sides(given, usual.resolution), 0.0
     if settings.get("do_center_crop"):
-        crop = _sides(settings.get("crop_size"))
+        crop = _sides(settings.get("crop_size"), usual.resolution)
         size, crop_fraction = crop, min(min(crop) / min(size), 1)
     elif settings.get("crop_pct") and min(size) < _UNCROPPED_FROM:
         crop_fraction = settings["crop_pct"]
@@ -44,7 +45,7 @@ def read_preprocessing(
         )
     return dataclasses.replace(
         usual,
-        resolution=size if any_size else usual.resolution,
+        resolution=size,
         mean=_per_channel(mean, usual.channels, scale),
         std=_per_channel(std, usual.channels, scale),
         interpolation="bicubic" if settings.get("resample") == 3 else "bilinear",
@@ -72,11 +73,11 @@ def write_preprocessing(known: Description) -> dict[str, Any]:
     return settings | dict(size={"shortest_edge": shortest}, crop_size=sides)
 
 
-def _sides(size: int | dict[str, int] | None) -> tuple[int, int]:
+def _sides(size: Any, usual: tuple[int, int]) -> tuple[int, int]:
     if not isinstance(size, dict):
-        return (size or 224,) * 2
-    side = size.get("shortest_edge") or 224
-    return size.get("height") or side, size.get("width") or side
+        return parse_size(size, "The processor's size") if size else usual
+    side = size.get("shortest_edge")
+    return size.get("height") or side or usual[0], size.get("width") or side or usual[1]
 
 
 def _per_channel(values: Any, channels: int, scale: float) -> tuple[float, ...]:

@@ -60,6 +60,7 @@ def pack(known: Description, arrays: Arrays) -> Content:
         config, named = _with_head(write(options, known.picture, arrays), known, arrays)
     config |= label_fields(known.names)
     config |= {"problem_type": "multi_label_classification"} if known.multi_label else {}
+    config |= {"problem_type": "regression"} if known.regression else {}
     check_kept(known, transformers.describe(config, named), "transformers")
     # torch counts BatchNorm's steps, and misses the count.
     counters = (
