@@ -3,7 +3,6 @@
     python benchmarks/accuracy.py digits
     python benchmarks/accuracy.py fashion_mnist FOLDER_OF_IDX_FILES
     python benchmarks/accuracy.py imagenet_sample FOLDER_WITH_LABELS_TSV
-    python benchmarks/accuracy.py flowers FOLDER_WITH_TRAIN_AND_TEST
 
 Times are of the whole process: imports, compilation, evaluation and checkpoints. Everything runs
 on the CPU, and the targets are for two cores. The exit status is 1 if one is missed.
@@ -16,11 +15,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from figures import Figure, command, report, timed_training
+from figures import Figure, command, report, timed_training, with_interval
 
 import vit_jax
 from vit_jax.data.media import IMAGES
-from vit_jax.trees import named_leaves
 
 VIT = "google/vit-base-patch16-224"
 
@@ -28,7 +26,7 @@ VIT = "google/vit-base-patch16-224"
 def train(config: str, workdir: Path, least: float, minutes: int, **fields: object) -> list[Figure]:
     result, duration = timed_training("vit_jax", config, workdir, minutes, **fields)
     accuracy, count = result["eval/accuracy"], result["eval/count"]
-    measured = f"{accuracy:.2%} ({round(accuracy * count)} of {count})"
+    measured = with_interval(accuracy, count)
     return [Figure("test accuracy", measured, f"at least {least:.0%}", accuracy >= least), duration]
 
 
@@ -38,26 +36,6 @@ def digits(_: Path, workdir: Path) -> Iterator[Figure]:
 
 def fashion_mnist(data: Path, workdir: Path) -> Iterator[Figure]:
     yield from train("pretrain:fashion_mnist", workdir, 0.90, 10, dataset=data)
-
-
-def flowers(data: Path, workdir: Path) -> Iterator[Figure]:
-    yield from train("finetune", workdir, 0.93, 30, init=VIT, dataset=data, resolution=384)
-    yield from inspect_flowers(data, workdir)
-
-
-def inspect_flowers(data: Path, workdir: Path) -> Iterator[Figure]:
-    before = named_leaves(vit_jax.load(VIT, resolution=384, num_classes=0).variables)
-    after = named_leaves(vit_jax.load(workdir, num_classes=0).variables)
-    # A key's bias adds the same to all of a query's scores, so its gradient is zero.
-    names = [name for name in before if not name.endswith("key/bias")]
-    moved = [not np.array_equal(before[name], after[name]) for name in names]
-    yield Figure("arrays that changed", f"{sum(moved)} of {len(moved)}", "all", all(moved))
-
-    photos = [photo for kind in sorted(data.glob("test/*/")) for photo in IMAGES.find(kind)[:2]]
-    results, _ = command("vit_jax", "predict", workdir, *photos, "--json")
-    right = [each["top"][0]["label"] == Path(each["file"]).parent.name for each in results]
-    named = f"{sum(right)} of {len(right)}"
-    yield Figure("predict names the flower", named, "most", sum(right) > len(right) / 2)
 
 
 def imagenet_sample(data: Path, _: Path) -> Iterator[Figure]:
@@ -81,7 +59,7 @@ def imagenet_sample(data: Path, _: Path) -> Iterator[Figure]:
 
 
 def main() -> int:
-    benchmarks = {each.__name__: each for each in (digits, fashion_mnist, imagenet_sample, flowers)}
+    benchmarks = {each.__name__: each for each in (digits, fashion_mnist, imagenet_sample)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

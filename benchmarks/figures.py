@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from vit_jax.intervals import wilson_interval
 from vit_jax.machine import usable_cores
 
 
@@ -22,6 +23,11 @@ class Figure(NamedTuple):
     measured: str
     target: str = ""
     met: bool = True
+
+
+def with_interval(accuracy: float, count: int) -> str:
+    low, high = wilson_interval(accuracy * count, count)
+    return f"{accuracy:.2%} ({low:.1%} to {high:.1%}, of {count})"
 
 
 def command(package: str, *arguments: object) -> tuple[list[Any], float]:

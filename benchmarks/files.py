@@ -70,7 +70,7 @@ def images(scratch: Path, data: Path) -> Iterator[Figure]:
 
 def exports(scratch: Path, data: Path) -> Iterator[Figure]:
     fields = dict(init="google/vit-base-patch16-224", dataset=data, resolution=256, total_steps=4)
-    fields |= dict(eval_split="holdout", dtype="float32")
+    fields |= dict(probe=False, use_best=False, eval_split="holdout", dtype="float32")
     timed_training("vit_jax", "finetune", run := scratch / "run", 30, **fields)
     net, photos = vit_jax.load(run), IMAGES.find(data)
     np.save(
@@ -81,6 +81,7 @@ def exports(scratch: Path, data: Path) -> Iterator[Figure]:
     for format in ("native", "npz", "transformers", "stablehlo"):
         out, file = scratch / f"export.{format}", scratch / "logits.npy"
         words = ["-m", "vit_jax.main", "export", str(run), str(out), f"--format={format}"]
+        words += ["--approximate"] * (format == "npz")  # Its GELU is not Google's.
         subprocess.run([sys.executable, *words], check=True, stdout=sys.stderr)
         if format in READERS:
             subprocess.run(

@@ -35,6 +35,9 @@ AUGMENTED = {"augment.flip": True, "augment.shift": 2, "augment.mixup": 0.8, "au
 FINE_TUNING = {
     **dict(init=REAL, resolution=48, optimizer="adamw", batch=32, total_steps=250, reset_head=True),
     **{"preprocess.crop_fraction": 0, "augment.min_crop_area": 1, "dtype": "float32"},
+    **dict(probe=False, use_best=False, freeze_batch_norm=False, label_smoothing=0),
+    **dict(layer_decay=1, head_lr_scale=10, warmup_share=0.05),
+    **{"augment.flip": True, "augment.crop_jitter": 0},
 }
 
 

@@ -98,7 +98,7 @@ def test_every_family_goes_native_and_to_stablehlo(name, options, tmp_path):
 )
 def test_an_npz_keeps_the_logits(name, options, tmp_path):
     net = random_net(name, **options)
-    vit_jax.export(net, tmp_path / "a.npz", "npz")
+    vit_jax.export(net, tmp_path / "a.npz", "npz", approximate="norm_eps" in options)
     assert_close(vit_jax.load(tmp_path / "a.npz")(images := random_inputs(net)), net(images))
 
 
@@ -125,6 +125,8 @@ def test_an_npz_has_googles_names_and_nothing_else(tmp_path):
     [
         ("resnet", SMALL_FAMILIES["resnet"], "npz", "only a ViT, a hybrid or a Mixer"),
         ("deit", SMALL_FAMILIES["deit"], "npz", "has no place for params/"),
+        ("vit", SMALL | dict(activation="gelu_exact"), "npz", "gelu_exact.*--approximate"),
+        ("vit", SMALL | dict(norm_eps=1e-12), "npz", "norm_eps=1e-12.*--approximate"),
         ("vit", SMALL | dict(qkv_bias=False), "npz", "qkv_bias=False"),
         ("vit", SMALL | dict(pool="token_and_average"), "npz", "pool='token_and_average'"),
         ("mixer", SMALL_FAMILIES["mixer"], "transformers", "cannot hold this mixer"),

@@ -210,3 +210,15 @@ def test_two_hosts_mix_take_sam_steps_and_fit_shots_as_one_does(tmp_path, colour
     alone = train_tiny(tmp_path / "one", colours, **fields)
     for name in ("train/loss", "eval/fewshot/digits/2_shot"):
         assert result[name] == pytest.approx(alone[name], abs=1e-4)
+
+
+@pytest.mark.long
+def test_two_hosts_fit_the_probe_that_one_does(tmp_path, colours, trained):
+    fields = dict(init=trained, dataset=colours, reset_head=True, total_steps=1, batch=8)
+    flags = [f"--config.{field}={value}" for field, value in fields.items()]
+    command = ["train", "--config=finetune", f"--workdir={tmp_path / 'two'}", *flags]
+    with two_hosts([*command, "--config.mesh.fsdp=2"], devices=1) as jobs:
+        (result,), _ = finish(jobs)
+    alone = vit_jax.train("finetune", tmp_path / "one", **fields)
+    for name in ("probe/loss", "train/loss"):
+        assert_close(result[name], alone[name], 1e-3)

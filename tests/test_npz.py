@@ -202,3 +202,24 @@ def test_a_broken_download_is_named_without_advice_to_unpickle(save, damage):
     with pytest.raises(UserError, match=r"model\.npz is not a (plain array|checkpoint)") as error:
         vit_jax.load(path)
     assert "pickle" not in str(error.value).replace(str(path), "")
+
+
+@pytest.mark.parametrize(
+    ("prefix", "layout", "share"),
+    [
+        ("", dict(), 0),
+        ("", dict(positions="pos_embedding", tokens=9), 0.875),
+        ("opt/target/", dict(positions=None, pool="average"), 0.875),
+        ("", dict(positions="pos_embedding", tokens=96**2), 384 / 448),
+        ("params/img/", dict(positions="pos_embedding", tokens=9, pool="attention"), 0),
+    ],
+)
+def test_big_visions_classifiers_get_their_central_crop(save, prefix, layout, share):
+    arrays = {prefix + name: array for name, array in checkpoint(**layout).items()}
+    assert vit_jax.load(save(arrays)).preprocess.crop_fraction == share
+
+
+def test_a_missing_block_is_the_one_that_is_named(save):
+    arrays = {name.replace("block_1", "block_2"): x for name, x in checkpoint().items()}
+    with pytest.raises(UserError, match="no arrays for encoder/block_1,"):
+        vit_jax.load(save(arrays))

@@ -5,7 +5,7 @@ import shutil
 
 import jax
 import pytest
-from helpers import assert_trees_close, slow_but, train_tiny
+from helpers import assert_trees_close, train_tiny
 
 import vit_jax
 from seq2seq.models import registry as text_models
@@ -19,6 +19,13 @@ from vit_jax.training.fitting import fit
 from vit_jax.training.task import find_task
 
 POD_RECIPES = [name for name in list_configs() if named_slice(name)]
+ALWAYS_TRACED = (
+    "bert:pretrain",
+    "finetune",
+    "perceiver:images",
+    "pretrain:fashion_mnist",
+    "translate:rnn",
+)
 # Two blocks are as good as twelve at showing a fault in a config, and trace far sooner.
 SHALLOW = dict(depth=2, encoder_depth=1, decoder_depth=1, depths=(2, 1, 1, 1))
 
@@ -49,18 +56,14 @@ def traced(name, teacher, *, shallow=False, **fields):
 @pytest.mark.long
 @pytest.mark.parametrize(
     "name",
-    slow_but(
-        [
+    [
+        pytest.param(name, marks=() if name in ALWAYS_TRACED else pytest.mark.slow)
+        for name in (
             *(name for name in list_configs() if name not in POD_RECIPES),
             *("pretrain:deit_distilled", "pretrain:mixer_sam", "finetune:imagenet_512"),
             "video:vivit_ssv2",
-        ],
-        0,
-        3,
-        6,
-        9,
-        12,
-    ),
+        )
+    ],
 )
 def test_the_step_traces(name, trained):
     fitted, step = traced(name, trained, shallow=True)

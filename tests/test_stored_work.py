@@ -17,7 +17,7 @@ import vit_jax
 from vit_jax.training.checkpoints import FORMAT_VERSION
 
 STORED = ROOT / "tests" / "stored"
-VERSIONS = sorted(path.name for path in STORED.iterdir() if path.is_dir())
+VERSIONS = sorted(path.name for path in STORED.iterdir() if path.name.isdecimal())
 IMAGE = np.arange(64, dtype=np.uint8).reshape(8, 8) * 4
 
 

@@ -58,6 +58,12 @@ def _forward_options() -> dict[str, Any]:
         return {}
     if "avx512f" in cpu_flags():
         return {"xla_cpu_prefer_vector_width": 512}  # XLA's own loops would use half of it.
-    if "avx2" in cpu_flags():  # There Eigen beats YNNPACK, the default, on large matrices.
+    return large_matrix_options()
+
+
+def large_matrix_options() -> dict[str, Any]:
+    """With AVX2 alone, Eigen beats YNNPACK, the default, on large matrices, and loses on small."""
+    is_cpu = jax.__version_info__ >= (0, 12) and hardware.platform() == "cpu"
+    if is_cpu and "avx2" in cpu_flags() and "avx512f" not in cpu_flags():
         return {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
     return {}

@@ -8,6 +8,7 @@ from typing import Any
 import vit_jax
 from vit_jax.commands import arguments
 from vit_jax.files import as_json
+from vit_jax.intervals import wilson_interval
 from vit_jax.log import printable
 
 
@@ -64,4 +65,6 @@ def _in_words(result: Mapping[str, Any]) -> str:
         top = f"precision at 1 {result['precision_at_1']:.2%}"
         return f"mean average precision {result['map']:.2%}, {top} (of {count}){loss}"
     accuracy, kind = result["accuracy"], f"{result['shots']}-shot " if "shots" in result else ""
-    return f"{kind}accuracy {accuracy:.2%} ({round(accuracy * count)} of {count}){loss}"
+    right = round(accuracy * count)
+    interval = "95% interval {:.1%} to {:.1%}".format(*wilson_interval(right, count))
+    return f"{kind}accuracy {accuracy:.2%} ({right} of {count}){loss}, {interval}"

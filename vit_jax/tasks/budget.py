@@ -26,34 +26,41 @@ _PASSES_PER_STEP = 3  # Training on an example costs as much as so many forward 
 _CPU_BATCH = 8
 _CPU_CHEAP_MACS = 6.5e9  # Of an example. At a quarter of this, the batch doubles, and so on.
 _CPU_MOST_EPOCHS = 10
-_CPU_LEAST_PER_CLASS = 32
-# Forward multiply-adds to spend for each core: about 20 minutes of training at 45 GFLOP/s a core.
-# A constant and not a timing, so that the same command gives the same run.
-_CPU_MACS_PER_CORE = 8e12
+_CPU_LEAST_PER_CLASS = 16
+_CPU_LEAST_EVALUATED = 500
+# Multiply-adds to spend for each core: about 20 minutes at 45 GFLOP/s a core. A constant and not a
+# timing, so that the same command gives the same run.
+_CPU_MACS_PER_CORE = 27e12
+# These count the forward passes of training alone.
 _CPU_MASK_MACS_PER_CORE = 10e12
 _CPU_CLIP_MACS_PER_CORE = 8e12
 _CPU_CLIP_PATCHES = 6  # Along a side.
 
 
-def derive(config: ConfigDict, count_macs: Callable[[], int]) -> None:
+def derive(config: ConfigDict, count_macs: Callable[[], int], held_out: int) -> None:
     """Fills in `batch` and, without `epochs`, `total_steps`."""
-    devices, size = len(hardware.devices()), config.train_size
-    macs = functools.cache(count_macs) if hardware.platform() == "cpu" else None
+    on_cpu, macs = hardware.platform() == "cpu", functools.cache(count_macs)
     if config.batch is None:
-        config.batch = choose_batch(size, devices, macs() if macs else None)
-    is_open = config.total_steps is None and config.epochs is None
-    if not (macs and is_open):
-        config.total_steps = accelerator_steps(size) if is_open else config.total_steps
+        devices = len(hardware.devices())
+        config.batch = choose_batch(config.train_size, devices, macs() if on_cpu else None)
+    if config.total_steps is not None or config.epochs is not None:
         return
-    affordable = int(_CPU_MACS_PER_CORE * usable_cores() / max(macs(), 1))
-    if config.probe:  # It may take half of the time.
-        affordable -= derive_probe(config, affordable * _PASSES_PER_STEP // 2) // _PASSES_PER_STEP
-    examples = cpu_examples(size, config.num_classes, affordable)
+    if not on_cpu:
+        config.total_steps = accelerator_steps(config.train_size)
+        return
+    passes = int(_CPU_MACS_PER_CORE * usable_cores() / max(macs(), 1))
+    probing = derive_probe(config, passes // 2) if config.probe else 0
+    if config.use_best:
+        set_unset(config, eval_examples=min(max(passes // 20, _CPU_LEAST_EVALUATED), held_out))
+    evaluations = 1 + _FEWEST_EVALUATIONS if config.use_best else 1
+    left = passes - probing - evaluations * min(config.eval_examples or held_out, held_out)
+    affordable = max(left, passes // 4) // _PASSES_PER_STEP
+    examples = cpu_examples(config.train_size, config.num_classes, affordable)
     config.total_steps = math.ceil(examples / config.batch)
-    if examples < _CPU_MOST_EPOCHS * size:
+    if examples < _CPU_MOST_EPOCHS * config.train_size:
         log.info(
-            f"To suit a CPU, the run is kept to {examples / size:.2g} passes over the data. Set "
-            "--config.epochs for more."
+            f"To suit a CPU, the run is kept to {examples / config.train_size:.2g} passes over the "
+            "data. Set --config.epochs for more."
         )
 
 

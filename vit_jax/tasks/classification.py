@@ -8,6 +8,7 @@ import grain
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
@@ -21,14 +22,24 @@ from vit_jax.files import is_here
 from vit_jax.log import log
 from vit_jax.models import segmenters
 from vit_jax.models.backbone import BOTH_HEADS
-from vit_jax.tasks import budget, distillation, fewshot, heads, losses, probe, rates, scoring
+from vit_jax.tasks import (
+    budget,
+    distillation,
+    fewshot,
+    heads,
+    logistic,
+    losses,
+    probe,
+    rates,
+    scoring,
+)
 from vit_jax.tasks.distillation import Teacher
 from vit_jax.tasks.images import ImageTask, image_config
 from vit_jax.training.config import set_unset
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Loss, Task, register_task
 from vit_jax.trees import Variables
-from vit_jax.weights.stored import TEACHER, Description
+from vit_jax.weights.stored import TEACHER, Arrays, Description
 
 
 def classification_config() -> ConfigDict:
@@ -85,9 +96,10 @@ class Classification(ImageTask):
         return self.config.model.name or segmenters.split_name(init.model if init else "")[1]
 
     def derive_budget(self) -> None:
-        budget.derive(self.config, self.count_macs)
+        budget.derive(self.config, self.count_macs, self.held_out_size)
 
     def derive_optimizer(self) -> None:
+        self._rate_is_derived = self.config.base_lr is None
         rates.derive(self.config, self._pretrained)
 
     def check_built(self) -> None:
@@ -124,13 +136,19 @@ class Classification(ImageTask):
     def init(self, key: jax.Array) -> Variables:
         return super().init(key) | ({TEACHER: self.teacher.placeholders()} if self.teacher else {})
 
-    def warm_start(self) -> probe.Probe | None:
+    def warm_start(self) -> Callable[[Variables, Mesh], Arrays] | None:
+        return self._fit_probe if self.config.probe else None
+
+    def _fit_probe(self, variables: Variables, mesh: Mesh) -> Arrays:
         config = self.config
-        if not config.probe:
-            return None
         is_all = config.probe_examples >= len(self.train)
         examples = self.train if is_all else self.train.sample(config.probe_examples)
-        return probe.Probe(self.model, self.description, examples, config.batch_eval, config.loss)
+        criterion = logistic.Criterion(config.loss == "sigmoid", config.label_smoothing)
+        fit = probe.Probe(self.model, self.description, examples, config.batch_eval, criterion)
+        arrays, accuracy = fit(variables, mesh)
+        if self._rate_is_derived:
+            rates.follow_probe(config, 1 - accuracy)
+        return arrays
 
     def random_view(self, item: Any, rng: np.random.Generator) -> Any:
         return self.augment(item, self.preprocessing, rng)

@@ -48,6 +48,7 @@ def image_config(task: str) -> ConfigDict:
     config.train_split = placeholder(str)
     config.train_examples = placeholder(int)
     config.eval_split = placeholder(str)
+    config.eval_examples = placeholder(int)
     config.num_classes = placeholder(int)
 
     config.model = ConfigDict(dict(name=placeholder(str)))
@@ -78,6 +79,7 @@ class ImageTask(Task):
 
     unit = "images"
     intake: ClassVar[type[Intake]] = Preprocessing
+    held_out_size = 0  # Before `eval_examples` takes its sample. A plan has none.
 
     def __init__(self, config: ConfigDict, saved: Mapping[str, Any] | None = None) -> None:
         super().__init__(config, saved)
@@ -106,9 +108,13 @@ class ImageTask(Task):
             check_stated(config, train_size=len(train), num_classes=head.size)
             self._resolve(known, train, new_head=not head.kept)
         config.dataset = for_any_directory(config.dataset)
-        self.train, self.held_out = train.relabel(head.index), held_out.relabel(head.index)
+        self.train, self.held_out_size = train.relabel(head.index), len(held_out)
 
         self.build(head, data)
+        if config.eval_examples and config.eval_examples < len(held_out):
+            log.info(f"Evaluating on {config.eval_examples:,} of {len(held_out):,} examples.")
+            held_out = held_out.sample(config.eval_examples)
+        self.held_out = held_out.relabel(head.index)
         if init:
             options = self.description.options
             arrays, report = adapt(init, self.abstract_variables, options, keep_head=head.kept)
@@ -147,8 +153,9 @@ class ImageTask(Task):
             self.check_model(config.model.name)
         if config.keep_head and config.reset_head:
             raise UserError("keep_head and reset_head contradict each other. Set one to false.")
-        if config.train_examples is not None:
-            check_count("train_examples", config.train_examples)
+        for field in ("train_examples", "eval_examples"):
+            if config[field] is not None:
+                check_count(field, config[field])
 
     def check_model(self, name: str) -> None:
         kinds = registry.kinds_taken(name)  # Also refuses an unknown name.

@@ -24,6 +24,25 @@ class Linear(NamedTuple):
         return features @ self.kernel + self.bias
 
 
+class Criterion(NamedTuple):
+    """The cross-entropy under a softmax or a sigmoid, to targets smoothed as in `losses`."""
+
+    sigmoid: bool = False
+    smoothing: float = 0.0
+
+    def __call__(self, logits: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
+        """The summed loss, and its gradient by the logits."""
+        classes = logits.shape[1]
+        flags = labels if labels.ndim == 2 else labels[:, None] == np.arange(classes)
+        spread = self.smoothing / (2 if labels.ndim == 2 else classes)
+        targets = np.where(flags, np.float32(1 - self.smoothing + spread), np.float32(spread))
+        if self.sigmoid:
+            losses = np.logaddexp(0, logits) - targets * logits
+            return losses.sum(dtype=np.float64), special.expit(logits) - targets
+        log_chances = special.log_softmax(logits, 1)
+        return -(targets * log_chances).sum(dtype=np.float64), np.exp(log_chances) - targets
+
+
 class Fit(NamedTuple):
     """`accuracy` is the share of right top classes in cross-validation."""
 
@@ -31,7 +50,7 @@ class Fit(NamedTuple):
     accuracy: float
 
 
-def fit(features: np.ndarray, labels: np.ndarray, classes: int, *, sigmoid: bool) -> Fit:
+def fit(features: np.ndarray, labels: np.ndarray, classes: int, criterion: Criterion) -> Fit:
     """Of features [N, D], and labels that are indices [N] or flags [N, classes].
 
     The features are centred and share one scale. A scale for each would give a feature that hardly
@@ -39,15 +58,15 @@ def fit(features: np.ndarray, labels: np.ndarray, classes: int, *, sigmoid: bool
     """
     centre = features.mean(0)
     scale = np.sqrt(np.square(features - centre).sum(1).mean()) or 1
-    scaled = np.float32((features - centre) / scale)
-    penalty, accuracy = _cross_validate(scaled, labels, classes, sigmoid)
-    head = solve(scaled, labels, _zeros(scaled, classes), penalty, sigmoid=sigmoid)
-    kernel = head.kernel / scale
-    return Fit(Linear(np.float32(kernel), np.float32(head.bias - centre @ kernel)), accuracy)
+    scaled = ((features - centre) / scale).astype(np.float32)
+    penalty, accuracy = _cross_validate(scaled, labels, classes, criterion)
+    head = solve(scaled, labels, _zeros(scaled, classes), penalty, criterion)
+    kernel = (head.kernel / scale).astype(np.float32)
+    return Fit(Linear(kernel, (head.bias - centre @ kernel).astype(np.float32)), accuracy)
 
 
 def solve(
-    features: np.ndarray, labels: np.ndarray, start: Linear, penalty: float, *, sigmoid: bool
+    features: np.ndarray, labels: np.ndarray, start: Linear, penalty: float, criterion: Criterion
 ) -> Linear:
     """Minimises the summed cross-entropy plus `penalty` / 2 times the kernel's squared length."""
 
@@ -60,7 +79,7 @@ def solve(
         total = penalty / 2 * np.square(head.kernel, dtype=np.float64).sum()
         slope = np.vstack([penalty * head.kernel, np.zeros_like(head.bias)]).astype(np.float64)
         for rows in _chunks(len(labels), len(head.bias)):
-            loss, errors = _loss_and_errors(head(features[rows]), labels[rows], sigmoid)
+            loss, errors = criterion(head(features[rows]), labels[rows])
             total += loss
             slope[:-1] += features[rows].T @ errors
             slope[-1] += errors.sum(0)
@@ -81,7 +100,7 @@ def count_right(head: Linear, features: np.ndarray, labels: np.ndarray) -> int:
 
 
 def _cross_validate(
-    features: np.ndarray, labels: np.ndarray, classes: int, sigmoid: bool
+    features: np.ndarray, labels: np.ndarray, classes: int, criterion: Criterion
 ) -> tuple[float, float]:
     """The penalty with the least held-out loss, and its accuracy."""
     folds = _folds(labels)
@@ -93,9 +112,9 @@ def _cross_validate(
     held = [(features[folds == fold], labels[folds == fold]) for fold in used]
     heads, tried = [_zeros(features, classes)] * len(used), list[tuple[float, float, float]]()
     for penalty in PENALTIES:
-        heads = [solve(*x, h, penalty, sigmoid=sigmoid) for x, h in zip(parts, heads, strict=True)]
+        heads = [solve(*x, h, penalty, criterion) for x, h in zip(parts, heads, strict=True)]
         scored = [(head, *rows) for head, rows in zip(heads, held, strict=True)]
-        loss = sum(_loss_and_errors(head(x), y, sigmoid)[0] for head, x, y in scored)
+        loss = sum(criterion(head(x), y)[0] for head, x, y in scored)
         right = sum(count_right(*each) for each in scored)
         tried.append((loss, penalty, right / sum(len(y) for _, y in held)))
         if loss > min(tried)[0]:
@@ -111,18 +130,6 @@ def _folds(labels: np.ndarray) -> np.ndarray:
     folds = np.empty(len(strata), int)
     folds[order] = np.arange(len(strata)) % _FOLDS
     return np.where(np.bincount(strata)[strata] > 1, folds, -1)
-
-
-def _loss_and_errors(
-    logits: np.ndarray, labels: np.ndarray, sigmoid: bool
-) -> tuple[float, np.ndarray]:
-    """The summed loss, and its gradient by the logits."""
-    flags = labels if labels.ndim == 2 else labels[:, None] == np.arange(logits.shape[1])
-    if sigmoid:
-        losses = np.logaddexp(0, np.where(flags, -logits, logits))
-        return losses.sum(dtype=np.float64), special.expit(logits) - flags
-    log_chances = special.log_softmax(logits, 1)
-    return -log_chances[flags].sum(dtype=np.float64), np.exp(log_chances) - flags
 
 
 def _zeros(features: np.ndarray, classes: int) -> Linear:

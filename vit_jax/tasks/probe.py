@@ -40,10 +40,15 @@ def obstacle(abstract: Variables, frozen: Sequence[str]) -> str | None:
 
 
 class Probe:
-    """Call it with the variables and the mesh for the head's new arrays, by name."""
+    """Call it with the variables and the mesh."""
 
     def __init__(
-        self, model: nn.Module, known: Description, examples: Examples, batch: int, loss: str
+        self,
+        model: nn.Module,
+        known: Description,
+        examples: Examples,
+        batch: int,
+        criterion: logistic.Criterion,
     ) -> None:
         view = known.preprocessing
 
@@ -55,10 +60,11 @@ class Probe:
             found = features(model, own, view.normalize(batch["input"]))
             return {"features": found, "label": batch["label"]}
 
-        self._known, self._count, self._is_sigmoid = known, len(examples), loss == "sigmoid"
+        self._known, self._count, self._criterion = known, len(examples), criterion
         self._collector = Collector(examples, transform, measure, batch=batch)
 
-    def __call__(self, variables: Variables, mesh: Mesh) -> Arrays:
+    def __call__(self, variables: Variables, mesh: Mesh) -> tuple[Arrays, float]:
+        """The head's new arrays, by name, and the accuracy that is to be expected of it."""
         plural = self._known.preprocessing.media.plural
         log.info(f"Fitting a linear probe to the features of {self._count:,} training {plural}.")
         rows = self._collector.rows(variables, mesh)
@@ -73,7 +79,7 @@ class Probe:
                 for part in logistic.Linear._fields
             )
         )
-        fitted = logistic.fit(x, labels, self._known.num_classes, sigmoid=self._is_sigmoid)
+        fitted = logistic.fit(x, labels, self._known.num_classes, self._criterion)
         head, accuracy, old_accuracy = hosts.from_leader(
             (*fitted, logistic.count_right(old, x, labels) / len(x))
         )
@@ -85,5 +91,6 @@ class Probe:
                 f"{'the probe' if is_better else 'the former'}."
             )
             if not is_better:
-                return {}
-        return {layer + part: array for layer in layers for part, array in head._asdict().items()}
+                return {}, float(old_accuracy)
+        arrays = {layer + part: x for layer in layers for part, x in head._asdict().items()}
+        return arrays, float(accuracy)

@@ -10,13 +10,16 @@ from vit_jax.training.config import set_unset
 from vit_jax.training.layer_decay import count_blocks
 from vit_jax.weights.stored import HEAD, Arrays
 
+_SGD = ("sgd", "nesterov")
 _SGD_RATE, _SGD_BATCH = 0.03, 512  # Google's fine-tuning recipe.
 _SCRATCH_RATE, _SCRATCH_BATCH = 1e-3, 256
 
 # Adam moves every weight by about the rate, and checkpoints differ fifteenfold in the size of their
 # weights. So the rate is a share of that size: this one, for a ViT-S in a short run of batch 16.
 _SHARE, _PARAMETERS, _BATCH, _STEPS = 2e-3, 22e6, 16, 200
-_MOST_SHARE = 0.05
+_MOST_SHARE = 0.03
+_USUAL_ERROR = 0.06  # Of a probe.
+_LEAST_FACTOR, _MOST_FACTOR = 0.5, 2.5
 _LOWEST_LAYER = 0.05  # Its rate over the head's.
 _STEEPEST_DECAY = 0.7
 _NEW_HEAD_SCALE = 10.0
@@ -30,7 +33,7 @@ def derive(config: ConfigDict, weights: Arrays) -> None:
         for name, array in weights.items()
         if name.startswith("params/") and not name.startswith(HEAD)
     }
-    if config.optimizer in ("sgd", "nesterov"):
+    if config.optimizer in _SGD:
         rate = _SGD_RATE * math.sqrt(config.batch / _SGD_BATCH)
         set_unset(config, base_lr=rate, layer_decay=1.0, head_lr_scale=_NEW_HEAD_SCALE)
     elif not body:
@@ -44,19 +47,28 @@ def _suit(config: ConfigDict, body: Arrays) -> None:
     size, parameters = typical_size(body), sum(array.size for array in body.values())
     rate = relative_rate(parameters, config.batch, config.total_steps)
     rate *= 1 if config.optimizer == "lamb" else size  # LAMB's rate is relative already.
-    if config.base_lr is None and config.total_steps:
-        log.info(f"The weights are about {size:.2g} in size, so base_lr is {rate:.2g}.")
-    elif config.base_lr and config.base_lr > _FAR_TOO_HIGH * rate:
+    if config.base_lr and config.base_lr > _FAR_TOO_HIGH * rate:
         log.warning(
             f"base_lr is {config.base_lr:g}, and {config.optimizer} suits these weights at about "
             f"{rate:.1g}. If that is a rate for SGD, add --config.optimizer=sgd."
         )
     set_unset(
         config,
-        base_lr=float(f"{rate:.3g}"),  # Rounded, so that all hosts agree to the bit.
+        base_lr=_rounded(rate),
         layer_decay=layer_decay(count_blocks(body)),
         head_lr_scale=1.0 if config.probe else _NEW_HEAD_SCALE,
     )
+
+
+def follow_probe(config: ConfigDict, error: float) -> None:
+    """Revises a derived `base_lr`: features that serve well already have more to lose than gain."""
+    if config.optimizer not in _SGD:
+        factor = min(max(error / _USUAL_ERROR, _LEAST_FACTOR), _MOST_FACTOR)
+        config.base_lr = max(_rounded(factor * config.base_lr), config.end_lr)
+
+
+def _rounded(rate: float) -> float:
+    return float(f"{rate:.3g}")  # So that all hosts agree to the bit.
 
 
 def typical_size(arrays: Arrays) -> float:

@@ -88,7 +88,10 @@ def _start(launch: workdirs.Launch, lock: WorkdirLock) -> tuple[Stepper, TrainSt
     hosts.everywhere(lambda: workdirs.check_visible(lock.workdir))
     state = stepper.create_state(stepper.task.pretrained())
     if warm_start := stepper.task.warm_start():
-        state = stepper.restart(state, warm_start(state.model_variables(), stepper.mesh))
+        arrays = warm_start(state.model_variables(), stepper.mesh)
+        stepper = Stepper(stepper.task, stepper.mesh)  # With the rates as they now are.
+        hosts.on_leader(lambda: workdirs.create(lock.workdir, launch, stepper.config))
+        state = stepper.restart(state, arrays)
     return stepper, state
 
 
@@ -174,7 +177,8 @@ def _describe(stepper: Stepper, workdir: Path, start: int) -> None:
         where += f" ({meshes.describe(stepper.mesh)})"
     log.info(
         f"Training {trained:,} of {sum(sizes.values()):,} parameters for "
-        f"{config.total_steps:,} steps of batch {config.batch}{parts}, in {config.dtype} on "
+        f"{config.total_steps:,} steps of batch {config.batch}{parts}, at a peak rate of "
+        f"{config.base_lr:.2g}, in {config.dtype} on "
         f"{jax.device_count()} x {jax.devices()[0].device_kind}{where}."
         + (f" Resuming after step {start}." if start else "")
     )

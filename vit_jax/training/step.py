@@ -12,6 +12,7 @@ import optax
 from jax.sharding import Mesh
 
 from vit_jax import meshes
+from vit_jax.compiling import large_matrix_options
 from vit_jax.data.loader import Batch
 from vit_jax.errors import some
 from vit_jax.log import log
@@ -23,6 +24,7 @@ from vit_jax.training.task import Task
 from vit_jax.trees import Variables, named_leaves, replace_leaves
 
 _INIT_STREAM, _STEP_STREAM, _BATCH_STREAM = 0, 1, 2
+_LARGE_MODEL = 10_000_000  # Parameters.
 
 
 @flax.struct.dataclass
@@ -63,11 +65,13 @@ class Stepper:
             shapes,
             self.shardings,
         )
+        is_large = sum(leaf.size for leaf in params.values()) >= _LARGE_MODEL
         self.step = jax.jit(
             self._step,
             in_shardings=(self.shardings, meshes.batch_sharding(mesh)),
             out_shardings=(self.shardings, meshes.replicated(mesh)),
             donate_argnums=0,
+            compiler_options=large_matrix_options() if is_large else None,
         )
 
     def create_state(self, pretrained: Mapping[str, np.ndarray]) -> TrainState:

@@ -78,7 +78,8 @@ class Task(abc.ABC):
     def warm_start(self) -> Callable[[Variables, Mesh], Mapping[str, np.ndarray]] | None:
         """A function that fits some arrays to the data before the first step, such as a head.
 
-        It gives them as `pretrained` does. Step 0 is then saved and evaluated.
+        It gives them as `pretrained` does, and may revise the rates that the task has derived.
+        Step 0 is then saved and evaluated.
         """
         return None
 
