@@ -41,7 +41,7 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 
 def weizmann(scratch: Path, data: Path) -> Iterator[Figure]:
     for name in ("timesformer", "vivit"):
-        fields = {"init": VIT, "dataset": data, "model.name": name}
+        fields = {"init": VIT, "dataset": data, "model.name": name, "augment.flip": True}
         result, duration = timed_training("vit_jax", "video", scratch / name, 15, **fields)
         accuracy, count = result["eval/accuracy"], result["eval/count"]
         yield Figure(name, f"{accuracy:.1%} of {count}", "90%", accuracy >= 0.9)

@@ -16,7 +16,9 @@ def own_data() -> ConfigDict:
     An image ViT becomes a divided TimeSformer. The size, views, batch and steps suit the machine.
     """
     config = video_config()
-    config.augment.update(crop_shares=(0.6, 1.0), flip=True, color_jitter=0.4)
+    config.augment.update(
+        crop_shares=(0.6, 1.0), color_jitter=0.4
+    )  # A flip would reverse a motion.
     config.update(batch=None, accum_steps=None, warmup_share=0.1, label_smoothing=0.1)
     config.update(base_lr=1e-4, head_lr_scale=10.0, weight_decay=0.05)
     return config

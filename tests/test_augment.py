@@ -94,7 +94,7 @@ def test_operations_are_drawn_evenly_and_turn_both_ways(policy, kinds, share):
 )
 def test_any_view_has_the_shape_follows_its_seed_and_spares_the_source(policy, level, shape, seed):
     magnitude = level * POLICIES[policy].most
-    augment = Augmentation(1, (), True, 0, 8, magnitude, policy, color_jitter=level, erase=1)
+    augment = Augmentation(1, (), 0.1, True, 0, 8, magnitude, policy, color_jitter=level, erase=1)
     pixels = PIXELS[: shape[0], : shape[1], : shape[2]].copy()
     pixels.flags.writeable = False
     view = Preprocessing(shape[:2], shape[2])

@@ -171,7 +171,7 @@ FINETUNE = "train --config=finetune --workdir=run --config.dataset=data"
         ("predict vit.npz lost.jpg", "no file or folder lost.jpg"),
         ("predict vit.npz empty", "holds no images"),
         ("predict vit.npz data --import=no_such_module", "Cannot import no_such_module"),
-        ("evaluate vit.npz --dataset=data", "not among the checkpoint's 5"),
+        ("evaluate vit.npz --dataset=data", "does not name its 5 classes"),
         ("evaluate vit.npz --dataset=data --resolution=12by8", "384 or 256x384"),
     ],
 )

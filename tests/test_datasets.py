@@ -124,12 +124,10 @@ def test_tables_as_people_save_them(table, text, encoding):
     for name in (path, path.parent):
         data = open_dataset(name)
         assert listing(data, "all") == [("a.png", "cat"), ("b c.png", "dög")]
-        assert not data.indexed
 
 
 def test_tables_of_indices_and_splits(table):
     data = open_dataset(table("file,class_index,name,split\na.png,10,x,train\nb c.png,9.0,y,valid"))
-    assert data.indexed
     assert (listing(data, "train"), listing(data, "val")) == ([("a.png", "10")], [("b c.png", "9")])
     table("a.png,cat", "train.csv")
     data = open_dataset(table("b c.png\tdog", "test.tsv").parent)

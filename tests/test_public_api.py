@@ -22,7 +22,7 @@ def parameters(function):
     """Each with its default, and with its place if it may be given by that."""
     listed = inspect.signature(function).parameters.values()
     return [
-        f"{'' if x.kind == x.KEYWORD_ONLY else f'{n}:'}{x.name}"
+        f"{'' if x.kind >= x.KEYWORD_ONLY else f'{n}:'}{x.name}"
         + ("" if x.default is x.empty else f"={x.default!r}")
         for n, x in enumerate(listed)
     ]

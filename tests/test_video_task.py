@@ -113,6 +113,7 @@ def test_models_and_tasks_that_do_not_belong_together(video_run, trained, fades,
 
 
 def test_the_recipes_flip_only_kinetics_and_timesformers_rate_falls_in_steps():
+    assert not vit_jax.load_config("video").augment.flip
     for family in ("vivit", "timesformer"):
         assert vit_jax.load_config(f"video:{family}_kinetics400").augment.flip
         assert not vit_jax.load_config(f"video:{family}_ssv2").augment.flip

@@ -120,6 +120,11 @@ class ImageTask(Task):
             arrays, report = adapt(init, self.abstract_variables, options, keep_head=head.kept)
             log_report(init.source, config.model.name, report)
             self._pretrained |= arrays
+        if config.augment.get("flip") and not saved:
+            log.info(
+                "Half of the examples are mirrored. If that changes a class, set "
+                "augment.flip=false."
+            )
         self.derive_optimizer()
         if config.use_best:
             budget.derive_evaluations(config, len(held_out))

@@ -117,8 +117,6 @@ def check_given(config: ConfigDict) -> None:
         check_number(field, config[field], below=1)
     if config.layer_decay is not None:
         check_share("layer_decay", config.layer_decay, zero=False)
-    if config.use_best and not config.best_metric:
-        raise UserError("use_best needs a best_metric to choose by. Set one, or use_best=false.")
     check_share("max_unreadable", config.max_unreadable)
     check_number("seed", config.seed, below=2**32)
     check_choice("optimizer", config.optimizer, OPTIMIZERS)

@@ -7,7 +7,7 @@ or object that builds on a recipe does not tell which of its values the user cho
 from collections.abc import Mapping
 from typing import Any
 
-# Each field's former default and today's, in the recipe `finetune`.
+# Each field's former default and today's, in the recipe `finetune`. `video` lost its flip too.
 _CHANGED: dict[str, tuple[Any, Any]] = {
     "optimizer": ("sgd", "adamw"),
     "head_lr_scale": (10.0, None),

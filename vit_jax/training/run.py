@@ -33,7 +33,7 @@ def run(launch: workdirs.Launch, workdir: Path) -> dict[str, Any]:
         resumed = _resume(launch, lock)
         stepper, state = resumed or _start(launch, lock)
         try:
-            _train(stepper, state, lock, saved=int(state.step) if resumed else None)
+            _train(stepper, state, lock, int(state.step) if resumed else None)
         except TrainingDiverged as cause:
             sound = checkpoints.list_checkpoints(workdir)
             kept = (
