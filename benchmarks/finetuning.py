@@ -5,7 +5,7 @@
 The parts, by default all of them:
   digits    the README's digits model, from 8 to 32 px in 200 steps
   flowers   five backbones at 112 px, for 4 epochs
-  fashion   the same on 2,000 training images, for 3 epochs, tested on 2,000 test images
+  fashion   the same on 2,000 training images, for 3 epochs, tested on 1,000 test images
   uncapped  dinov2-small on the flowers, with the length left to the recipe
   readme    ViT-B/16 on the flowers at 384 px, as in the README
 
@@ -47,7 +47,7 @@ SEEDS = {
     "timm/vit_small_patch16_224.augreg_in21k_ft_in1k": 1,
     "timm/resnet18.a1_in1k": 3,
 }
-FASHION_IMAGES = 2000
+FASHION_IMAGES = dict(train=2000, test=1000)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,14 +135,17 @@ def compare(
     ]
 
 
-def every_backbone(scratch: Path, data: Path, epochs: int, least: float) -> Iterator[Figure]:
+def every_backbone(
+    scratch: Path, data: Path, epochs: int, least: float, **fields: Any
+) -> Iterator[Figure]:
     trials, gains = [Trial(scratch, init, data) for init in SEEDS], []
     with _one_core_each() as pool:
-        runs = [
-            [pool.submit(trial.run, epochs=epochs, seed=seed) for seed in range(SEEDS[trial.init])]
-            for trial in trials
-        ]
         probes = [pool.submit(trial.probe) for trial in trials]
+        runs: list[list[Any]] = [[] for _ in trials]
+        for seed in range(max(SEEDS.values())):
+            for trial, own in zip(trials, runs, strict=True):
+                if seed < SEEDS[trial.init]:
+                    own.append(pool.submit(trial.run, epochs=epochs, seed=seed, **fields))
         for trial, probe, seeds in zip(trials, probes, runs, strict=True):
             gain, figures = compare(trial.name, probe.result(), [x.result() for x in seeds], least)
             gains.append(gain)
@@ -166,12 +169,12 @@ def fashion(scratch: Path, args: argparse.Namespace) -> Iterator[Figure]:
     data, small = open_dataset(args.fashion_mnist), scratch / "fashion"
     small.mkdir(exist_ok=True)
     for split, name in (("train", "train"), ("test", "t10k")):
-        sample: Any = data.split(split).sample(FASHION_IMAGES)
+        sample: Any = data.split(split).sample(FASHION_IMAGES[split])
         for kind, array in (("images", sample.images[..., 0]), ("labels", sample.labels)):
             header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
             content = gzip.compress(header + array.astype(np.uint8).tobytes())
             (small / f"{name}-{kind}-idx{array.ndim}-ubyte.gz").write_bytes(content)
-    yield from every_backbone(scratch, small, epochs=3, least=2)
+    yield from every_backbone(scratch, small, epochs=3, least=2, checkpoint_every=300)
 
 
 def uncapped(scratch: Path, args: argparse.Namespace) -> Iterator[Figure]:
