@@ -116,3 +116,14 @@ def test_a_frozen_head_gets_no_probe(colours, tmp_path):
     with pytest.raises(vit_jax.UserError, match="would learn nothing"):
         vit_jax.train("finetune", tmp_path / "run", total_steps=0, **fields)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.long
+def test_several_labels_an_image_get_a_sigmoid_probe(colours, tmp_path):
+    vit_jax.export(random_net("vit", **SMALL), init := tmp_path / "init")
+    files = sorted(colours.glob("train/*/*"))
+    rows = (f"{x},{x.parent.name}{';warm' * (x.parent.name != 'blue')}" for x in files)
+    (table := tmp_path / "labels.csv").write_text("\n".join(["file,labels", *rows]))
+    result = vit_jax.train("finetune", tmp_path / "run", init=init, dataset=table, total_steps=1)
+    assert result["eval/map"] >= result["probe/map"] > 0.95
+    assert vit_jax.load(tmp_path / "run").multi_label

@@ -30,12 +30,11 @@ def choose(data: Dataset, train: Examples, init: Description | None, *, keep: bo
         is_whole = np.array_equal(index, np.arange(init.num_classes))
         labels = init.labels or (data.classes if is_whole else None)
         return Head(init.num_classes, labels, index, kept=True)
-    if (
-        init
-        and not init.regression
-        and sorted(index := _by_name(data, init)) == list(range(init.num_classes))
-    ):
-        return Head(init.num_classes, init.labels or data.classes, index, kept=True)
+    # With one output, data of that one class would hold no example of "no".
+    if init and not init.regression and (init.num_classes > 1 or data.multi_label):
+        index = _by_name(data, init)
+        if sorted(index) == list(range(init.num_classes)):
+            return Head(init.num_classes, init.labels or data.classes, index, kept=True)
     count = len(data.classes)
     if untrained := sorted(set(range(count)) - set(train.classes_present().tolist())):
         names = some(data.classes[index] for index in untrained)
