@@ -94,7 +94,7 @@ class Trial:
         regression = LogisticRegressionCV(scoring="neg_log_loss", max_iter=300)
         fitted = make_pipeline(StandardScaler(), regression).fit(*features("train"))
         x, y = features("test")
-        return dict(accuracy=fitted.score(x, y), count=len(y))
+        return dict(accuracy=float(np.mean(fitted.predict(x) == y)), count=len(y))
 
 
 def _kept(file: Path, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
