@@ -24,6 +24,8 @@ setup(
     },
     install_requires=[
         "av>=18",
+        "babel>=2.14",  # The names of languages.
+        "beautifulsoup4>=4.12",  # Bytes to text.
         "clu>=0.0.12",
         "einops>=0.8",
         "etils[epath]>=1.13",
@@ -40,8 +42,10 @@ setup(
         "numpy>=2",
         "optax>=0.2.9",
         "orbax-checkpoint>=0.12",
+        "pi-heif>=1.0",
         "pillow>=11",
         "psutil>=5.9",
+        "python-calamine>=0.4",
         "sacrebleu>=2.4",
         "safetensors>=0.5",
         "scikit-learn>=1.5",
@@ -63,6 +67,7 @@ setup(
             "setuptools>=77",
             "ipykernel",
             "nbclient",
+            "openpyxl",
             "pypng",
             "pytest",
             "pytest-xdist",

@@ -75,6 +75,8 @@ def _as_program(net: Translator, beam: int) -> Content:
         return search.decode(model, variables, source, own, **settings).ids
 
     source = jax.ShapeDtypeStruct((stablehlo.any_batch(), known.max_length), np.int32)
-    about = {name: value for name, value in vars(known).items() if name != "vocabulary"}
+    about = {
+        name: value for name, value in vars(known).items() if name not in ("vocabulary", "memory")
+    }
     files = stablehlo.pack(translate, net.variables, (source,), about | {"beam": beam})
     return {"vocabulary.model": known.vocabulary.model, **files}

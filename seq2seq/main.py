@@ -3,10 +3,11 @@
 import sys
 from collections.abc import Sequence
 
-from seq2seq.commands import align, evaluate, export, predict, translate
+from seq2seq.commands import align, evaluate, export, inspect, predict, translate
 from vit_jax.commands import configs, plan, program, train
 
 COMMANDS = dict(
+    inspect=inspect,
     train=train,
     translate=translate,
     evaluate=evaluate,

@@ -1,5 +1,6 @@
 """Translation, as a task for the shared trainer."""
 
+import dataclasses
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -14,9 +15,10 @@ from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
 from seq2seq import scoring
-from seq2seq.data import buckets
+from seq2seq.data import buckets, splits
 from seq2seq.data.corpus import Corpus
 from seq2seq.data.encoded import EncodedPairs
+from seq2seq.data.pair_files import ROLES
 from seq2seq.data.pairs import Pairs
 from seq2seq.data.vectors import read_vectors
 from seq2seq.data.vocabulary import Vocabulary
@@ -24,7 +26,10 @@ from seq2seq.models import registry
 from seq2seq.sources import read_source
 from seq2seq.tokens import PAD, START, UNKNOWN
 from seq2seq.translator import Description, Translator
+from vit_jax.data.columns import Columns, columns_config
+from vit_jax.data.leaks import Past
 from vit_jax.data.loader import Batch
+from vit_jax.data.summary import Inspection
 from vit_jax.data.tfds import for_any_directory
 from vit_jax.errors import UserError, check_choice, check_count, check_number
 from vit_jax.files import is_here
@@ -51,6 +56,7 @@ def translation_config() -> ConfigDict:
     config = trainer_config("translation")
     config.dataset = placeholder(str)
     config.tfds_data_dir = placeholder(str)
+    config.columns = columns_config(ROLES)
     config.source_lang = "en"
     config.target_lang = "de"
     config.train_split = placeholder(str)
@@ -92,9 +98,12 @@ class Translation(Task):
         options = _resolve_model(config, known)
         self._create_model(1)  # Checks the options before the data is read.
 
-        train, self.held_out = _read_data(config, resumed=bool(saved))
-        if saved and saved["data_fingerprint"] != train.fingerprint:
-            log.warning(f"{config.dataset} has changed since the checkpoint. The run goes on.")
+        corpus = _open(config, saved)
+        set_unset(config, eval_split="val" if "val" in corpus.splits else "holdout")
+        train, checked = splits.for_run(corpus, config, Past.of(saved, known and known.memory))
+        self.held_out, self.seen = checked.scored, checked.seen
+        if not saved:
+            check_stated(config, train_size=len(train))
         vocabulary = known.vocabulary if known else _train_vocabulary(train, config.vocab_size)
         self.buckets = _bucket(EncodedPairs.encode(train, vocabulary), config.max_length)
         config.dataset = for_any_directory(config.dataset)
@@ -105,7 +114,10 @@ class Translation(Task):
         languages = (config.source_lang, config.target_lang)
         longest = max(*(source for source, _ in shapes), known.max_length if known else 0)
         self.description = Description(
-            config.model.name, options, *languages, longest, train.fingerprint, vocabulary
+            config.model.name, options, *languages, longest, checked.fingerprint, vocabulary
+        )
+        self.description = dataclasses.replace(
+            self.description, memory=checked.memory, columns=corpus.summary({}).columns
         )
         if config.vectors and not saved:
             self._pretrained = self._word_vectors()
@@ -113,6 +125,13 @@ class Translation(Task):
     @classmethod
     def default_config(cls) -> ConfigDict:
         return translation_config()
+
+    @classmethod
+    def inspect(cls, config: ConfigDict) -> Inspection:
+        def text_of(pairs: Pairs, index: int) -> str:
+            return f"{pairs.sources[index]} -> {pairs.targets[index]}"
+
+        return splits.inspect(_open(config, None), text_of, lambda _: ())
 
     @classmethod
     def for_plan(cls, config: ConfigDict) -> Task:
@@ -240,14 +259,9 @@ def _resolve_model(config: ConfigDict, init: Description | None) -> dict[str, An
     return registry.resolve_config(config, init)
 
 
-def _read_data(config: ConfigDict, *, resumed: bool) -> tuple[Pairs, Pairs]:
-    """The pairs to train on, and those to evaluate on."""
-    corpus = Corpus(config.dataset, config.source_lang, config.target_lang, config.tfds_data_dir)
-    set_unset(config, eval_split="val" if "val" in corpus.splits else "holdout")
-    train, held_out = corpus.for_training(config.train_split or "train", config.eval_split)
-    if not resumed:
-        check_stated(config, train_size=len(train))
-    return train, held_out
+def _open(config: ConfigDict, saved: Mapping[str, Any] | None) -> Corpus:
+    languages, columns = (config.source_lang, config.target_lang), Columns.of_run(config, saved)
+    return Corpus(config.dataset, *languages, config.tfds_data_dir, columns)
 
 
 def _train_vocabulary(train: Pairs, size: int) -> Vocabulary:

@@ -16,6 +16,7 @@ from seq2seq.alignment import Alignment
 from seq2seq.data.vocabulary import Vocabulary
 from seq2seq.tokens import END, PAD, START, UNKNOWN, pad, power_of_two
 from vit_jax import hosts, meshes
+from vit_jax.data.memory import Memory
 from vit_jax.errors import UserError, check_count, check_number, some
 from vit_jax.log import log
 from vit_jax.training import stopping
@@ -33,6 +34,8 @@ class Description:
       model: a name in the registry.
       max_length: the tokens of the longest source that it was trained on.
       data_fingerprint: of the pairs that it was trained on.
+      memory: what it was trained on, if that is known.
+      columns: of the table that it was trained on, by their roles.
     """
 
     model: str
@@ -42,13 +45,19 @@ class Description:
     max_length: int
     data_fingerprint: str
     vocabulary: Vocabulary
+    memory: Memory | None = dataclasses.field(default=None, compare=False, repr=False)
+    columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"vocabulary": base64.b64encode(self.vocabulary.model).decode()}
+        vocabulary = base64.b64encode(self.vocabulary.model).decode()
+        return vars(self) | dict(vocabulary=vocabulary, memory=self.memory and self.memory.as_json)
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Description":
-        return cls(**{**data, "vocabulary": Vocabulary(base64.b64decode(data["vocabulary"]))})
+        vocabulary = Vocabulary(base64.b64decode(data["vocabulary"]))
+        return cls(
+            **{**data, "vocabulary": vocabulary, "memory": Memory.from_json(data.get("memory"))}
+        )
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

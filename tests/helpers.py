@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import zlib
 from pathlib import Path
 
 import jax
@@ -207,3 +208,9 @@ def random_pixels(*shape, seed=0):
 
 def random_inputs(net, count=2):
     return jax.tree.map(lambda view: random_images(count, *view.shape), net.preprocess.blank())
+
+
+def photos(root, *names):
+    """No two are alike."""
+    paths = [root / name for name in names]
+    return [write_image(path, seed=zlib.crc32(os.fsencode(path))) for path in paths]

@@ -28,7 +28,7 @@ from vit_jax.data.class_lists import read_classes
 from vit_jax.data.clips import Clips
 from vit_jax.data.images import decode
 from vit_jax.data.layouts import open_dataset
-from vit_jax.data.masks.reading import read_values
+from vit_jax.data.masks.reading import read_mask
 from vit_jax.data.media import VIDEOS
 from vit_jax.data.sounds import Sound
 from vit_jax.text_files import read_text, stream_lines
@@ -109,7 +109,7 @@ READERS = {
         f"a.{format}": (functools.partial(picture, format), decode)
         for format in ("jpeg", "png", "webp", "tiff", "bmp", "gif", "ppm")
     },
-    "mask.png": (lambda: picture("png", "P"), lambda file: read_values(str(file), None)),
+    "mask.png": (lambda: picture("png", "P"), lambda file: read_mask(str(file), None).values),
     "a.wav": (lambda: recording("wav", "pcm_s16le"), Sound(8000, 0.05, 4)),
     "a.mp4": (lambda: recording("mp4", "mpeg4"), Clips((8, 8), frames=2)),
     "a.avi": (lambda: recording("avi", "mpeg4"), Clips((8, 8), frames=2)),

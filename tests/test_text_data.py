@@ -9,12 +9,12 @@ from text_helpers import toy_pairs, write_split
 from seq2seq.data import buckets
 from seq2seq.data.corpus import Corpus
 from seq2seq.data.encoded import EncodedPairs
-from seq2seq.data.lines import split_lines
 from seq2seq.data.pairs import Pairs
 from seq2seq.data.vectors import read_vectors
 from seq2seq.data.vocabulary import Vocabulary
 from seq2seq.tokens import END
 from vit_jax import UserError
+from vit_jax.text_files import split_lines
 
 ENGLISH = ["one\u2028two", 'a "quote', "form\ffeed\x85 and\rreturn", "last"]
 GERMAN = ["eins zwei", "ein Zitat", "Größe", "zuletzt"]

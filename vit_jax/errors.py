@@ -20,9 +20,21 @@ PASSING_CODES = (
 class UserError(ValueError):
     """A mistake in the input. The message names the cause and the cure."""
 
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())
+
 
 class TrainingDiverged(RuntimeError):
     """The loss, the gradient or the weights stopped being finite."""
+
+
+def printable(text: str) -> str:
+    """A user's control characters must not steer the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def unknown(kind: str, name: object, known: Iterable[str], hint: str = "") -> UserError:
@@ -37,7 +49,7 @@ def some(names: Iterable[object], most: int = 5) -> str:
     """The first few of `names`, for a message."""
     names = [str(name) for name in names]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    return ", ".join(map(printable, names[:most])) + rest
 
 
 def first_line(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""`train` and `plan`: they take the same config, with the built-in tasks registered."""
+"""`train`, `plan` and `inspect`: they take the same config, with the built-in tasks registered."""
 
 from typing import Any
 
@@ -8,11 +8,13 @@ import vit_jax.tasks  # noqa: F401
 from vit_jax import hosts
 from vit_jax.compiling import keep_compiled
 from vit_jax.config_files import flatten_overrides, list_configs, load_config
+from vit_jax.data.summary import Inspection
 from vit_jax.files import PathLike, any_path
 from vit_jax.planning import plan_run
 from vit_jax.planning.slices import Slice
 from vit_jax.training.run import run
-from vit_jax.training.workdir import Launch, flat_fields
+from vit_jax.training.task import find_task
+from vit_jax.training.workdir import Launch, as_config, flat_fields
 
 
 def train(config: PathLike | ConfigDict, workdir: PathLike, /, **overrides: Any) -> dict[str, Any]:
@@ -30,6 +32,11 @@ def plan(config: PathLike | ConfigDict, target: str, /, **overrides: Any) -> dic
     """Compiles the step of `train` for a slice such as "v3-8"; gives what `plan --json` prints."""
     chosen = Slice.named(target)
     return plan_run(_launch(config, overrides).fields, chosen)
+
+
+def inspect(config: PathLike | ConfigDict, /, **overrides: Any) -> Inspection:
+    loaded = as_config(_launch(config, overrides).fields)
+    return find_task(loaded.task).inspect(loaded)
 
 
 def _launch(config: PathLike | ConfigDict, overrides: dict[str, Any]) -> Launch:

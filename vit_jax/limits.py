@@ -13,13 +13,18 @@ _ALWAYS_UNPACKED, _MOST_SHRINKING = 2**28, 200
 
 
 def check_unpacked(name: object, unpacked: int, packed: int) -> None:
+    """For what is unpacked into the memory."""
+    check_shrinking(name, unpacked, packed)
+    check_fits(name, unpacked)
+
+
+def check_shrinking(name: object, unpacked: int, packed: int) -> None:
     """Text and images shrink tenfold, and weights hardly at all."""
     if unpacked > max(_ALWAYS_UNPACKED, _MOST_SHRINKING * packed):
         raise UserError(
             f"{name} unpacks to over {_MOST_SHRINKING} times its size, which no real data does. "
             "If it is real, store it uncompressed."
         )
-    check_fits(name, unpacked)
 
 
 def check_fits(name: object, size: int) -> None:

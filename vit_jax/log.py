@@ -5,11 +5,13 @@ import sys
 
 from tqdm import tqdm
 
+from vit_jax.errors import printable_lines
+
 
 class _AboveProgressBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
-        tqdm.write(prefix + self.format(record), file=sys.stderr)
+        tqdm.write(prefix + printable_lines(self.format(record)), file=sys.stderr)
 
 
 # Set up here so that a notebook shows what was loaded and trained without any configuration.
@@ -17,8 +19,3 @@ log = logging.getLogger("vit_jax")
 log.addHandler(_AboveProgressBar())
 log.setLevel(logging.INFO)
 log.propagate = False
-
-
-def printable(text: str) -> str:
-    """A user's control characters must not steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -8,6 +8,7 @@ from vit_jax.commands import (
     configs,
     evaluate,
     export,
+    inspect,
     models,
     plan,
     predict,
@@ -17,6 +18,7 @@ from vit_jax.commands import (
 )
 
 COMMANDS = dict(
+    inspect=inspect,
     train=train,
     evaluate=evaluate,
     predict=predict,

@@ -1,12 +1,15 @@
-"""The one way from a file to text: UTF-8, or UTF-16 with a byte order mark; plain or gzipped."""
+"""The one way from a file to text: UTF-8, UTF-16 or Windows-1252; plain or gzipped."""
 
 import contextlib
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
+
+from bs4.dammit import UnicodeDammit
 
 from vit_jax import cloud, limits
 from vit_jax.errors import UserError, reason
@@ -14,6 +17,9 @@ from vit_jax.files import size_of
 
 _GZIP = b"\x1f\x8b"
 _PART = 2**20
+_WESTERN = "cp1252"
+# Nearly any bytes are valid Windows-1252. Other scripts, and UTF-8 with a bad byte, then look so.
+_GARBLED = re.compile("[^\0-\x7f\xa0]{4}|[ÂÃÐÑ][\x80-\xbf]|â€|[a-z][³¹¿][a-z]")
 
 
 class NotText(UserError):
@@ -22,19 +28,49 @@ class NotText(UserError):
 
 def read_text(path: Path) -> str:
     """With its line ends as they are."""
-    with _opened(path) as file:
-        return "".join(_whole_lines(file, str(path), size_of(path)))
+    return decode_text(read_bytes(path), str(path))
 
 
 def decode_text(data: bytes, name: str) -> str:
-    return "".join(_whole_lines(io.BytesIO(data), name, len(data)))
+    text, start = _decoded(data, name)[0], 0
+    while len(part := text[start : start + limits.LINE_CHARACTERS + 1]) > limits.LINE_CHARACTERS:
+        if (end := max(part.rfind("\n"), part.rfind("\r"))) < 0:
+            raise UserError(
+                f"{name} has a line of over {limits.LINE_CHARACTERS:,} characters. Is it text?"
+            )
+        start += end + 1
+    return text
+
+
+def read_lines(path: Path) -> list[str]:
+    return split_lines(read_text(path))
+
+
+def split_lines(text: str) -> list[str]:
+    """As `wc -l` counts. `str.splitlines` would split at U+2028 or a stray CR within a sentence."""
+    lines = text.split("\n" if "\n" in text else "\r")
+    if not lines[-1]:
+        lines.pop()
+    # Files that were joined with `cat` keep each part's byte order mark.
+    return [line.rstrip("\r").lstrip("\ufeff") for line in lines]
 
 
 def stream_lines(path: Path) -> Iterator[str]:
     """For a file of any size. A line of over a million characters comes in parts."""
-    with _opened(path) as file, _as_text(file, str(path), newline=None) as text:
-        while line := text.readline(_PART):
-            yield _checked(line, str(path))
+    with _opened(path) as file:
+        start = file.read(_PART)
+        if rest := file.readline(_PART):  # The sample must not end within a character.
+            start = (start + rest).rstrip(bytes(range(128, 256)))
+            start += b"\0" * (len(start) % 2)
+        encoding, _ = _decoded(start, str(path))[1], file.seek(0)
+        with io.TextIOWrapper(file, encoding) as text:
+            try:
+                while line := text.readline(_PART):
+                    yield line.removeprefix("\ufeff")
+            except UnicodeError as error:
+                raise NotText(
+                    f"{path} starts as {encoding} text, but does not stay so. Save it as UTF-8."
+                ) from error
 
 
 def read_bytes(path: Path) -> bytes:
@@ -44,6 +80,11 @@ def read_bytes(path: Path) -> bytes:
         while content.write(file.read(_PART)):
             limits.check_unpacked(path, content.tell(), packed)
         return content.getvalue()
+
+
+def suffix_of(file: Path) -> str:
+    """In lower case, and without `.gz`."""
+    return Path(file.name.lower().removesuffix(".gz")).suffix
 
 
 @contextlib.contextmanager
@@ -60,37 +101,13 @@ def _opened(path: Path) -> Iterator[Any]:
         raise UserError(f"Cannot read {path}: {reason(error)}.") from error
 
 
-@contextlib.contextmanager
-def _as_text(file: IO[bytes], name: str, newline: str | None) -> Iterator[IO[str]]:
-    start, _ = file.read(2), file.seek(0)
-    encoding = "utf-16" if start in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    with io.TextIOWrapper(file, encoding, newline=newline) as text:
-        try:
-            yield text
-        except UnicodeError as error:
-            text.seek(0)
-            text.reconfigure(errors="replace")
-            lines = enumerate(iter(lambda: text.readline(_PART), ""), 1)
-            line = next((number for number, each in lines if "\ufffd" in each), 1)
-            raise NotText(f"{name} is not UTF-8 text (line {line}). Save it as UTF-8.") from error
-
-
-def _whole_lines(file: IO[bytes], name: str, packed: int) -> Iterator[str]:
-    """In parts, so that a line without an end is refused before it fills the memory."""
-    size = unended = 0
-    with _as_text(file, name, newline="") as text:
-        while part := text.read(_PART):
-            ends = [place for end in "\n\r" if (place := part.find(end)) >= 0]
-            if unended + min(ends, default=len(part)) > limits.LINE_CHARACTERS:
-                raise UserError(
-                    f"{name} has a line of over {limits.LINE_CHARACTERS:,} characters. Is it text?"
-                )
-            unended = len(part) + (-1 - max(map(part.rfind, "\n\r")) if ends else unended)
-            limits.check_unpacked(name, size := size + len(part), packed)
-            yield _checked(part, name)
-
-
-def _checked(text: str, name: str) -> str:
-    if text.count("\0") > len(text) / 4:  # UTF-16 without its mark can be valid UTF-8.
-        raise NotText(f"{name} is not UTF-8 text; it may be UTF-16. Save it as UTF-8.")
-    return text
+def _decoded(data: bytes, name: str) -> tuple[str, str]:
+    """The text and its encoding."""
+    found = UnicodeDammit(data, user_encodings=["utf-8", _WESTERN])
+    text, encoding = found.unicode_markup or "", found.original_encoding or "utf-8"
+    is_sound = encoding.startswith("utf") or (encoding == _WESTERN and not _GARBLED.search(text))
+    if not is_sound or found.contains_replacement_characters or text.count("\0") > len(text) / 4:
+        before = data.decode(errors="replace").partition("\ufffd")[0]
+        line = before.count("\n") + 1 if len(before) < len(data) else 1
+        raise NotText(f"{name} is not UTF-8 text (line {line}). Save it as UTF-8.")
+    return text, encoding

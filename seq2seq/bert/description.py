@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from seq2seq.data.targets import Targets
 from seq2seq.data.wordpiece import WordPiece
 from seq2seq.models import create_model
+from vit_jax.data.memory import Memory
 from vit_jax.trees import Variables
 from vit_jax.weights.stored import Arrays
 
@@ -28,6 +29,8 @@ class Description:
       reading: of a classifier that this package trained: whether it takes pairs (`is_paired`), its
         `metric`, and the `text_columns` and the `label_column` that its config named.
       data_fingerprint: of what it was trained on, if by this package.
+      memory: what it was trained on, if that is known.
+      columns: of the table that it was trained on, by their roles.
     """
 
     model: str
@@ -38,6 +41,8 @@ class Description:
     targets: Targets | None = None
     reading: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     data_fingerprint: str | None = None
+    memory: Memory | None = dataclasses.field(default=None, compare=False, repr=False)
+    columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def create_model(self, dtype: Any) -> nn.Module:
         options = {**self.options, "num_classes": self.targets.outputs if self.targets else 0}
@@ -45,13 +50,15 @@ class Description:
 
     def to_json(self) -> dict[str, Any]:
         targets = self.targets and dataclasses.asdict(self.targets)
-        return vars(self) | dict(vocabulary=self.vocabulary.model.decode(), targets=targets)
+        vocabulary, memory = self.vocabulary.model.decode(), self.memory and self.memory.as_json
+        return vars(self) | dict(vocabulary=vocabulary, targets=targets, memory=memory)
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Description":
         targets = data["targets"] and Targets(**data["targets"])
         vocabulary = WordPiece(data["vocabulary"].encode())
-        return cls(**{**data, "targets": targets, "vocabulary": vocabulary})
+        memory = Memory.from_json(data.get("memory"))
+        return cls(**{**data, "targets": targets, "vocabulary": vocabulary, "memory": memory})
 
 
 class Stored(NamedTuple):

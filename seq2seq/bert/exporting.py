@@ -14,7 +14,7 @@ from seq2seq.data.wordpiece import SPECIALS
 from vit_jax.errors import UserError
 from vit_jax.publishing import Content, json_bytes
 from vit_jax.trees import Variables
-from vit_jax.weights import native, stablehlo, tensors
+from vit_jax.weights import native, past, stablehlo, tensors
 from vit_jax.weights.exporting import finite_arrays
 from vit_jax.weights.rules import rename_back
 from vit_jax.weights.stored import Arrays
@@ -80,11 +80,18 @@ def _for_transformers(known: Description, arrays: Arrays) -> Content:
         strip_accents=normalizer.get("strip_accents"),
         tokenize_chinese_chars=normalizer.get("handle_chinese_chars", True),
     )
+    about = past.pack(
+        known.memory,
+        columns=known.columns,
+        data_fingerprint=known.data_fingerprint,
+        reading=known.reading,
+    )
     return {
+        **about,
         tensors.FILE: tensors.pack(named, format="pt"),
         "tokenizer.json": known.vocabulary.self_contained(),
         "tokenizer_config.json": json_bytes(tokenizer),
-        "config.json": json_bytes(config),
+        "config.json": json_bytes(config | past.pointer(about)),
     }
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import grain
@@ -13,13 +14,15 @@ from ml_collections.config_dict import placeholder
 from seq2seq.bert import scoring
 from seq2seq.bert.description import FINETUNING, Description
 from seq2seq.bert.task import BertTask, bert_config
-from seq2seq.data import buckets
-from seq2seq.data.labelled import LabelledSet
+from seq2seq.data import buckets, splits
+from seq2seq.data.labelled import ROLES, Labelled, LabelledSet
 from seq2seq.data.rows import Rows
 from seq2seq.data.targets import Targets
 from vit_jax import hardware
+from vit_jax.data.columns import Columns, columns_config
 from vit_jax.data.loader import Batch
-from vit_jax.errors import check_choice
+from vit_jax.data.summary import Inspection
+from vit_jax.errors import UserError, check_choice, some
 from vit_jax.log import log
 from vit_jax.machine import usable_cores
 from vit_jax.training.config import check_stated, set_unset
@@ -34,6 +37,7 @@ _CPU_MACS_PER_CORE = 12e12  # Forward. A constant, so that the same command give
 def finetuning_config() -> ConfigDict:
     config = bert_config(FINETUNING)
     config.tfds_data_dir = placeholder(str)
+    config.columns = columns_config(ROLES)
     config.text_columns = ()
     config.label_column = placeholder(str)
     config.regression = placeholder(bool)
@@ -47,32 +51,44 @@ class Finetuning(BertTask):
     def default_config(cls) -> ConfigDict:
         return finetuning_config()
 
+    @classmethod
+    def inspect(cls, config: ConfigDict) -> Inspection:
+        def text_of(data: Labelled, index: int) -> str:
+            return " | ".join(filter(None, (data.texts.sources[index], data.texts.targets[index])))
+
+        def classes_of(data: Labelled) -> Sequence[str]:
+            return data.labels if Targets.of(data, (), config.regression).classes else ()
+
+        return splits.inspect(_open(config, None), text_of, classes_of)
+
     def open_data(self) -> None:
-        config = self.config
-        columns = config.text_columns, config.label_column
-        data = LabelledSet(config.dataset, *columns, config.tfds_data_dir)
+        config, self._data = self.config, (data := _open(self.config, self.saved))
         set_unset(config, train_split="train", eval_split=data.validation_split() or "holdout")
-        whole = data.read(config.train_split)
-        if data.is_slice_of_train(config.eval_split):
-            self._data = whole.hold_out()
-        else:
-            self._data = whole, data.read(config.eval_split)
         if self.saved:
             self._targets = Targets(**self.saved["targets"])
             return
-        check_stated(config, train_size=len(self._data[0]))
+        whole = data.read(config.train_split)
         self._targets = Targets.of(whole, data.classes, config.regression)
-        self._targets.encode(self._data[1])  # Refuses a label that is never trained on.
+        if not data.is_slice_of_train(config.eval_split):  # Refuses a label that is not trained.
+            self._targets.encode(data.read(config.eval_split))
 
     def encode_data(self) -> Description:
-        config, (train, _), targets = self.config, self._data, self._targets
+        config, targets, (train, held_out, about) = (
+            self.config,
+            self._targets,
+            self.divide(self._data),
+        )
+        if targets.classes:
+            log.info(f"  {len(targets.classes):,} classes: {some(targets.classes, 10)}.")
+        if not self.saved:
+            check_stated(config, train_size=len(train))
         old = self.known and self.known.targets
         if old and old.classes and set(old.classes) == set(targets.classes):
             targets = old  # In its order, so that its head is kept.
         vocabulary = self.choose_vocabulary(train.texts.interleaved)
         rows, self.held_out = (
             Rows.encode(each, targets.encode(each), vocabulary, config.max_length)
-            for each in self._data
+            for each in (train, held_out)
         )
         self.buckets = buckets.into_buckets(rows, "examples")
         self._longest = max(bucket.length for bucket in self.buckets)
@@ -83,7 +99,7 @@ class Finetuning(BertTask):
             vocabulary,
             targets=targets,
             reading=reading | {"is_paired": train.is_paired},
-            data_fingerprint=train.fingerprint,
+            **about,
         )
 
     def planned(self, description: Description) -> Description:
@@ -140,6 +156,15 @@ class Finetuning(BertTask):
             log.warning(f"{self.config.dataset} is too small to hold any example out.")
             return []
         return [scoring.label_evaluator(self.model, self.held_out, self.config.batch_eval)]
+
+
+def _open(config: ConfigDict, saved: Mapping[str, Any] | None) -> LabelledSet:
+    columns = Columns.of_run(config, saved)
+    if config.label_column is not None:
+        if columns.given.get("label", label := str(config.label_column)) != label:
+            raise UserError("label_column and columns.label contradict each other. Set one.")
+        columns = dataclasses.replace(columns, given={**columns.given, "label": label})
+    return LabelledSet(config.dataset, config.text_columns, columns, config.tfds_data_dir)
 
 
 def _as_it_is(shape: buckets.Shape, row: Batch, rng: np.random.Generator) -> Batch:

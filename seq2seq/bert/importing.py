@@ -4,14 +4,14 @@ import re
 from typing import Any
 
 from seq2seq.bert.description import Description, Stored
-from seq2seq.data.lines import read_lines
 from seq2seq.data.targets import Targets
 from seq2seq.data.wordpiece import WordPiece
 from seq2seq.models import registry
 from vit_jax.errors import UserError
 from vit_jax.files import read_json
 from vit_jax.models.options import named
-from vit_jax.text_files import read_bytes
+from vit_jax.text_files import read_bytes, read_lines
+from vit_jax.weights import past
 from vit_jax.weights.hub import Repository
 from vit_jax.weights.rules import Rule, ignore, rename, required, under
 from vit_jax.weights.torch_layers import FROM_HEADS, linear, norm, require_settings, to_heads
@@ -83,7 +83,8 @@ def read(repository: Repository) -> Stored:
         count = required(arrays, "params/head/kernel", 2, source).shape[1]
         names = label_names(config, count) or tuple(map(str, range(count)))
         targets = Targets(names if count > 1 else ())
-    description = Description(model, options, size, vocabulary, options["max_positions"], targets)
+    longest, about = options["max_positions"], past.read(repository, config)
+    description = Description(model, options, size, vocabulary, longest, targets, **about)
     return Stored(source, description, arrays, tuple(notes))
 
 

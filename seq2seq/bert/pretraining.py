@@ -13,11 +13,14 @@ from ml_collections import ConfigDict
 from seq2seq.bert import scoring
 from seq2seq.bert.description import PRETRAINING, Description
 from seq2seq.bert.task import BertTask, bert_config
-from seq2seq.data.documents import Documents
+from seq2seq.data import splits
+from seq2seq.data.documents import Documents, DocumentSet
 from seq2seq.data.masking import MaskedPairs, Masking
 from seq2seq.data.plain_text import choose_split, find_splits
-from vit_jax.data.dataset import split_name
+from seq2seq.data.wordpiece import WordPiece
 from vit_jax.data.loader import Batch, training_batches
+from vit_jax.data.names import split_name
+from vit_jax.data.summary import Inspection
 from vit_jax.errors import UserError
 from vit_jax.log import log
 from vit_jax.training.config import set_unset
@@ -42,6 +45,21 @@ class Pretraining(BertTask):
     def default_config(cls) -> ConfigDict:
         return pretraining_config()
 
+    @classmethod
+    def inspect(cls, config: ConfigDict) -> Inspection:
+        texts = find_splits(config.dataset)
+        vocabulary = WordPiece.train(
+            next(iter(texts.values())).sample, config.vocab_size, config.lowercase
+        )
+
+        def text_of(documents: Documents, index: int) -> str:
+            start, stop = documents.bounds[index : index + 2]
+            return " ".join(vocabulary.pieces[n] for n in documents.ids[start:stop][:100]).replace(
+                " ##", ""
+            )
+
+        return splits.inspect(DocumentSet(config.dataset, texts, vocabulary), text_of, lambda _: ())
+
     def check_given(self) -> None:
         super().check_given()
         self.masking = Masking(**self.config.masking)
@@ -57,13 +75,9 @@ class Pretraining(BertTask):
 
     def encode_data(self) -> Description:
         config, vocabulary = self.config, self.choose_vocabulary(self._text.sample)
-        train = Documents.encode(self._text, vocabulary)
-        if config.eval_split == "holdout":
-            train, self.held_out = train.hold_out()
-        else:
-            self.held_out = Documents.encode(
-                choose_split(self._splits, config.eval_split), vocabulary
-            )
+        train, self.held_out, about = self.divide(
+            DocumentSet(config.dataset, self._splits, vocabulary)
+        )
         sample = train.ids[:: len(train.ids) // 10**5 + 1]
         if (unknown := np.mean(sample == vocabulary.unknown)) > _MOST_UNKNOWN:
             raise UserError(
@@ -74,7 +88,7 @@ class Pretraining(BertTask):
         if not self.saved:
             config.train_size = len(self.train)
             log.info(f"{train.tokens:,} tokens in {len(train.bounds) - 1:,} documents.")
-        return self.describe(vocabulary, data_fingerprint=train.fingerprint)
+        return self.describe(vocabulary, **about)
 
     def batches(self) -> grain.MapDataset[Batch]:
         config = self.config
@@ -102,7 +116,7 @@ class Pretraining(BertTask):
         )
 
     def evaluators(self) -> list[Any]:
-        if not self.held_out:
+        if len(self.held_out) < 2:
             log.warning(f"{self.config.dataset} has too few documents to hold any out.")
             return []
         pairs = MaskedPairs(self.held_out, self.description.vocabulary, self.config.max_length)

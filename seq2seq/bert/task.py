@@ -11,9 +11,11 @@ from ml_collections.config_dict import placeholder
 
 from seq2seq.bert import weights
 from seq2seq.bert.description import Description, Stored, initial_variables
+from seq2seq.data import splits
 from seq2seq.data.masking import SHORTEST_ROW
 from seq2seq.data.wordpiece import SPECIALS, WordPiece
 from seq2seq.models import registry
+from vit_jax.data.leaks import Past
 from vit_jax.data.tfds import for_any_directory
 from vit_jax.errors import UserError, check_choice, check_count
 from vit_jax.log import log
@@ -61,8 +63,6 @@ class BertTask(Task):
         init = weights.read_source(config.init) if config.init and not saved else None
         self._resolve(Description.from_json(saved) if saved else init and init.description)
         self.description = self.encode_data()
-        if saved and saved["data_fingerprint"] != self.description.data_fingerprint:
-            log.warning(f"{config.dataset} has changed since the checkpoint. The run goes on.")
         config.dataset = for_any_directory(config.dataset)
         self.model = self.description.create_model(config.dtype)
         self._pretrained = self._adapt(init) if init else {}
@@ -102,6 +102,14 @@ class BertTask(Task):
 
     @abc.abstractmethod
     def encode_data(self) -> Description: ...
+
+    def divide(self, data: splits.Reader) -> tuple[Any, Any, dict[str, Any]]:
+        """The examples to train on and to evaluate on, and what a description says of them."""
+        past = Past.of(self.saved, self.known and self.known.memory)
+        train, checked = splits.for_run(data, self.config, past)
+        self.seen, columns = checked.seen, data.summary({}).columns
+        about = dict(data_fingerprint=checked.fingerprint, memory=checked.memory, columns=columns)
+        return train, checked.scored, about
 
     def planned(self, description: Description) -> Description:
         """Stands in for `encode_data` in a plan without data."""

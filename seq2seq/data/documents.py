@@ -3,32 +3,46 @@
 import dataclasses
 import hashlib
 import itertools
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Self
 
 import numpy as np
 
-from seq2seq.data.plain_text import PlainText
+from seq2seq.data.plain_text import PlainText, choose_split
 from seq2seq.data.wordpiece import WordPiece
 from vit_jax import hosts
 from vit_jax.data import cache
+from vit_jax.data.identities import of_bytes
+from vit_jax.data.manifest import Listed, Manifest
+from vit_jax.data.memory import Memory
+from vit_jax.data.summary import Summary
 from vit_jax.errors import UserError
+from vit_jax.files import PathLike
 
 _CHARACTERS_AT_ONCE = 2**19
 _HOLDOUT_SHARE, _HOLDOUT_MOST_TOKENS = 0.05, 500_000
 
 
 @dataclasses.dataclass(frozen=True)
-class Documents:
-    """`sentences` and `bounds` are where sentences and documents start in `ids`, and the end."""
+class Documents(Listed):
+    """`sentences` and `bounds` are where sentences and documents start in `ids`, and the end.
+
+    A document is known by its tokens.
+    """
 
     ids: np.ndarray
     sentences: np.ndarray
     bounds: np.ndarray
+    identities: np.ndarray
 
     @classmethod
     def encode(cls, text: PlainText, vocabulary: WordPiece) -> "Documents":
         key = ["documents", text.stamps(), hashlib.sha256(vocabulary.model).hexdigest()]
-        documents = cls(**cache.cached(key, lambda: _columns(text, vocabulary)))
+        columns = cache.cached(key, lambda: _columns(text, vocabulary))
+        parts = (columns["ids"][a:b].tobytes() for a, b in itertools.pairwise(columns["bounds"]))
+        known = cache.cached([*key, "identities"], lambda: [{"identities": of_bytes(parts)}])
+        documents = cls(**columns, **known)
         if (count := len(documents.bounds) - 1) < 2:
             raise UserError(
                 f"There are {count} document(s) in {text.name}, and a random sequel needs another. "
@@ -45,15 +59,40 @@ class Documents:
         ids = self.ids[self.bounds[0] : self.bounds[-1] : self.tokens // 1000 + 1]
         return hashlib.sha256(str(self.tokens).encode() + ids.tobytes()).hexdigest()[:16]
 
-    def hold_out(self) -> tuple["Documents", "Documents | None"]:
-        """(the rest, the last documents). Each side needs two."""
-        if len(self.bounds) < 5:
-            return self, None
-        held = min(int(_HOLDOUT_SHARE * self.tokens), _HOLDOUT_MOST_TOKENS)
-        cut = np.searchsorted(self.bounds, self.bounds[-1] - held).clip(2, len(self.bounds) - 3)
-        parts = self.bounds[: cut + 1], self.bounds[cut:]
-        rest, last = (dataclasses.replace(self, bounds=each) for each in parts)
-        return rest, last
+    @property
+    def manifest(self) -> Manifest:
+        return Manifest(self.identities)
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def take(self, which: np.ndarray) -> Self:
+        """A copy, so only for as few as are evaluated on."""
+        spans = np.stack([self.bounds[:-1], self.bounds[1:]], 1)[which]
+        bounds = np.append(0, np.cumsum(spans[:, 1] - spans[:, 0]))
+        ids, sentences = [self.ids[:0]], [bounds[-1:]]
+        for (start, stop), first in zip(spans, bounds, strict=False):
+            low, high = np.searchsorted(self.sentences, [start, stop])
+            ids.append(self.ids[start:stop])
+            sentences.append(self.sentences[low:high] - start + first)
+        starts = np.sort(np.concatenate(sentences))
+        return type(self)(np.concatenate(ids), starts, bounds, self.identities[which])
+
+    def hold_out(self, memory: Memory | None = None) -> tuple[Self, Self]:
+        """(the rest, the last documents). Each side needs two, or else nothing is held out.
+
+        The rest must lie in one piece, so what was trained on is left to `unseen`.
+        """
+        cut = len(self)
+        if len(self) >= 4:
+            held = min(int(_HOLDOUT_SHARE * self.tokens), _HOLDOUT_MOST_TOKENS)
+            cut = np.searchsorted(self.bounds, self.bounds[-1] - held).clip(2, len(self) - 2)
+        return (
+            dataclasses.replace(
+                self, bounds=self.bounds[: cut + 1], identities=self.identities[:cut]
+            ),
+            dataclasses.replace(self, bounds=self.bounds[cut:], identities=self.identities[cut:]),
+        )
 
     def pair(
         self, place: int, length: int, is_random: bool, rng: np.random.Generator
@@ -89,6 +128,25 @@ class Documents:
     def _around(bounds: np.ndarray, place: int) -> tuple[int, int]:
         index = np.searchsorted(bounds, place, "right")
         return bounds[index - 1], bounds[index]
+
+
+class DocumentSet:
+    """Plain text by split, encoded as it is asked for."""
+
+    def __init__(
+        self, name: PathLike, texts: Mapping[str, PlainText], vocabulary: WordPiece
+    ) -> None:
+        self.name, self.splits = os.fspath(name), list(texts)
+        self._texts, self._vocabulary = texts, vocabulary
+
+    def read(self, split: str) -> Documents:
+        return Documents.encode(choose_split(self._texts, split), self._vocabulary)
+
+    def is_slice_of_train(self, split: str) -> bool:
+        return split == "holdout"
+
+    def summary(self, sizes: Mapping[str, int]) -> Summary:
+        return Summary(self.name, "documents of plain text", {}, (), sizes)
 
 
 def _columns(text: PlainText, vocabulary: WordPiece) -> Iterator[cache.Columns]:

@@ -1,48 +1,82 @@
-"""Finds the splits of a parallel corpus, as `SPLIT.LANG` files or TSV, and reads them."""
+"""Finds the splits of a parallel corpus, as `SPLIT.LANG` files or tables, and reads them."""
 
+import dataclasses
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from seq2seq.data.lines import read_lines, tab_rows, table_rows
+import numpy as np
+
+from seq2seq.data import pair_files
+from seq2seq.data.languages import language_of
+from seq2seq.data.pair_files import Found, Languages
 from seq2seq.data.pairs import Pairs
 from vit_jax.data import cache
-from vit_jax.data.dataset import split_name
-from vit_jax.data.delimited import MOST_TITLE_ROWS, Row
+from vit_jax.data.columns import Columns
+from vit_jax.data.media import unread_format
+from vit_jax.data.names import split_name
+from vit_jax.data.places import locate
+from vit_jax.data.tables.cells import SUFFIXES
 from vit_jax.errors import UserError, some, unknown
-from vit_jax.files import PathLike, any_path, files_in, no_such_path
+from vit_jax.files import PathLike, files_in
 from vit_jax.log import log
+from vit_jax.text_files import read_lines, suffix_of
 
-_LAYOUTS = "Parallel text is a folder of SPLIT.LANG or SPLIT.tsv files, a TSV or CSV, or tfds:NAME."
+_LAYOUTS = (
+    "Parallel text is a folder of SPLIT.LANG or SPLIT.tsv files, a table, a TMX file, or tfds:NAME."
+)
 _TABLE = "table"
-_CODE = re.compile("[a-z]{2}([-_][a-z]{2,4})?")
+_ROW_SPLITS = ("train", "val", "test")
+_TAG_LINE = re.compile(r"\s*</?[a-z]+\b.*>\s*")  # IWSLT's `<url>…</url>` and the like.
 
 
 class TextFiles:
-    """A single TSV file is the split "train"."""
+    """A single file is the split "train", unless a column of it tells each row's split.
 
-    def __init__(self, name: PathLike, source_lang: str, target_lang: str) -> None:
-        self.path, self.languages = any_path(name), (source_lang, target_lang)
-        if not self.path.exists():
-            raise no_such_path("data set", self.path, _LAYOUTS)
-        self._files = _list_files(self.path)
+    Attributes:
+      layout, columns: how the training split is read.
+    """
+
+    def __init__(
+        self, name: PathLike, source_lang: str, target_lang: str, columns: Columns | None = None
+    ) -> None:
+        self.path, self.languages = locate(name, _LAYOUTS), (source_lang, target_lang)
+        self._given, self._files = columns or Columns(), _list_files(self.path, self.languages)
         self.splits = [
             split
             for split, files in self._files.items()
             if _TABLE in files or any(language.lower() in files for language in self.languages)
         ]
         if not self.splits:
-            found = some(file.name for files in self._files.values() for file in files.values())
-            raise UserError(
+            held = files_in(self.path) if self.path.is_dir() else [self.path]
+            raise unread_format(self.path, map(suffix_of, held)) or UserError(
                 f"{self.path} has no text in {source_lang!r} and {target_lang!r} (it holds: "
-                f"{found or 'nothing'}). {_LAYOUTS} source_lang and target_lang name the languages."
+                f"{some(file.name for file in held) or 'nothing'}). {_LAYOUTS} source_lang and "
+                "target_lang name the languages."
             )
+        if len(self.splits) == 1 and not split_name(only := self.splits[0]) and "test" not in only:
+            self._files["train"], self.splits = self._files[only], ["train"]
+        self.layout, self.columns, self._by_row = "a file for each language", {}, {}
+        if "train" in self.splits and len(used := self._used("train")) == 1:
+            self.columns, self._by_row = self._load(used, "train")
+            self.layout = "TMX" if suffix_of(used[0]) == ".tmx" else "table"
+            if twice := [x for x in self._by_row if x != "train" and x in self.splits]:
+                raise UserError(f"{used[0]} and another file both hold the split {twice[0]!r}.")
+            self.splits = [*self._by_row, *(x for x in self.splits if x != "train")]
+        elif "train" in self.splits:
+            self._given.refuse_for(self.path)
 
     def read(self, split: str) -> Pairs:
-        key = split_name(split) or split
-        if key not in self.splits:
+        key = _split_of(split, self.languages) or split
+        if key in self._by_row:
+            return self._by_row[key]
+        if key not in self._files or (key == "train" and self._by_row):
             raise unknown(f"split of {self.path}", split, [*self.splits, "holdout"])
-        files = self._files[key]
+        return self._load(self._used(key), key)[1].get(key) or Pairs([], [])
+
+    def _used(self, split: str) -> list[Path]:
+        files = self._files[split]
         missing = [language for language in self.languages if language.lower() not in files]
         if missing and _TABLE not in files:
             raise UserError(
@@ -50,33 +84,71 @@ class TextFiles:
                 f"only {some(file.name for file in files.values())}. Check source_lang and "
                 "target_lang."
             )
-        used = [files[_TABLE]] if missing else [files[each.lower()] for each in self.languages]
+        return [files[_TABLE]] if missing else [files[each.lower()] for each in self.languages]
 
-        def lines() -> Iterator[str]:
-            pairs = _read_table(used[0], *self.languages) if missing else _read_pair(*used)
-            return pairs.interleaved()
+    def _load(self, used: list[Path], split: str) -> tuple[dict[str, str], dict[str, Pairs]]:
+        """The columns, and the pairs by split."""
+        columns = (
+            self._given
+            if split == "train"
+            else dataclasses.replace(
+                self._given, given={"split": "none"}, usual={**self._given.usual, **self.columns}
+            )
+        )
 
-        return Pairs.cached([cache.stamps(used), self.languages], lines)
+        def build() -> Iterator[cache.Columns]:
+            is_one = len(used) == 1
+            found = (
+                pair_files.read(used[0], self.languages, columns) if is_one else _read_two(*used)
+            )
+            yield from Pairs.pack(found.pairs.interleaved())
+            yield {"columns": np.frombuffer(json.dumps(found.columns).encode(), np.uint8)}
+            if found.splits:
+                yield {"splits": np.array([*map(_ROW_SPLITS.index, found.splits)], np.uint8)}
+            if found.pairs.groups is not None:
+                yield {"groups": found.pairs.groups}
+
+        key = ["parallel", cache.stamps(used), self.languages, dataclasses.asdict(columns)]
+        pairs, roles = (
+            Pairs.unpack(stored := cache.cached(key, build)),
+            json.loads(stored["columns"].tobytes()),
+        )
+        if roles.get("source", "").isdecimal():
+            first = zip((pairs.sources[0], pairs.targets[0]), self.languages, strict=True)
+            shown = " and ".join(f"{text[:40]!r} as {language}" for text, language in first)
+            log.info(f"{used[0]} has no header that names the languages. Reading {shown}.")
+        if (rows := stored.get("splits")) is None:
+            return roles, {split: pairs}
+        return roles, {_ROW_SPLITS[n]: pairs.take(rows == n) for n in np.unique(rows)}
 
 
-def _list_files(path: Path) -> dict[str, dict[str, Path]]:
+def _list_files(path: Path, languages: Languages) -> dict[str, dict[str, Path]]:
     """By split, and then by language or `_TABLE`."""
     if not path.is_dir():
-        return {"train": {_TABLE: path}}
+        return {} if unread_format(path, [suffix_of(path)]) else {"train": {_TABLE: path}}
     found: dict[str, dict[str, Path]] = {}
     for file in files_in(path):
-        match = re.fullmatch(r"([^.].*?)\.([\w-]+)", file.name.removesuffix(".gz"))
-        if match:
-            files = found.setdefault(split_name(match[1]) or match[1], {})
-            first = files.setdefault(
-                _TABLE if match[2].lower() in ("csv", "tsv") else match[2].lower(), file
-            )
+        match = re.fullmatch(r"([^.~].*?)\.([\w-]+)", file.name.removesuffix(".gz"))
+        if match and (split := _split_of(match[1], languages)):
+            kind = match[2].lower()
+            is_deck = kind == "txt" and language_of(match[1], languages) in languages  # Anki's.
+            is_table = is_deck or f".{kind}" in (*SUFFIXES, ".tmx")
+            first = found.setdefault(split, {}).setdefault(_TABLE if is_table else kind, file)
             if first.name != file.name.removesuffix(".gz") and first != file:
                 raise UserError(f"{first} and {file} are the same split. Keep one.")
     return found
 
 
-def _read_pair(source_file: Path, target_file: Path) -> Pairs:
+def _split_of(stem: str, languages: Languages) -> str | None:
+    """ "train" for "train.de-en" and "train.tags.de-en", and None for another pair's files."""
+    if match := re.fullmatch(r"(.+?)(?:\.tags)?\.([a-z]{2,3})-([a-z]{2,3})", stem):
+        spoken = {language_of(match[2], languages), language_of(match[3], languages)}
+        if None not in spoken:
+            return (split_name(match[1]) or match[1]) if spoken == {*languages} else None
+    return split_name(stem) or stem
+
+
+def _read_two(source_file: Path, target_file: Path) -> Found:
     sources, targets = read_lines(source_file), read_lines(target_file)
     count = min(len(sources), len(targets))
     if any(line.strip() for line in sources[count:] + targets[count:]):
@@ -84,41 +156,7 @@ def _read_pair(source_file: Path, target_file: Path) -> Pairs:
             f"{source_file} has {len(sources):,} lines, but {target_file} has {len(targets):,}. "
             "Line n of one must translate line n of the other."
         )
-    return Pairs(sources[:count], targets[:count])
-
-
-def _read_table(file: Path, source_lang: str, target_lang: str) -> Pairs:
-    rows = table_rows(file)
-    if not (header := _find_header(file, rows, source_lang, target_lang)):
-        rows = tab_rows(file)  # Without a header, any text with commas would pass for a CSV.
-        columns = zip((source_lang, target_lang), rows[0][1] if rows else (), strict=False)
-        shown = " and ".join(f"{cell[:40]!r} as {language}" for language, cell in columns)
-        log.info(f"{file} has no header that names the languages. Reading {shown}.")
-    first, width, source, target = header or (0, 2, 0, 1)
-    for line, cells in rows[first:]:
-        if len(cells) < width or any(cell.strip() for cell in cells[width:]):
-            raise UserError(
-                f"{file}, line {line} has {len(cells)} cell(s) where {width} are expected. A TSV's "
-                "sentence cannot hold a tab. A CSV, or more than two columns, need a header that "
-                f"names {source_lang} and {target_lang}."
-            )
-    return Pairs(*([cells[column] for _, cells in rows[first:]] for column in (source, target)))
-
-
-def _find_header(
-    file: Path, rows: list[Row], source_lang: str, target_lang: str
-) -> tuple[int, int, int, int] | None:
-    """The first row of text, the number of columns, and those of the source and the target."""
-    languages = (source_lang.lower(), target_lang.lower())
-    headers = [[cell.strip(' "').lower() for cell in row] for _, row in rows[:MOST_TITLE_ROWS]]
-    for number, header in enumerate(headers):
-        for source, target in (languages, ("source", "target")):
-            if source in header and target in header:
-                return number + 1, len(header), header.index(source), header.index(target)
-    if headers and len(headers[0]) > 1 and all(_CODE.fullmatch(c) for c in headers[0]):
-        missing = next(language for language in languages if language not in headers[0])
-        raise UserError(
-            f"{file} has no column for the language {missing!r}, only {some(headers[0])}. Check "
-            "source_lang and target_lang."
-        )
-    return None
+    if ".tags." not in source_file.name:
+        return Found(Pairs(sources[:count], targets[:count]), {})
+    kept = [n for n in range(count) if not _TAG_LINE.fullmatch(sources[n])]
+    return Found(Pairs([sources[n] for n in kept], [targets[n] for n in kept]), {})

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from vit_jax.data import cache
-from vit_jax.data.dataset import split_name
-from vit_jax.data.media import Media
+from vit_jax.data.media import Media, unread_format
+from vit_jax.data.names import split_name
+from vit_jax.data.places import locate
 from vit_jax.errors import UserError, some, unknown
-from vit_jax.files import PathLike, any_path, no_such_path, size_of
+from vit_jax.files import PathLike, any_path, files_in, size_of
 from vit_jax.log import log
-from vit_jax.text_files import stream_lines
+from vit_jax.text_files import stream_lines, suffix_of
 
 _TEXTS = Media("text files", (".txt", ".txt.gz", ".tokens", ".raw"))
 _LAYOUTS = f"Plain text is a file, or a folder of {some(_TEXTS.suffixes)} files."
@@ -53,10 +54,9 @@ class PlainText:
 
 def find_splits(name: PathLike) -> dict[str, PlainText]:
     """A name such as `val/a.txt`, `test-1.txt` or `wiki.train.tokens` tells a file's split."""
-    root = any_path(name)
-    if not root.exists():
-        raise no_such_path("data set", root, _LAYOUTS)
-    if not root.is_dir():
+    if not (root := locate(name, _LAYOUTS)).is_dir():
+        if error := unread_format(root, [suffix_of(root)]):
+            raise error
         return {"train": PlainText(str(root), [root])}
     found: dict[str | None, list[Path]] = {}
     for file in _TEXTS.find(root):
@@ -64,7 +64,8 @@ def find_splits(name: PathLike) -> dict[str, PlainText]:
         splits = (split_name(part.rstrip("0123456789_-")) for part in parts)
         found.setdefault(next(filter(None, splits), None), []).append(any_path(file))
     if not found:
-        raise UserError(f"{root} holds no text. {_LAYOUTS}")
+        error = unread_format(root, map(suffix_of, files_in(root)))
+        raise error or UserError(f"{root} holds no text. {_LAYOUTS}")
     if "train" in found and None in found:
         log.warning(f"In no split of {root}, and so left out: {some(found.pop(None))}.")
     return {

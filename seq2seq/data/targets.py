@@ -1,16 +1,15 @@
 """What labels mean: classes, or numbers to regress on."""
 
 import dataclasses
-import math
 import re
-import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 
 from seq2seq.data.labelled import Labelled
 from vit_jax.data.classes import MISSING, match_indices, match_names
-from vit_jax.data.dataset import is_numeral, sort_classes
+from vit_jax.data.names import check_classes, is_numeral, sort_classes
+from vit_jax.data.tables.table import as_number
 from vit_jax.errors import UserError, some
 
 _MOST_WHOLE_NUMBERS = 100  # Beyond so many, whole numbers may as well be quantities.
@@ -31,7 +30,7 @@ class Targets:
     def of(cls, data: Labelled, known: Sequence[str], regression: bool | None) -> "Targets":
         """`known` are the classes, if the data lists them. Fractions call for regression."""
         spelled = set(data.labels)
-        numbers = [_number(label) for label in spelled]
+        numbers = [as_number(label) for label in spelled]
         if regression is None and not known:
             regression = any(each and each % 1 for each in numbers)
             if (
@@ -49,7 +48,7 @@ class Targets:
         names = sort_classes(map(_plain, spelled))
         if len(names) < 2:
             raise UserError(f"There is only the label {names[0]!r} in {data.name}; two are needed.")
-        _check_distinct(names, data.name)
+        check_classes(names, data.name)
         # Of two classes the second is the positive one, for F1.
         return cls(tuple(known or sorted(names, key=lambda x: not re.match("not[ _-]", x, re.I))))
 
@@ -76,16 +75,8 @@ class Targets:
         return np.array([by_label[label] for label in data.labels], np.int32)
 
 
-def _check_distinct(names: Sequence[str], where: str) -> None:
-    seen: dict[str, str] = {}
-    for name in names:
-        key = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-        if (first := seen.setdefault(key, name)) != name:
-            raise UserError(f"The labels {first!r} and {name!r} in {where} look like one. Mend it.")
-
-
 def _values(data: Labelled) -> np.ndarray:
-    numbers = [_number(label) for label in data.labels]
+    numbers = [as_number(label) for label in data.labels]
     if None in numbers:
         label = data.labels[numbers.index(None)]
         raise UserError(
@@ -93,17 +84,6 @@ def _values(data: Labelled) -> np.ndarray:
             "classes, train with --config.regression=false."
         )
     return np.array(numbers)
-
-
-def _number(label: str) -> float | None:
-    """With a decimal point or comma. "1,000" could be either, and is none."""
-    if "_" in label or re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", label):
-        return None
-    try:
-        number = float(label.replace(",", "."))
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
 
 
 def _plain(label: str) -> str:

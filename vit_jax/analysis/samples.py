@@ -15,6 +15,7 @@ from vit_jax.data.dataset import Examples
 from vit_jax.data.layouts import open_dataset
 from vit_jax.data.loader import Batch, Source, evaluation_batches, prefetch
 from vit_jax.data.media import IMAGES, Media
+from vit_jax.data.names import split_name
 from vit_jax.errors import UserError, check_count
 from vit_jax.files import PathLike, any_path
 from vit_jax.tasks import evaluating, losses
@@ -65,7 +66,7 @@ def unlabelled(
         items: Any = [images] if _is_one(images, net) else images
     elif (items := None if split else _files(images, media)) is None:
         data = open_dataset(images, media=media)
-        examples = data.split(split or evaluating.default_split(data, net._description))
+        examples = data.split(split or evaluating.default_split(data))
         return _draw(_Unlabelled(examples, has_labels=True), count, least, media)
     return _draw(_Unlabelled(items), count, least, media)
 
@@ -82,12 +83,14 @@ def labelled(
     net._warn_if_untrained()
     if not isinstance(examples, str | os.PathLike):
         return _draw(_checked_pairs(examples, known.num_classes), count, 1, media)
-    data = open_dataset(examples, media=media)
+    data = evaluating.open_for(known, examples)
     if data.multi_label and not known.multi_label:
         raise UserError(f"{data.name} has several labels an example, unlike this model.")
     if split is None and trained_on and data.splits.keys() & {"train", "all"}:
         split = "train"
-    found: Examples = data.split(split or evaluating.default_split(data, known))
+    name = split or evaluating.default_split(data)
+    is_wanted = trained_on or split_name(split or "") == "train"
+    found: Examples = data.split(name) if is_wanted else evaluating.examples_for(data, name)[0]
     return _draw(
         found.relabel(place_classes(data, known, found.classes_present())), count, 1, media
     )

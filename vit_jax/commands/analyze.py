@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from vit_jax.commands import arguments
-from vit_jax.errors import UserError, check_choice
+from vit_jax.errors import UserError, check_choice, printable
 from vit_jax.files import any_path, replace_bytes, replace_text, writing_to
-from vit_jax.log import printable
 
 # Each kind's function in `vit_jax.analysis`, and what it shows.
 KINDS = {

@@ -42,6 +42,11 @@ def add_source(parser: argparse.ArgumentParser, *, several: bool = False) -> Non
     parser.add_argument(
         "--source-grid", metavar="ROWSxCOLUMNS", help="an .npz file's position grid, if not square"
     )
+    parser.add_argument(
+        "--value-range",
+        metavar="BLACK,WHITE",
+        help="for images of over 8 bits, such as 0,4095 (default: as in training)",
+    )
     group = parser.add_argument_group("for a video model (default: as in training)")
     group.add_argument("--frames", type=positive, metavar="N", help="in a clip")
     group.add_argument("--stride", type=int, metavar="N", help="0 spreads a clip over the video")
@@ -62,6 +67,7 @@ def load_source(args: argparse.Namespace, source: str | None = None) -> "Pretrai
         frames=args.frames,
         stride=args.stride,
         views=args.views,
+        value_range=args.value_range,
         **options,
     )
 
@@ -96,6 +102,23 @@ def add_config(parser: argparse.ArgumentParser) -> None:
         "--config", required=True, help="a name that `configs` lists, or FILE.py[:ARGUMENT]"
     )
     parser.epilog = "Set any field with --config.FIELD=VALUE, as in --config.batch=64."
+
+
+def add_evaluation(parser: argparse.ArgumentParser, *roles: str) -> None:
+    """`roles` are those that a table's columns can have."""
+    parser.add_argument(
+        "--include-seen",
+        action="store_true",
+        help="also score the examples that the model was trained on",
+    )
+    group = parser.add_argument_group("for a table (default: as in training, or by its contents)")
+    for role in roles:
+        group.add_argument(f"--columns.{role}", metavar="NAME")
+
+
+def given_columns(args: argparse.Namespace) -> dict[str, str]:
+    named = ((name.partition("."), value) for name, value in vars(args).items() if value)
+    return {role: value for (group, _, role), value in named if group == "columns"}
 
 
 def add_tfds_data_dir(parser: argparse.ArgumentParser) -> None:

@@ -7,14 +7,14 @@ from typing import Any
 
 import vit_jax
 from vit_jax.commands import arguments
+from vit_jax.errors import printable
 from vit_jax.files import as_json
 from vit_jax.intervals import wilson_interval
-from vit_jax.log import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_source(parser)
-    parser.add_argument("--dataset", required=True, help="a folder, a CSV, tfds:NAME or `digits`")
+    parser.add_argument("--dataset", required=True, help="a folder, a table, tfds:NAME or `digits`")
     parser.add_argument("--split", help="train, val, test, holdout or all (default: test, or val)")
     parser.add_argument("--batch", type=arguments.positive, metavar="N")
     parser.add_argument(
@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="in place of the head, fit a linear one to N training images of each class",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    arguments.add_evaluation(parser, "file", "label", "split", "group")
     arguments.add_tfds_data_dir(parser)
     arguments.add_views(parser).add_argument(
         "--ignore-label",
@@ -47,11 +48,17 @@ def run(args: argparse.Namespace) -> None:
     net = arguments.load_source(args)
     names = ("split", "batch", "shots", "tfds_data_dir", "window", "scales", "flip", "ignore_label")
     options = {name: vars(args)[name] for name in names if name in args}
+    options |= dict(include_seen=args.include_seen, columns=arguments.given_columns(args))
     result = vit_jax.evaluate(net, args.dataset, **options)
     if args.json:
         show(json.dumps(as_json(result)))
     else:
-        show(_in_words(result))
+        show(_in_words(result) + seen_in_words(result["seen"], args.include_seen))
+
+
+def seen_in_words(seen: int | None, is_included: bool) -> str:
+    fate = "are scored too" if is_included else "are left out"
+    return f"\n{seen:,} examples that the model was trained on {fate}" if seen else ""
 
 
 def _in_words(result: Mapping[str, Any]) -> str:

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from vit_jax.commands import arguments
-from vit_jax.errors import UserError, some
+from vit_jax.errors import UserError, printable, some
 from vit_jax.files import any_path
-from vit_jax.log import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

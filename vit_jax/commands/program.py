@@ -11,7 +11,7 @@ from types import ModuleType
 
 import vit_jax
 from vit_jax.commands import arguments
-from vit_jax.errors import TrainingDiverged, UserError, unknown
+from vit_jax.errors import TrainingDiverged, UserError, printable_lines, unknown
 from vit_jax.log import log
 from vit_jax.machine import reuse_freed_memory
 
@@ -33,7 +33,7 @@ def run(
             arguments.run_imports(args)
             commands[args.command].run(args)
     except (UserError, TrainingDiverged, PermissionError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(printable_lines(f"Error: {error}"), file=sys.stderr)
         return 1 if isinstance(error, TrainingDiverged) else 2
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
@@ -61,7 +61,7 @@ def parse(
         arguments.add_imports(subparser)
 
     overrides: dict[str, str] = {}
-    if argv[:1] in (["train"], ["plan"]):
+    if argv[:1] in (["train"], ["plan"], ["inspect"]):
         argv, overrides = arguments.split_overrides(argv)
     if not argv or argv[0] not in commands:
         parser.parse_args(argv)  # Prints the help, the version or the usage, and exits.

@@ -5,7 +5,7 @@ import json
 
 import vit_jax
 from vit_jax.commands import arguments
-from vit_jax.log import printable
+from vit_jax.errors import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

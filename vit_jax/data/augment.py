@@ -78,7 +78,8 @@ class Augmentation:
         """Gives uint8 [H, W, C]."""
         if self.min_crop_area < 1 or self.crop_shares or self.crop_jitter:
             draw = functools.partial(self._draw_box, preprocessing, rng)
-            crop = decode_crop(image, preprocessing.channels, draw, preprocessing.resolution)
+            size, values = preprocessing.resolution, preprocessing.value_range
+            crop = decode_crop(image, preprocessing.channels, draw, size, values)
             pixels = preprocessing.resize(*crop)
         else:
             pixels = preprocessing.pixels(image)

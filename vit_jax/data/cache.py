@@ -22,6 +22,8 @@ from vit_jax.log import log
 Columns = Mapping[str, np.ndarray]  # Arrays of one dimension.
 
 LEAST_BYTES = 2**20
+# What changed this shortly before it was looked at may change again under the same time.
+CLOCK_STEP_NS = 2 * 10**9
 _VERSION = 1
 _INDEX = "index.json"
 
@@ -85,7 +87,7 @@ def _map(folder: Path) -> Columns | None:
 
 def _store(pieces: Iterable[Columns], folder: Path) -> Columns:
     index: dict[str, tuple[str, int]] = {}
-    with _publishing(folder) as draft:
+    with publishing(folder) as draft:
         for piece in pieces:
             for name, array in piece.items():
                 with writing_to(draft), (draft / name).open("ab") as file:
@@ -99,7 +101,7 @@ def _store(pieces: Iterable[Columns], folder: Path) -> Columns:
 
 
 @contextlib.contextmanager
-def _publishing(folder: Path) -> Iterator[Path]:
+def publishing(folder: Path, *, replace: bool = True) -> Iterator[Path]:
     """A draft that becomes `folder` at once, since hosts that share a home may all be at it."""
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -110,10 +112,11 @@ def _publishing(folder: Path) -> Iterator[Path]:
     try:
         yield draft
         with contextlib.suppress(OSError):
-            for file in draft.iterdir():
+            for file in filter(Path.is_file, draft.iterdir()):
                 with file.open("ab") as opened:
                     os.fsync(opened.fileno())
-            shutil.rmtree(folder, ignore_errors=True)  # A process that has mapped it keeps it.
+            if replace:
+                shutil.rmtree(folder, ignore_errors=True)  # A process that has mapped it keeps it.
             draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -125,7 +128,7 @@ def _mirror(remote: Path, folder: Path) -> None:
         return
     index = read_part(str(remote / _INDEX))
     if not (folder / _INDEX).exists() or (folder / _INDEX).read_bytes() != index:
-        with _publishing(folder) as draft, writing_to(draft):
+        with publishing(folder) as draft, writing_to(draft):
             for name in filter(str.isidentifier, json.loads(index)["columns"]):
                 cloud.filesystem().get_file(str(remote / name), str(draft / name))
             (draft / _INDEX).write_bytes(index)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from vit_jax.data.dataset import class_name
-from vit_jax.data.delimited import MOST_TITLE_ROWS, column_name, csv_rows
+from vit_jax.data.names import class_name
+from vit_jax.data.tables.cells import csv_rows
+from vit_jax.data.tables.table import MOST_TITLE_ROWS, column_name
 from vit_jax.errors import UserError
 from vit_jax.files import PathLike, any_path, no_such_path
 from vit_jax.text_files import read_text
@@ -18,7 +19,7 @@ Colour = tuple[int, int, int]
 _RGB = r"([0-9]{1,3})[ ,;]+([0-9]{1,3})[ ,;]+([0-9]{1,3})"
 _HEADER_WORDS = {
     *("name", "names", "class", "classes", "label", "labels", "category", "id", "index"),
-    *("r", "g", "b", "rgb", "colour", "color"),
+    *("r", "g", "b", "rgb", "colour", "color", "pixel", "value", "parts", "actions", "#"),
 }
 _LONGEST_LINE = 1000
 
@@ -33,12 +34,20 @@ class _Line(NamedTuple):
         return self.number is not None, self.colour is not None
 
 
+class ClassList(NamedTuple):
+    """In the order of their indices."""
+
+    names: list[str]
+    colours: list[Colour] | None
+    is_numbered: bool
+
+
 def given_names(labels: Sequence[str] | PathLike) -> tuple[str, ...]:
     """From a list, from "a,b,c", or from a file. Names may repeat, as ImageNet's "crane" does."""
     if isinstance(labels, os.PathLike) or (isinstance(labels, str) and _names_a_file(labels)):
         if not (file := any_path(labels)).is_file():
             raise no_such_path("file of labels", file)
-        return tuple(read_classes(file, distinct=False)[0])
+        return tuple(read_classes(file, distinct=False).names)
     names = tuple(
         class_name(str(x)) for x in (labels.split(",") if isinstance(labels, str) else labels)
     )
@@ -51,14 +60,13 @@ def _names_a_file(text: str) -> bool:
     return text.lower().endswith((".txt", ".csv", ".tsv")) or os.path.isfile(text)
 
 
-def read_classes(file: Path, *, distinct: bool = True) -> tuple[list[str], list[Colour] | None]:
-    """In the order of their indices."""
+def read_classes(file: Path, *, distinct: bool = True) -> ClassList:
     text = read_text(file)
-    texts = (class_name(line.replace('"', "")).strip(",; ") for line in text.splitlines())
+    texts = (class_name(line.replace('"', "")).strip(",;: ") for line in text.splitlines())
     lines = _by_columns(text, file) or _below_the_header([each for each in texts if each], file)
     if not lines:
         raise UserError(f"{file} is empty. Give the name of a class on each line.")
-    if all(line.number is not None for line in lines):
+    if is_numbered := all(line.number is not None for line in lines):
         lines.sort(key=lambda line: line.number or 0)
         if [line.number for line in lines] != list(range(len(lines))):
             raise UserError(f"The classes of {file} must be numbered from 0, without a gap.")
@@ -71,12 +79,7 @@ def read_classes(file: Path, *, distinct: bool = True) -> tuple[list[str], list[
     twice = [name for name, count in collections.Counter(names).items() if count > 1]
     if twice and distinct:
         raise UserError(f"{file} names {twice[0]!r} twice.")
-    return names, colours or None
-
-
-def title_hint(names: list[str]) -> str:
-    """For a list that is longer than the labels need: a title would shift every name by one."""
-    return f" If {names[0]!r} in classes.txt is a title and no class, remove it."
+    return ClassList(names, colours or None, is_numbered)
 
 
 def _by_columns(text: str, file: Path) -> list[_Line] | None:
@@ -106,7 +109,7 @@ def _below_the_header(texts: list[str], file: Path) -> list[_Line]:
     """A title without a header can be told from a class only where the classes are numbered."""
     lines = [_parse(text, file) for text in texts]
     for index, text in enumerate(texts[:MOST_TITLE_ROWS]):
-        is_header = set(re.split(r"[ ,;_]+", text.lower())) <= _HEADER_WORDS and len(text) > 1
+        is_header = set(re.split(r"[ ,;:_]+", text.lower())) <= _HEADER_WORDS and len(text) > 1
         if is_header and (index == 0 or lines[index].form != lines[-1].form):
             return lines[index + 1 :]
         if lines[index].number == 0 and all(line.number for line in lines[index + 1 :]):

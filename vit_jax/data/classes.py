@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vit_jax.data.dataset import is_numeral
+from vit_jax.data.names import is_numeral
 
 MISSING = -1
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from vit_jax.data.images import ImageLike, decode
+from vit_jax.data.images import ImageLike
 from vit_jax.data.intake import spread
 from vit_jax.data.media import VIDEOS, Media
 from vit_jax.data.preprocessing import Preprocessing
@@ -79,7 +79,7 @@ class Clips(Preprocessing):
             times = np.concatenate([self.times(opened, place) for place in spread(clips)])
             order = np.argsort(times, kind="stable")
             for index, frame in zip(order, opened.frames(times[order]), strict=True):
-                picture, (clip, moment) = decode(frame, self.channels), divmod(index, self.frames)
+                picture, (clip, moment) = self.decode(frame), divmod(index, self.frames)
                 boxes = (self.crop_box(*picture.size, place) for place in spread(crops))
                 views[clip, :, moment] = [self.resize(picture, box) for box in boxes]
         return views.reshape(-1, self.frames, *self.image_shape)

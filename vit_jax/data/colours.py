@@ -3,7 +3,6 @@
 import contextlib
 import io
 
-import numpy as np
 from PIL import Image
 
 _LEVELS = {"L;2": 85, "L;4": 17}  # Pillow scales these to 8 bits.
@@ -19,34 +18,16 @@ def mend_colour_key(stored: Image.Image) -> None:
         return
     if (depth := tiles[0][3]) in _LEVELS and key * _LEVELS[depth] < 256:
         stored.info["transparency"] = key * _LEVELS[depth]
-    elif depth == "RGB;16B":
-        stored.info["transparency"] = tuple(value >> 8 for value in key)
 
 
 def as_shown(image: Image.Image, channels: int) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        image = _in_eight_bits(image)
-    elif image.mode == "CMYK" and image.info.get("icc_profile"):
+    if image.mode == "CMYK" and image.info.get("icc_profile"):
         image = _by_profile(image)
     elif image.mode == "LAB":
         image = image.convert("RGB")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("L" if channels == 1 else "RGB")
-
-
-def _in_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion would clip, and not scale."""
-    values, white = np.asarray(image), 1 if image.mode == "F" else 2**16 - 1
-    if not 0 <= values.min() <= values.max() <= white:
-        raise ValueError(
-            f"its values go from {values.min():g} to {values.max():g}, and not from 0 to {white}, "
-            "so it has no fixed black and white. Save it in 8 or 16 bits"
-        )
-    grey = np.asarray((values * 255).round() if white == 1 else values >> 8, np.uint8)
-    if (key := image.info.get("transparency")) is not None:
-        grey[values == key] = 255
-    return Image.fromarray(grey)
 
 
 def _by_profile(image: Image.Image) -> Image.Image:

@@ -2,34 +2,37 @@
 
 import abc
 import dataclasses
+import functools
 import hashlib
 import os
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from vit_jax.data import identities
+from vit_jax.data.manifest import Divisible, Listed, Manifest
+from vit_jax.data.memory import Memory
+from vit_jax.data.names import sort_classes, split_name
 from vit_jax.data.strings import Strings
+from vit_jax.data.summary import Summary
 from vit_jax.errors import UserError, unknown
 
 NO_LABEL = -1  # Fills up the rows of multi-label data.
 HOLDOUT_SHARE = 0.2
 HOLDOUT_MOST = 10_000
+NO_MEMORY = Memory()
 _SPLIT_SEED = 0  # Not the run's seed, so that all runs and `evaluate` agree on the split.
 
 Names = str | tuple[str, ...]  # Of an image's class, or of its classes.
 
-_SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 
+class Entries(NamedTuple):
+    """What a reader has found for one split: files or an array, their labels, and their groups."""
 
-def split_name(name: str) -> str | None:
-    """Gives "train", "val" or "test" for their usual spellings."""
-    return _SPLIT_NAMES.get(name.strip().lower())
+    inputs: Any
+    labels: Sequence[Names]
+    groups: Sequence[str] | None = None
 
 
 def can_choose_by(split: str) -> bool:
@@ -38,38 +41,17 @@ def can_choose_by(split: str) -> bool:
     return "test" not in parts and (split_name(split) or split) not in ("train", "all")
 
 
-def class_name(text: str) -> str:
-    """Spellings that look alike become one: macOS's decomposed accents, no-break spaces, NULs."""
-    return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
-
-
-def is_numeral(name: str) -> bool:
-    return name.isascii() and name.isdigit()
-
-
-def sort_classes(names: Iterable[str]) -> list[str]:
-    classes = sorted(set(names))
-    return sorted(classes, key=int) if all(map(is_numeral, classes)) else classes
-
-
-class Examples(abc.ABC):
+class Examples(Divisible):
     """A sequence of (a file or an array, a class index).
 
     Multi-label data has an array of indices in the place of one.
     """
 
     @abc.abstractmethod
-    def __len__(self) -> int: ...
-
-    @abc.abstractmethod
     def __getitem__(self, index: int) -> tuple[Any, Any]: ...
 
     @abc.abstractmethod
     def relabel(self, new_index: np.ndarray) -> "Examples": ...
-
-    @abc.abstractmethod
-    def hold_out(self) -> tuple["Examples", "Examples"]:
-        """(the rest, a slice that is the same in every run)"""
 
     @abc.abstractmethod
     def sample(self, count: int) -> "Examples":
@@ -86,20 +68,28 @@ class Examples(abc.ABC):
     def fingerprint(self) -> str:
         """Tells whether the examples are the same, wherever their folder has moved."""
 
+    def input_at(self, index: int) -> Any:
+        """Without the work of reading its label."""
+        return self[index][0]
+
     def __repr__(self) -> str:
         return f"Examples({len(self)})"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class ListedExamples(Examples):
+class ListedExamples(Examples, Listed):
     """
     Attributes:
       images: uint8 pixels [N, H, W, C], or N file paths.
       labels: class indices [N]; for multi-label data [N, K], filled up with `NO_LABEL`.
+      groups: as in `Manifest`.
+      identities: as in `Manifest`, if they have been read.
     """
 
     images: np.ndarray | Strings
     labels: np.ndarray
+    groups: np.ndarray | None = None
+    identities: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -108,15 +98,25 @@ class ListedExamples(Examples):
         label = self.labels[index]
         return self.images[index], label[label != NO_LABEL] if label.ndim else label
 
-    def take(self, which: np.ndarray) -> "ListedExamples":
-        return ListedExamples(self.images[which], self.labels[which])
+    @functools.cached_property
+    def manifest(self) -> Manifest:
+        found = self.identities
+        if found is None and isinstance(self.images, Strings):
+            found = identities.of_files(self.images)
+        elif found is None:
+            found = identities.of_bytes(array.tobytes() for array in self.images)
+        return Manifest(found, self.groups, self._strata())
+
+    def take(self, which: np.ndarray) -> Self:
+        groups = None if self.groups is None else self.groups[which]
+        parts = self.images[which], self.labels[which], groups, self.manifest.identities[which]
+        return type(self)(*parts)
 
     def relabel(self, new_index: np.ndarray) -> "ListedExamples":
         if np.array_equal(new_index, np.arange(len(new_index))):
             return self  # Mapped labels stay out of memory.
-        return ListedExamples(
-            self.images, np.append(new_index, NO_LABEL).astype(np.int32)[self.labels]
-        )
+        labels = np.append(new_index, NO_LABEL).astype(np.int32)[self.labels]
+        return dataclasses.replace(self, labels=labels)
 
     def sample(self, count: int) -> "ListedExamples":
         # From the end of the order, since the holdout is its start.
@@ -137,15 +137,15 @@ class ListedExamples(Examples):
             digest.update(self.images.tobytes())
         return digest.hexdigest()[:16]
 
-    def hold_out(self) -> tuple["ListedExamples", "ListedExamples"]:
+    def hold_out(self, memory: Memory | None = NO_MEMORY) -> tuple[Self, Self]:
         """A seeded slice of every class. A class of one example stays in the rest."""
-        share = min(HOLDOUT_SHARE, HOLDOUT_MOST / len(self))
-        order, strata = self._shuffled(), self._strata()
-        order = order[np.argsort(strata[order], kind="stable")]
-        held = np.zeros(len(self), bool)
-        for members in np.split(order, np.cumsum(np.bincount(strata))):
-            if len(members) > 1:
-                held[members[: max(round(share * len(members)), 1)]] = True
+        share, manifest = min(HOLDOUT_SHARE, HOLDOUT_MOST / len(self)), self.manifest
+        held = manifest.held_out(
+            self._shuffled(),
+            np.arange(len(self)) if memory is None else manifest.units(),
+            lambda count: max(round(share * count), 1) if count > 1 else 0,
+            memory or NO_MEMORY,
+        )
         return self.take(~held), self.take(held)
 
     def _shuffled(self) -> np.ndarray:
@@ -159,8 +159,8 @@ class ListedExamples(Examples):
 
     def _strata(self) -> np.ndarray:
         """Of several labels the rarest counts, so that every class keeps an example to train on."""
-        if self.labels.ndim == 1:
-            return self.labels
+        if self.labels.ndim == 1 or not len(self):
+            return self.labels.ravel()
         shifted = self.labels - NO_LABEL
         counts = np.bincount(shifted.ravel())
         counts[0] = counts.max() + 1
@@ -175,6 +175,8 @@ class Dataset:
       classes: one list for all splits.
       ordered: the data itself numbers its classes, in this order. Others are merely sorted.
       multi_label: an image has any number of classes.
+      layout, columns: how it was read, and the column or level of folders in each role.
+      memory: of the model that its holdout is for. None gives the holdout of 0.1.0.
     """
 
     name: str
@@ -182,31 +184,37 @@ class Dataset:
     classes: tuple[str, ...]
     ordered: bool = False
     multi_label: bool = False
+    layout: str = "arrays"
+    columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    memory: Memory | None = NO_MEMORY
 
     @classmethod
-    def from_names(cls, name: str, splits: Mapping[str, tuple[Any, Sequence[Names]]]) -> "Dataset":
-        """From the images and the class name or names of each, by split."""
+    def from_names(cls, name: str, splits: Mapping[str, Entries], **more: Any) -> "Dataset":
         named = {
-            split: [(each,) if isinstance(each, str) else each for each in labels]
-            for split, (_, labels) in splits.items()
+            split: [(each,) if isinstance(each, str) else each for each in entries.labels]
+            for split, entries in splits.items()
         }
         every = [names for rows in named.values() for names in rows]
         classes = sort_classes(label for names in every for label in names)
         index = {label: number for number, label in enumerate(classes)}
         multi_label, most = any(len(names) != 1 for names in every), max(map(len, every), default=1)
         examples = {}
-        for split, (images, _) in splits.items():
+        for split, (images, _, groups) in splits.items():
             rows = (
                 [index[n] for n in row] + [NO_LABEL] * (most - len(row)) for row in named[split]
             )
             labels = np.array(list(rows), np.int32).reshape(len(images), most)
             array = images if isinstance(images, np.ndarray) else Strings.of(images)
-            examples[split] = ListedExamples(array, labels if multi_label else labels[:, 0])
-        return cls(name, examples, tuple(classes), multi_label=multi_label)
+            labels = labels if multi_label else labels[:, 0]
+            examples[split] = ListedExamples(array, labels, identities.of_groups(groups))
+        return cls(name, examples, tuple(classes), multi_label=multi_label, **more)
 
     def __post_init__(self) -> None:
         if empty := [split for split, examples in self.splits.items() if not len(examples)]:
             raise UserError(f"The data set {self.name} has no examples in its split {empty[0]!r}.")
+
+    def knowing(self, memory: Memory | None) -> Self:
+        return dataclasses.replace(self, memory=memory)
 
     def trained_on(self, split: str | None) -> "Dataset":
         """With `split` in the place of "train"."""
@@ -221,7 +229,7 @@ class Dataset:
             return self.splits[name]
         unsplit = "all" in self.splits
         if name == "holdout" or (unsplit and name in ("train", "test")):
-            rest, held = self._whole_train().hold_out()
+            rest, held = self.whole_train().hold_out(self.memory)
             return rest if name == "train" else held
         known = [*self.splits, *(("train", "test") if unsplit else ()), "holdout"]
         hint = (
@@ -232,18 +240,26 @@ class Dataset:
     def for_training(self, eval_split: str) -> tuple[Examples, Examples]:
         """The examples to train on, and those to evaluate on."""
         if eval_split == "holdout":
-            return self._whole_train().hold_out()
-        self._whole_train()
+            return self.whole_train().hold_out(self.memory)
+        self.whole_train()
         return self.split("train"), self.split(eval_split)
+
+    def is_slice_of_train(self, split: str) -> bool:
+        is_test = "all" in self.splits and split_name(split) == "test"
+        return split not in self.splits and (split == "holdout" or is_test)
+
+    def summary(self) -> Summary:
+        sizes = {split: len(examples) for split, examples in self.splits.items()}
+        return Summary(self.name, self.layout, self.columns, self.classes, sizes)
 
     def first_split(self, *names: str) -> str:
         """The first of `names` that the data has, or else "holdout"."""
         return next((name for name in names if name in self.splits), "holdout")
 
     def fingerprint(self) -> str:
-        return self._whole_train().fingerprint()
+        return self.whole_train().fingerprint()
 
-    def _whole_train(self) -> Examples:
+    def whole_train(self) -> Examples:
         for name in ("train", "all"):
             if name in self.splits:
                 return self.splits[name]

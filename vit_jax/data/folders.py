@@ -1,162 +1,250 @@
-"""Reads `CLASS/file` and `SPLIT/CLASS/file` folders. The listing of a large one is cached."""
+"""Reads class folders: which level of a listing is the split, and which the class."""
 
-import json
-import os
-import time
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+import collections
+import contextlib
+import re
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from vit_jax import cloud
-from vit_jax.data import cache
-from vit_jax.data.dataset import Dataset, ListedExamples, class_name, sort_classes, split_name
-from vit_jax.data.media import Media, is_hidden
-from vit_jax.data.strings import Strings
+from vit_jax.data import identities
+from vit_jax.data.columns import NONE, Columns
+from vit_jax.data.dataset import Dataset, ListedExamples
+from vit_jax.data.images import opened
+from vit_jax.data.listing import Listing, Run
+from vit_jax.data.media import IMAGES, UNREAD, Media
+from vit_jax.data.names import (
+    class_name,
+    is_image_folder,
+    mentions_masks,
+    sort_classes,
+    split_name,
+    splits_among,
+)
 from vit_jax.errors import UserError, some
-from vit_jax.files import absolute, files_in, folders_in
 from vit_jax.log import log
 
-# A folder that changed this shortly before it was listed may change again under the same time.
-_CLOCK_STEP_NS = 2 * 10**9
+_MOST_MASK_COLOURS = 64
+
+Splits = dict[str, list[Run]]  # The parts of each run start below its split's folder.
 
 
-def read_folder(root: Path, media: Media) -> Dataset | None:
-    """None unless `root` has `media` in class folders."""
-    listing = _Listing(root, media)
-    columns = cache.cached(
-        ["folders", media.suffixes, absolute(root), str(root)], listing.build, is_fresh=_is_fresh
-    )
-    about = json.loads(columns["about"].tobytes())
-    if not about["classes"]:
-        return None
-    if cloud.is_remote(root) and not listing.walked:
-        log.info(f"Using the cached listing of {root}. If a class has changed, delete the cache.")
-    for warning in about["warnings"]:
-        log.warning(warning)
-    splits = {
-        split: ListedExamples(Strings.unpack(split, columns), columns[f"{split}_labels"])
-        for split in about["splits"]
-    }
-    return Dataset(str(root), splits, tuple(about["classes"]))
+def level_of(name: str | None) -> int | None:
+    """0 for "folder1", the first level below the split folders, and so on."""
+    match = re.fullmatch(r"folder([1-9])", (name or "").lower())
+    return int(match[1]) - 1 if match else None
 
 
-def unwrapped(root: Path) -> Path:
-    """Unpacking an archive often leaves `flowers/flowers/`, or one folder around the splits."""
-    if len(below := _subfolders(root)) != 1 or split_name(below[0].name):
-        return root
-    if any(not is_hidden(x.name) and x.suffix.lower() in (".csv", ".tsv") for x in files_in(root)):
-        return root
-    has_splits = any(split_name(each.name) for each in _subfolders(below[0]))
-    if has_splits or below[0].name == root.name or (root / "__MACOSX").exists():
-        log.info(f"Reading {below[0]}, the only folder in {root}.")
-        return below[0]
-    return root
+def has_splits(listing: Listing) -> bool:
+    """Whether it has split folders that hold class folders."""
+    top = splits_among(_names(listing.runs, 0))
+    return len({run.parts[1] for run in listing.runs if run.parts[1:] and run.parts[0] in top}) > 1
 
 
-class _Listing:
-    """Holds the names of one class at a time.
+def is_container(name: str) -> bool:
+    """Whether a folder's name rules out that it is a class."""
+    is_part = re.search(r"(?i)(part|batch)[ _-]*[0-9]+$", name)
+    return bool(is_part or is_image_folder(name) or splits_among([name]) or mentions_masks(name))
 
-    Attributes:
-      walked: the folders whose state tells whether the listing still holds.
-    """
 
-    def __init__(self, root: Path, media: Media) -> None:
-        self.walked: list[str] = []
-        self._root, self._media = root, media
-        self._warnings: list[str] = []
-        self._runs: dict[str, list[tuple[str, int]]] = {}  # By split: a class and its files' count.
-
-    def build(self) -> Iterator[cache.Columns]:
-        started = time.time_ns()
-        splits = self._find_splits()
-        for split, folder in splits.items():
-            yield from Strings.pack(split, self._read_classes(split, folder))
-        classes = sort_classes(name for runs in self._runs.values() for name, _ in runs)
-        if "all" in splits and [name.lower() for name in classes] in (
-            ["images"],
-            ["img"],
-            ["imgs"],
-        ):
-            classes = []
-        index = {name: number for number, name in enumerate(classes)}
-        for split, runs in self._runs.items():
-            yield {f"{split}_labels": np.zeros(0, np.int32)}
-            for name, count in runs if classes else ():
-                yield {f"{split}_labels": np.full(count, index[name], np.int32)}
-        about = dict(
-            classes=classes,
-            splits=list(self._runs),
-            warnings=self._warnings,
-            folders=self.walked,
-            states=_states(self.walked, settled_by=started - _CLOCK_STEP_NS),
+def read(listing: Listing, media: Media, columns: Columns) -> Dataset | None:
+    """None unless there are class folders."""
+    if others := [
+        x for x, name in columns.given.items() if level_of(name) is None and name != NONE
+    ]:
+        raise UserError(
+            f"columns.{others[0]} is {columns.given[others[0]]!r}, but {listing.root} has no "
+            "table. Its levels of folders are called folder1, folder2 and so on."
         )
-        yield {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}
+    strict = not columns.as_released
+    runs = _without_masks(listing) if strict and media == IMAGES else listing.runs
+    splits = _by_split(_unwrapped(runs, is_image_folder), listing, columns)
+    label = _label_level(splits, listing, columns)
+    splits = {split: _labelled(runs, label, listing, media) for split, runs in splits.items()}
+    splits = {split: runs for split, runs in splits.items() if runs}
+    classes = sort_classes(class_name(run.parts[label]) for runs in splits.values() for run in runs)
+    if strict and "label" not in columns.given and (plain := [*filter(is_image_folder, classes)]):
+        if plain == classes:
+            return None
+        raise UserError(
+            f"The folder {plain[0]!r} in {listing.root} would become a class. If it is one, add "
+            "--config.columns.label=folder1. Otherwise move it away."
+        )
+    if not classes:
+        return None
+    _check_other_folders(listing, runs, media)
+    group = level_of(columns.given.get("group") or columns.usual.get("group"))
+    if group is not None and any(len(x.parts) <= group for runs in splits.values() for x in runs):
+        if "group" in columns.given:
+            raise UserError(f"Not all {media.plural} of {listing.root} lie in a folder{group + 1}.")
+        group = None
+    dropped = listing.beside if strict and media == IMAGES else listing.beside[:0]
+    if len(dropped):
+        first = listing.files[dropped[0]]
+        log.info(f"{len(dropped):,} masks beside their images are left out, such as {first}.")
+    index = {name: number for number, name in enumerate(classes)}
+    examples = {
+        split: _examples(
+            listing, runs, [index[class_name(x.parts[label])] for x in runs], group, dropped
+        )
+        for split, runs in splits.items()
+    }
+    roles = {
+        k: f"folder{v + 1}" for k, v in dict(label=label, group=group).items() if v is not None
+    }
+    roles |= {"split": NONE} if columns.is_unsplit else {}
+    return Dataset(str(listing.root), examples, tuple(classes), layout="folders", columns=roles)
 
-    def _find_splits(self) -> dict[str, Path]:
-        root, folders = self._root, _subfolders(self._root)
-        self.walked.append(str(root))
-        by_split: dict[str, Path] = {}
-        for folder in folders:
-            split = split_name(folder.name)
-            if split and by_split.setdefault(split, folder) != folder:
-                raise UserError(
-                    f"{by_split[split]} and {folder} are both the {split} split. Keep one."
-                )
-        # A class may be called "train" too, but then it holds images and no class folders.
-        if not any(_subfolders(folder) for folder in by_split.values()):
-            return {} if by_split and len(by_split) == len(folders) else {"all": root}
-        if others := [f for f in folders if f not in by_split.values() and self._media.find(f)]:
-            self._warnings.append(
-                f"{root} is read as split folders ({some(by_split)}) that hold class folders, so "
-                f"the {self._media.plural} in {some(each.name for each in others)} are left out."
+
+def _examples(
+    listing: Listing, runs: list[Run], labels: list[int], group: int | None, dropped: np.ndarray
+) -> ListedExamples:
+    sizes, (start, stop) = [run.stop - run.start for run in runs], (runs[0].start, runs[-1].stop)
+    rows = np.repeat(np.array(labels, np.int32), sizes)
+    groups = None if group is None else identities.of_groups([run.parts[group] for run in runs])
+    groups = None if groups is None else np.repeat(groups, sizes)
+    if sum(sizes) == stop - start and not len(dropped):  # A slice takes no memory.
+        return ListedExamples(listing.files[start:stop], rows, groups)
+    places = np.concatenate([np.arange(run.start, run.stop) for run in runs])
+    kept = ~np.isin(places, dropped)
+    return ListedExamples(
+        listing.files[places[kept]], rows[kept], None if groups is None else groups[kept]
+    )
+
+
+def _unwrapped(runs: list[Run], is_wrapper: Callable[[str], object]) -> list[Run]:
+    """Without a folder that merely lies around all the others, as in `images/cat`."""
+    while len({run.parts[:1] for run in runs}) == 1 and any(run.parts[1:] for run in runs):
+        if not is_wrapper(runs[0].parts[0]):
+            break
+        runs = [run._replace(parts=run.parts[1:]) for run in runs]
+    return runs
+
+
+def _by_split(runs: list[Run], listing: Listing, columns: Columns) -> Splits:
+    def kinds(level: int) -> dict[str, str]:
+        names = _names(runs, level)
+        exact = {name: split for name in names if (split := split_name(name))}
+        return exact if columns.as_released else splits_among(names)
+
+    if columns.is_unsplit or (columns.usual.get("split") == NONE and "split" not in columns.given):
+        return {"all": runs}
+    top, root = kinds(0), listing.root
+    if any(run.parts[1:] and run.parts[0] in top for run in runs):
+        return _split_at(0, top, runs, listing, columns)
+    below = {} if columns.as_released else kinds(1)
+    if len(set(below.values())) > 1:  # As in `cat/train` and `cat/test`.
+        return _split_at(1, below, runs, listing, columns)
+    if top and len(top) == len(_names(runs, 0)):
+        return {}
+    is_class = {"train", *(("valid",) if "invalid" in map(str.lower, _names(runs, 0)) else ())}
+    if not columns.as_released and (odd := [x for x in top if x.lower() not in is_class]):
+        raise UserError(
+            f"The folder {odd[0]!r} in {root} is named like a split, but would become a class. If "
+            f"it is one, add --config.columns.split={NONE}. Otherwise move it away."
+        )
+    return {"all": runs}
+
+
+def _split_at(
+    level: int, kinds: dict[str, str], runs: list[Run], listing: Listing, columns: Columns
+) -> Splits:
+    splits: Splits = {}
+    first: dict[str, str] = {}
+    outside = []
+    for run in runs:
+        if (name := "".join(run.parts[level:][:1])) not in kinds:
+            outside.append(run)
+            continue
+        if not level and first.setdefault(kinds[name], name) != name:
+            raise UserError(
+                f"{first[kinds[name]]} and {name} in {listing.root} are both the {kinds[name]} "
+                "split. Keep one."
             )
-        return by_split
-
-    def _read_classes(self, split: str, folder: Path) -> Iterator[str]:
-        self.walked.append(str(folder))
-        runs, empty, media = [], [], self._media
-        for subfolder in _subfolders(folder):
-            # Images right in a class folder are not the frames of one video.
-            if found := [x for x in media.find(subfolder, self.walked) if x != str(subfolder)]:
-                runs.append((class_name(subfolder.name), len(found)))
-                yield from found
-            else:
-                empty.append(subfolder.name)
-        loose = [path.name for path in files_in(folder) if media.owns(path.name)]
-        if loose and not runs:
-            self._warnings.append(f"{folder} has no class folders, so it is not used.")
-            return
-        self._runs[split] = runs
-        if runs and empty:
-            self._warnings.append(
-                f"These folders in {folder} hold no {media.plural} and are left out: {some(empty)}."
+        parts = run.parts[:level] + run.parts[level + 1 :]
+        splits.setdefault(kinds[name], []).append(run._replace(parts=parts))
+    if names := [*dict.fromkeys("/".join(run.parts[: level + 1]) for run in outside if run.parts)]:
+        classes = {run.parts[:1] for runs in splits.values() for run in runs}
+        is_clear = len(splits) > 1 or any(run.parts[1:2] in classes - {()} for run in outside)
+        if not (is_clear or columns.as_released):
+            raise UserError(
+                f"{some(kinds)} in {listing.root} could be a split, or a class like {some(names)}. "
+                f"If it is a class, add --config.columns.split={NONE}. If it holds the classes, "
+                "name it as the data set."
             )
-        if loose:
-            self._warnings.append(
-                f"These {media.plural} in {folder} are in no class folder and are left out: "
-                f"{some(loose)}."
+        log.info(f"These folders of {listing.root} are in no split, and left out: {some(names)}.")
+    if columns.as_released:
+        return splits
+    return {k: _unwrapped(v, lambda x: is_image_folder(x) or x in kinds) for k, v in splits.items()}
+
+
+def _label_level(splits: Splits, listing: Listing, columns: Columns) -> int:
+    """The first, unless the same names recur below each of its folders, as classes would."""
+    if (given := level_of(columns.given.get("label"))) is not None or columns.as_released:
+        return given or 0
+    pairs = {run.parts[:2] for runs in splits.values() for run in runs if run.parts[1:]}
+    counts = collections.Counter(below for _, below in pairs)
+    recurring = sorted(name for name, count in counts.items() if count > 1)
+    if len(recurring) < 2 or 2 * len(recurring) <= len(counts):
+        return 0
+    if (usual := level_of(columns.usual.get("label"))) is not None:
+        return usual
+    raise UserError(
+        f"The classes of {listing.root} could be {some(sorted({top for top, _ in pairs}), 3)}, or "
+        f"the folders within those: {some(recurring, 3)}. Add --config.columns.label=folder1 for "
+        "the former, or folder2 for the latter. If the other level holds subjects or sites, name "
+        "it in columns.group."
+    )
+
+
+def _labelled(runs: list[Run], label: int, listing: Listing, media: Media) -> list[Run]:
+    kept = [run for run in runs if run.parts[label:]]
+    if loose := [run for run in runs if not run.parts[label:]]:
+        count = sum(run.stop - run.start for run in loose)
+        log.info(
+            f"{count:,} {media.plural} are in no class folder, and are left out, such as "
+            f"{listing.files[loose[0].start]}."
+        )
+    return kept
+
+
+def _without_masks(listing: Listing) -> list[Run]:
+    """A folder of masks is so named, holds few colours, and lies beside photos."""
+    named = [run for run in listing.runs if any(map(mentions_masks, run.parts))]
+    masks = {run for run in named if _has_few_colours(listing.files[run.start])}
+    rest = [run for run in listing.runs if run not in masks]
+    if not (masks and rest) or _has_few_colours(listing.files[rest[0].start]):
+        return listing.runs
+    folders = {part for run in rest for part in run.parts}
+    if len([x for x in folders if not (is_image_folder(x) or splits_among([x]))]) < 2:
+        raise UserError(
+            f"{listing.root} holds images and masks. It is for a segmenter: --config=segment."
+        )
+    names = some("/".join(run.parts) for run in sorted(masks))
+    log.info(f"These folders of {listing.root} hold masks, and are left out: {names}.")
+    return rest
+
+
+def _has_few_colours(file: str) -> bool:
+    with contextlib.suppress(UserError), opened(file) as image:
+        return image.convert("RGB").getcolors(_MOST_MASK_COLOURS) is not None
+    return False
+
+
+def _check_other_folders(listing: Listing, runs: Sequence[Run], media: Media) -> None:
+    """A class must not vanish because its files are of a format that is not read."""
+    used = {run.parts[:n] for run in listing.runs for n in range(len(run.parts) + 1)}
+    depth = min(len(run.parts) for run in runs if run.parts)
+    empty = {parts: x for parts, x in listing.others.items() if parts not in used}
+    for parts, suffix in empty.items():
+        if suffix in UNREAD and UNREAD[suffix].is_picture and parts[:depth] not in used:
+            raise UserError(
+                f"{listing.root.joinpath(*parts)} holds {UNREAD[suffix].name} files, which are not "
+                "read. Convert them, or move the folder away."
             )
+    if names := ["/".join(parts) for parts in empty if len(parts) == depth]:
+        log.info(f"These folders hold no {media.plural}, and are left out: {some(names)}.")
 
 
-def _is_fresh(columns: cache.Columns) -> bool:
-    about = json.loads(columns["about"].tobytes())
-    try:
-        return _states(about["folders"]) == about["states"]
-    except OSError:
-        return False
-
-
-def _states(folders: Sequence[str], settled_by: float = np.inf) -> list[object]:
-    """When each folder last gained or lost an entry; in a bucket, its subfolders."""
-    if cloud.is_remote(folders[0]):
-        return [[each.name for each in _subfolders(cloud.remote_path(url))] for url in folders]
-    statuses = map(os.stat, folders)
-    return [[s.st_mtime_ns, s.st_ino] if s.st_mtime_ns < settled_by else None for s in statuses]
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    found = [path for path in folders_in(folder) if not is_hidden(path.name)]
-    if cloud.is_remote(folder):
-        return found
-    return [path for path in found if not folder.resolve().is_relative_to(path.resolve())]
+def _names(runs: Iterable[Run], level: int) -> list[str]:
+    return list(dict.fromkeys(run.parts[level] for run in runs if run.parts[level:]))

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from vit_jax.data.class_lists import read_classes, title_hint
-from vit_jax.data.dataset import Dataset
+from vit_jax.data.class_lists import read_classes
+from vit_jax.data.dataset import Dataset, Entries
 from vit_jax.errors import UserError
 from vit_jax.files import files_in
 from vit_jax.text_files import read_bytes
@@ -26,15 +26,17 @@ def read_folder(root: Path) -> Dataset | None:
                 raise UserError(f"{first} and {path} are the same split. Give each set a folder.")
     if not found:
         return None
-    dataset = Dataset.from_names(str(root), {key: _read_pair(path) for key, path in found.items()})
+    splits = {key: Entries(*_read_pair(path)) for key, path in found.items()}
+    dataset = Dataset.from_names(str(root), splits, layout="idx files")
     names_file = root / "classes.txt"
     if not names_file.exists():
         return dataset
-    names, _ = read_classes(names_file)
+    names = read_classes(names_file).names
     if spare := len(names) - int(dataset.classes[-1]) - 1:
+        hint = f" If {names[0]!r} in classes.txt is a title and no class, remove it."
         raise UserError(
             f"{names_file} must give a different name on each line, for the labels 0 to "
-            f"{dataset.classes[-1]}.{title_hint(names) if spare > 0 else ''}"
+            f"{dataset.classes[-1]}.{hint if spare > 0 else ''}"
         )
     classes = tuple(names[int(n)] for n in dataset.classes)
     return dataclasses.replace(dataset, classes=classes, ordered=len(classes) == len(names))

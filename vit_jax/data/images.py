@@ -6,14 +6,16 @@ import io
 import math
 import os
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import pi_heif
 from PIL import ExifTags, Image
 
 from vit_jax import cloud, limits
-from vit_jax.data import colours
+from vit_jax.data import colours, depth
+from vit_jax.data.depth import Range
 from vit_jax.errors import UserError, reason
 from vit_jax.files import PathLike, read_part
 
@@ -31,6 +33,8 @@ _TURNS = {
 _TOO_LARGE = f"it has over {limits.IMAGE_PIXELS:,} pixels"
 
 Image.init()
+if "HEIF" not in Image.OPEN:
+    pi_heif.register_heif_opener()
 if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit would refuse a phone's largest photos.
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.IMAGE_PIXELS)
 
@@ -43,18 +47,29 @@ class Encoded:
     name: str
 
 
+class _Unfit(UserError):
+    """A sound image whose values do not suit the model."""
+
+
 ImageLike = PathLike | Encoded | Image.Image | np.ndarray
 Box = tuple[float, float, float, float]  # Left, top, right, bottom.
 
 
-def decode(image: ImageLike, channels: int = 3) -> Image.Image:
-    """A file, a Pillow image or a uint8 array [H, W] or [H, W, C] -> upright RGB or grey."""
+def decode(image: ImageLike, channels: int = 3, value_range: Range | None = None) -> Image.Image:
+    """A file, a Pillow image or a uint8 array [H, W] or [H, W, C] -> upright RGB or grey.
+
+    `value_range` is for an image of over 8 bits.
+    """
     with opened(image) as stored:
-        return _as_shown(stored, channels)
+        return _as_shown(stored, channels, value_range)
 
 
 def decode_crop(
-    image: ImageLike, channels: int, choose: Callable[[int, int], Box], size: tuple[int, int]
+    image: ImageLike,
+    channels: int,
+    choose: Callable[[int, int], Box],
+    size: tuple[int, int],
+    value_range: Range | None = None,
 ) -> tuple[Image.Image, Box]:
     """The picture and a box in it, which `choose` draws from the upright width and height.
 
@@ -63,7 +78,7 @@ def decode_crop(
     """
     with opened(image) as stored:
         if stored is image or stored.format not in ("JPEG", "MPO"):
-            picture = _as_shown(stored, channels)
+            picture = _as_shown(stored, channels, value_range)
             return picture, choose(*picture.size)
         size_stored, (width, height, orientation) = stored.size, _upright(stored)
         left, top, right, bottom = choose(width, height)
@@ -71,12 +86,24 @@ def decode_crop(
         least = math.ceil(size_stored[0] / spare), math.ceil(size_stored[1] / spare)
         reduced = stored.draft(None, least)
         scale = reduced[1][2] / size_stored[0] if reduced else 1
-        picture = _as_shown(stored, channels)
+        picture = _as_shown(stored, channels, value_range)
     # The last row and column are only partly real, and turning may have made them the first.
     x = picture.width - width * scale if orientation in (2, 3, 6, 7) else 0
     y = picture.height - height * scale if orientation in (3, 4, 7, 8) else 0
     right, bottom = min(x + right * scale, picture.width), min(y + bottom * scale, picture.height)
     return picture, (x + left * scale, y + top * scale, right, bottom)
+
+
+def range_of(images: Iterable[ImageLike]) -> Range | None:
+    """The one to fix for a data set of which these are a sample, if it has over 8 bits."""
+
+    def pictures() -> Iterator[np.ndarray]:
+        for image in images:
+            with contextlib.suppress(UserError), opened(image) as stored:
+                if (values := depth.deep_values(stored)) is not None:
+                    yield values
+
+    return depth.fitted_range(pictures())
 
 
 def upright_size(image: ImageLike) -> tuple[int, int]:
@@ -113,17 +140,20 @@ def opened(image: ImageLike) -> Iterator[Image.Image]:
     if not isinstance(image, str | os.PathLike | Encoded):
         yield image if isinstance(image, Image.Image) else _from_array(np.asarray(image))
         return
-    file = io.BytesIO(image.data) if isinstance(image, Encoded) else image
+    file, name = (
+        (io.BytesIO(image.data), image.name) if isinstance(image, Encoded) else (image, image)
+    )
     try:
         with Image.open(file, formats=[each for each in _FORMATS if each in Image.OPEN]) as stored:
             if stored.width * stored.height > limits.IMAGE_PIXELS:
                 raise ValueError(_TOO_LARGE)
             colours.mend_colour_key(stored)
             yield stored
+    except _Unfit as error:
+        raise UserError(f"Cannot use the image {name}: {error.__cause__}.") from error
     except (UserError, MemoryError):
         raise
     except Exception as error:  # A damaged file makes Pillow raise errors of every kind.
-        name = image.name if isinstance(image, Encoded) else image
         raise UserError(f"Cannot read the image {name}: {_cause(error, file)}.") from error
 
 
@@ -142,7 +172,17 @@ def _from_array(array: np.ndarray) -> Image.Image:
     return Image.fromarray(array)
 
 
-def _as_shown(image: Image.Image, channels: int) -> Image.Image:
+def _as_shown(image: Image.Image, channels: int, value_range: Range | None) -> Image.Image:
+    if (values := depth.deep_values(image)) is not None:
+        try:
+            pixels = depth.in_eight_bits(values, value_range)
+        except ValueError as error:
+            raise _Unfit(f"Cannot use the image: {error}.") from error
+        if (key := image.info.get("transparency")) is not None:
+            pixels[np.atleast_3d(values == key).all(-1)] = 255
+        # Pillow has turned a TIFF of one band already.
+        turn = _TURNS.get(_orientation(image))
+        image = Image.fromarray(pixels) if turn is None else Image.fromarray(pixels).transpose(turn)
     picture = colours.as_shown(turned_upright(image), channels)
     picture.info = {}  # Or decoding it again would turn it again.
     return picture
@@ -154,10 +194,8 @@ def _cause(error: Exception, file: Any) -> str:
     if not isinstance(error, Image.UnidentifiedImageError):
         return reason(error).rstrip(".")
     start = file.getvalue()[:12] if isinstance(file, io.BytesIO) else read_part(str(file), 0, 12)
-    if start[4:10] in (b"ftyphe", b"ftypmi"):
-        return "it is HEIC. Convert it to JPEG, or register pillow-heif's opener through --import"
     return (
-        "it is damaged, or no JPEG, PNG, WebP, AVIF, BMP, GIF, TIFF or PPM"
+        "it is damaged, or no JPEG, PNG, WebP, AVIF, HEIC, BMP, GIF, TIFF or PPM"
         if start
         else "it is empty"
     )

@@ -1,79 +1,132 @@
-"""Detects a data set's layout and reads it."""
+"""Finds the one layout that a data set's contents allow, and reads it."""
 
+import collections
+import dataclasses
 from pathlib import Path
 
 import numpy as np
 
-from vit_jax.data import folders, idx, point_files, tables, tfds, tfds_images
-from vit_jax.data.dataset import Dataset
-from vit_jax.data.media import CLOUDS, IMAGES, VIDEOS, Media
+from vit_jax.data import folders, idx, point_files, tfds, tfds_images
+from vit_jax.data.columns import Columns
+from vit_jax.data.dataset import Dataset, Entries
+from vit_jax.data.listing import list_examples
+from vit_jax.data.media import CLOUDS, IMAGES, RECORDINGS, VIDEOS, Media, unread_format
+from vit_jax.data.names import check_classes
+from vit_jax.data.places import locate
+from vit_jax.data.tables import examples as tables
+from vit_jax.data.tables.cells import SUFFIXES
 from vit_jax.errors import UserError, some
-from vit_jax.files import PathLike, any_path, no_such_path
+from vit_jax.files import PathLike
 from vit_jax.log import log
+from vit_jax.text_files import suffix_of
+
+ROLES = ("file", "label", "split", "group")
 
 _LAYOUTS = (
-    "A data set is a folder of class folders (or train/ and test/ of those), a CSV or TSV of "
-    "file and label, a folder of idx files, tfds:NAME, or `digits`."
+    "A data set is a folder or zip file of class folders (or train/ and test/ of those), a table "
+    "of file and label, a folder of idx files, tfds:NAME, or `digits`."
 )
+_OTHER_MEDIA = {VIDEOS: "--config=video", RECORDINGS: "--config=perceiver:audio"}
 
 
 def open_dataset(
-    name: PathLike, tfds_data_dir: PathLike | None = None, media: Media = IMAGES
+    name: PathLike,
+    tfds_data_dir: PathLike | None = None,
+    media: Media = IMAGES,
+    columns: Columns | None = None,
 ) -> Dataset:
-    if media != IMAGES and (tfds.is_tfds(name) or name == "digits"):
-        raise UserError(f"{name} cannot give {media.plural}. They come from folders and tables.")
-    if name == "digits":
-        if Path("digits").exists():
-            log.warning("Using scikit-learn's digits. For the folder of that name, write ./digits.")
-        return _digits()
-    if tfds.is_tfds(name):
-        return tfds_images.read(tfds.Prepared.open(name, tfds_data_dir))
-    path = any_path(name)
-    if not path.exists():
-        raise no_such_path("data set", path, _LAYOUTS, also=("digits",))
-    path = folders.unwrapped(path) if path.is_dir() else path
-    dataset = point_files.read_dataset(path) if media == CLOUDS else None
-    dataset = dataset or (_read_file if path.is_file() else _read_folder)(path, media)
+    columns = columns or Columns()
+    if name == "digits" or tfds.is_tfds(name):
+        if media != IMAGES:
+            raise UserError(
+                f"{name} cannot give {media.plural}. They come from folders and tables."
+            )
+        columns.refuse_for(name)
+        return (
+            _digits()
+            if name == "digits"
+            else tfds_images.read(tfds.Prepared.open(name, tfds_data_dir))
+        )
+    path = locate(name, _LAYOUTS, also=("digits",))
+    arrays = point_files.read_dataset(path) if media == CLOUDS else None
+    if arrays := arrays or (idx.read_folder(path) if media == IMAGES and path.is_dir() else None):
+        columns.refuse_for(name)
+    dataset = arrays or (_read_file if path.is_file() else _read_folder)(path, media, columns)
     if dataset is None:
-        raise UserError(f"Found no labelled {media.plural} in {path}. {_hint(path, media)}")
-    if {"images", "masks"} == {name.lower() for name in dataset.classes}:
-        raise UserError(f"{path} holds images and masks. It is for a segmenter: --config=segment.")
+        raise _nothing_found(path, media)
+    if not (dataset.ordered or columns.as_released):
+        check_classes(dataset.classes, dataset.name)
     return dataset
 
 
-def _hint(path: Path, media: Media) -> str:
-    if media == IMAGES and path.is_dir() and any(map(VIDEOS.owns, VIDEOS.find(path))):
-        return "It holds videos, which take --config=video and a video model."
-    if media == IMAGES:
-        return _LAYOUTS
-    return (
-        f"A data set is a folder of class folders of {media.plural} (or train/ and test/ of "
-        f"those), or a CSV or TSV of file and label. The files end in {some(media.suffixes, 5)}."
-    )
+def _read_file(path: Path, media: Media, columns: Columns) -> Dataset | None:
+    is_table = suffix_of(path) in SUFFIXES
+    return tables.read({"all": path}, path, media, columns) if is_table else None
 
 
-def _read_file(path: Path, media: Media) -> Dataset | None:
-    is_table = path.suffix.lower() in tables.SUFFIXES
-    return tables.read({"all": path}, str(path), media) if is_table else None
-
-
-def _read_folder(path: Path, media: Media) -> Dataset | None:
-    # Tables before folders, since a table's `images/` would pass for a class.
+def _read_folder(root: Path, media: Media, columns: Columns) -> Dataset | None:
+    if folders.level_of(columns.given.get("label")) is not None:
+        return folders.read(list_examples(root, media), media, columns)
     try:
-        listed = (media == IMAGES and idx.read_folder(path)) or tables.read_folder(path, media)
-    except tables.NoColumns as error:
-        if (dataset := folders.read_folder(path, media)) is None:
-            raise
-        log.warning(f"{error} The class folders are used instead.")
-        return dataset
-    return listed or folders.read_folder(path, media) or tables.read_only_table(path, media)
+        if named := tables.named_in(root, exactly=columns.as_released):
+            return tables.read(named, root, media, columns)
+    except tables.NoColumn as error:
+        if not columns.as_released:
+            raise _beside_folders(error, root, media) from error
+    listing = list_examples(root, media)
+    others = tables.naming_files(root, media) if not folders.has_splits(listing) else []
+    if columns.as_released and (found := folders.read(listing, media, columns)):
+        return found
+    if not others:
+        return folders.read(listing, media, columns)
+    if len({run.parts[:1] for run in listing.runs}) > 1 and not columns.given:
+        others = [each for each in others if not tables.is_about_folders(each, media)]
+        if not others:
+            return folders.read(listing, media, columns)
+        if not all(map(folders.is_container, {x.parts[0] for x in listing.runs if x.parts})):
+            raise UserError(
+                f"The classes of {root} could be its folders, or come from {others[0].name}. Name "
+                "the table as the data set, or add --config.columns.label=folder1."
+            )
+    if len(others) > 1:
+        names = some(each.name for each in others)
+        raise UserError(f"{root} has several tables: {names}. Name one as the data set.")
+    return tables.read({"all": others[0]}, root, media, columns)
+
+
+def _beside_folders(error: UserError, root: Path, media: Media) -> UserError:
+    if len({run.parts for run in list_examples(root, media).runs}) < 2:
+        return error
+    cure = "If the classes are the folders beside it, add --config.columns.label=folder1."
+    return tables.NoColumn(f"{error} {cure}")
+
+
+def _nothing_found(path: Path, media: Media) -> UserError:
+    suffixes = [suffix_of(path)]
+    if path.is_dir():
+        listing = list_examples(path, media)
+        if listing.runs:
+            return UserError(
+                f"The {media.plural} in {path} have no labels: they lie in no class folders, and "
+                f"no table names them. {_LAYOUTS}"
+            )
+        suffixes = [x for x, _ in collections.Counter(listing.others.values()).most_common() if x]
+    if unread := unread_format(path, suffixes):
+        return unread
+    for other, config in _OTHER_MEDIA.items():
+        if media == IMAGES and any(map(other.owns, (f"a{suffix}" for suffix in suffixes))):
+            return UserError(f"{path} holds {other.plural} and no images. They take {config}.")
+    has = f" It has {some(suffixes, 3)} files." if any(suffixes) else ""
+    wanted = f" Its files end in {some(media.suffixes, 5)}." if media != IMAGES else ""
+    return UserError(f"Found no labelled {media.plural} in {path}.{has} {_LAYOUTS}{wanted}")
 
 
 def _digits() -> Dataset:
     from sklearn.datasets import load_digits
 
+    if Path("digits").exists():
+        log.warning("Using scikit-learn's digits. For the folder of that name, write ./digits.")
     digits = load_digits()
     pixels = np.round(digits.images[..., None] * (255 / 16)).astype(np.uint8)
-    whole = Dataset.from_names("digits", {"all": (pixels, [str(n) for n in digits.target])})
-    splits = {name: whole.split(name) for name in ("train", "test")}
-    return Dataset("digits", splits, whole.classes)
+    whole = Dataset.from_names("digits", {"all": Entries(pixels, [str(n) for n in digits.target])})
+    return dataclasses.replace(whole, splits={x: whole.split(x) for x in ("train", "test")})

@@ -3,8 +3,10 @@
 import dataclasses
 import itertools
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from vit_jax import cloud
 from vit_jax.errors import UserError
@@ -27,19 +29,14 @@ class Media:
     def owns(self, name: str) -> bool:
         return name.lower().endswith(self.suffixes) and not is_hidden(os.path.basename(name))
 
-    def find(self, folder: Path, walked: list[str] | None = None) -> list[str]:
-        """The examples at any depth below `folder`, in a fixed order.
+    def find(self, folder: Path) -> list[str]:
+        """The examples at any depth below `folder`, in a fixed order."""
+        return [each for parent, names in walk(folder) for each in self.among(parent, names)]
 
-        The local folders that it looks into are added to `walked`.
-        """
-        found = []
-        for parent, files in _walk_bucket(folder) if cloud.is_remote(folder) else _walk(folder):
-            if walked is not None and not cloud.is_remote(folder):
-                walked.append(parent)
-            own = [os.path.join(parent, name) for name in files if self.owns(name)]
-            is_one = not own and self.frames and any(map(self.frames.owns, files))
-            found += [parent] if is_one else own
-        return found
+    def among(self, folder: str, names: list[str]) -> list[str]:
+        """The examples of a folder that holds these files."""
+        own = [os.path.join(folder, name) for name in names if self.owns(name)]
+        return [folder] if not own and self.frames and any(map(self.frames.owns, names)) else own
 
 
 IMAGES = Media(
@@ -67,21 +64,65 @@ RECORDINGS = Media(
 CLOUDS = Media("point clouds", (".npy", ".xyz", ".off"))
 
 
+class Format(NamedTuple):
+    name: str
+    is_picture: bool = True
+
+
+UNREAD = {
+    **dict.fromkeys((".dcm", ".dicom"), Format("DICOM")),
+    **dict.fromkeys((".cr2", ".cr3", ".nef", ".arw", ".dng", ".raf"), Format("camera raw")),
+    **{".nii": Format("NIfTI"), ".svg": Format("SVG"), ".psd": Format("Photoshop")},
+    **{".jp2": Format("JPEG 2000"), ".jxl": Format("JPEG XL"), ".exr": Format("OpenEXR")},
+    **{".fits": Format("FITS"), ".svs": Format("whole-slide"), ".pdf": Format("PDF", False)},
+    **dict.fromkeys((".tar", ".tgz", ".7z", ".rar", ".zip"), Format("archive", False)),
+    **dict.fromkeys((".h5", ".hdf5"), Format("HDF5", False)),
+    **dict.fromkeys((".pkl", ".pt", ".pth"), Format("pickle", False)),
+    **{".parquet": Format("Parquet", False), ".arrow": Format("Arrow", False)},
+    **{".tfrecord": Format("bare TFRecord", False), ".mat": Format("MATLAB", False)},
+    **{".docx": Format("Word", False), ".numbers": Format("Numbers", False)},
+}
+
+
+def unread_format(path: Path, suffixes: Iterable[str]) -> UserError | None:
+    """The error for data whose files have one of these suffixes, if any is of a known format."""
+    if (suffix := next((each for each in suffixes if each in UNREAD), None)) is None:
+        return None
+    cure = "Unpack" if UNREAD[suffix].name == "archive" else "Convert"
+    return UserError(
+        f"{path} holds {UNREAD[suffix].name} data ({suffix}), which is not read. {cure} it first."
+    )
+
+
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in _SYSTEM_FOLDERS
+    return name.startswith((".", "~$")) or name in _SYSTEM_FOLDERS
 
 
-def _walk(folder: Path) -> Iterator[tuple[str, list[str]]]:
-    # A link back up would bring in every other class.
-    visited = {os.path.realpath(above) for above in folder.absolute().parents}
-    for parent, folders, files in os.walk(folder, followlinks=True, onerror=_unreadable):
-        visited.add(os.path.realpath(parent))
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not is_hidden(name) and os.path.realpath(os.path.join(parent, name)) not in visited
-        )
-        yield parent, sorted(files)
+def walk(folder: Path) -> Iterator[tuple[str, list[str]]]:
+    """Each folder and the names of its files, before the folders within it."""
+    if cloud.is_remote(folder):
+        return _walk_bucket(folder)
+    return _walk(str(folder), {os.path.realpath(above) for above in folder.absolute().parents})
+
+
+def _walk(folder: str, above: set[str]) -> Iterator[tuple[str, list[str]]]:
+    if (real := os.path.realpath(folder)) in above:  # A link back up would bring in other classes.
+        return
+    try:
+        with os.scandir(folder) as found:
+            entries = sorted((x for x in found if not is_hidden(x.name)), key=lambda x: x.name)
+    except OSError as error:
+        raise UserError(f"Cannot list {folder}: {error.strerror}.") from error
+    for link in (entry.path for entry in entries if entry.is_symlink()):
+        if not (re.search(r"\.\w{1,4}$", link) or os.path.exists(link)):
+            raise UserError(
+                f"{link} links to {os.readlink(link)}, which is not there. Is its disk mounted? "
+                "Mend or remove the link."
+            )
+    yield folder, [entry.name for entry in entries if not entry.is_dir()]
+    for entry in entries:
+        if entry.is_dir():
+            yield from _walk(entry.path, above | {real})
 
 
 def _walk_bucket(folder: Path) -> Iterator[tuple[str, list[str]]]:
@@ -90,7 +131,3 @@ def _walk_bucket(folder: Path) -> Iterator[tuple[str, list[str]]]:
     shown = sorted((path[:-1], path[-1]) for path in paths if not any(map(is_hidden, path)))
     for parts, files in itertools.groupby(shown, key=lambda each: each[0]):
         yield "/".join([str(folder), *parts]), [name for _, name in files]
-
-
-def _unreadable(error: OSError) -> None:
-    raise UserError(f"Cannot list {error.filename}: {error.strerror}.") from error

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from vit_jax.data.arrays import open_npz, read_npy
-from vit_jax.data.dataset import Dataset, class_name, split_name
-from vit_jax.data.delimited import Row
+from vit_jax.data.dataset import Dataset, Entries
+from vit_jax.data.names import class_name, split_name
+from vit_jax.data.tables.cells import Row
 from vit_jax.errors import UserError, some
 from vit_jax.files import any_path, files_in
 from vit_jax.text_files import read_text
@@ -46,7 +47,9 @@ def read_dataset(path: Path) -> Dataset | None:
         files = {split: file for file in archives if (split := split_name(file.stem))}
     if not files:
         return None
-    return Dataset.from_names(str(path), {split: _read_split(f) for split, f in files.items()})
+    return Dataset.from_names(
+        str(path), {split: Entries(*_read_split(f)) for split, f in files.items()}
+    )
 
 
 def _read_split(file: Path) -> tuple[np.ndarray, list[str]]:

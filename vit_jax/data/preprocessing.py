@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from vit_jax import limits
+from vit_jax.data.depth import Range, checked_range
 from vit_jax.data.images import Box, ImageLike, decode
 from vit_jax.data.intake import Intake
 from vit_jax.data.media import IMAGES, Media
@@ -46,6 +47,7 @@ class Preprocessing(Intake):
       std: divides them afterwards.
       crop_fraction: 0 resizes the whole image to `resolution`. Otherwise the aspect ratio is kept,
         and this share of the largest central crop is taken: 0.875 is "resize to 256, crop 224".
+      value_range: the values that become black and white in an image of over 8 bits.
     """
 
     kind: ClassVar[str] = "image"
@@ -57,6 +59,7 @@ class Preprocessing(Intake):
     std: tuple[float, ...] = (0.5,)
     interpolation: str = "bilinear"
     crop_fraction: float = 0.0
+    value_range: Range | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "resolution", parse_size(self.resolution))
@@ -71,6 +74,7 @@ class Preprocessing(Intake):
             for value in values:
                 check_number(field, value, least)
             object.__setattr__(self, field, values)
+        object.__setattr__(self, "value_range", checked_range(self.value_range))
         check_choice("interpolation", self.interpolation, _FILTERS)
         if not 0 <= self.crop_fraction <= 1:
             raise UserError(f"crop_fraction must lie from 0 to 1, not {self.crop_fraction}.")
@@ -93,6 +97,9 @@ class Preprocessing(Intake):
     def blank(self) -> Any:
         return np.zeros(self.shape, np.uint8)
 
+    def decode(self, image: ImageLike) -> Image.Image:
+        return decode(image, self.channels, self.value_range)
+
     def pixels(self, image: ImageLike) -> np.ndarray:
         """The central crop of one image, as uint8 [H, W, C]."""
         whole = self.crop_fraction in (0, 1)
@@ -102,7 +109,7 @@ class Preprocessing(Intake):
             and (image.shape, image.dtype) == (self.image_shape, "u1")
         ):
             return image
-        picture = decode(image, self.channels)
+        picture = self.decode(image)
         return self.resize(picture, self.crop_box(*picture.size))
 
     def resize(self, picture: Image.Image, box: Box) -> np.ndarray:

@@ -19,10 +19,15 @@ _INDEXING_THREADS = 16
 
 
 class Shards(abc.ABC):
-    """`files`, which hold `counts` of records."""
+    """The split `name` of a data set: `files`, which hold `counts` of records."""
 
-    def __init__(self, files: Sequence[Path], counts: Sequence[int]) -> None:
-        self.files, self.counts = files, counts
+    def __init__(self, name: str, files: Sequence[Path], counts: Sequence[int]) -> None:
+        self.name, self.files, self.counts = name, files, counts
+        self._starts = [0, *itertools.accumulate(counts)]
+
+    def first_of(self, shard: int) -> int:
+        """The place of a file's first record in the split."""
+        return self._starts[shard]
 
     @abc.abstractmethod
     def read(self, shard: int, record: int) -> bytes:
@@ -43,8 +48,8 @@ class Shards(abc.ABC):
 class TfRecordShards(Shards):
     """The files have no index, so the first use reads them through and caches one."""
 
-    def __init__(self, files: Sequence[Path], counts: Sequence[int]) -> None:
-        super().__init__(files, counts)
+    def __init__(self, name: str, files: Sequence[Path], counts: Sequence[int]) -> None:
+        super().__init__(name, files, counts)
         self._firsts = [0, *itertools.accumulate(count + 1 for count in counts)]
         self._bounds: np.ndarray | None = None
         self._lock = threading.Lock()
@@ -75,8 +80,8 @@ class TfRecordShards(Shards):
 class ArrayRecordShards(Shards):
     _AT_ONCE = 4096
 
-    def __init__(self, files: Sequence[Path], counts: Sequence[int]) -> None:
-        super().__init__(files, counts)
+    def __init__(self, name: str, files: Sequence[Path], counts: Sequence[int]) -> None:
+        super().__init__(name, files, counts)
         self._readers: dict[int, Any] = {}
         allow_open_files()  # ImageNet alone has 1,024 files, which is the usual limit.
 

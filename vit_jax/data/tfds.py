@@ -12,11 +12,12 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from vit_jax.data.dataset import split_name
+from vit_jax.data.memory import Span, merged
+from vit_jax.data.names import split_name
 from vit_jax.data.shards import ArrayRecordShards, Shards, TfRecordShards
 from vit_jax.errors import UserError, first_line, some
 from vit_jax.files import PathLike, absolute, any_path, files_in, folders_in, read_json
@@ -82,13 +83,23 @@ class Records:
             ]
         )
 
-    def shared_with(self, other: "Records") -> int:
-        """How many records both have."""
-        return sum(
-            max(min(a.stop, b.stop) - max(a.start, b.start), 0)
-            for a, b in itertools.product(self.pieces, other.pieces)
-            if (a.shards, a.shard) == (b.shards, b.shard)
-        )
+    def spans(self) -> dict[str, list[Span]]:
+        """The places of these records in their splits, by the name of each."""
+        found: dict[str, list[Span]] = {}
+        for shards, shard, start, stop in self.pieces:
+            first = shards.first_of(shard)
+            found.setdefault(shards.name, []).append((first + start, first + stop))
+        return {name: merged(spans) for name, spans in found.items()}
+
+    def without(self, spans: Mapping[str, Sequence[Span]]) -> "Records":
+        pieces = []
+        for piece in self.pieces:
+            first, start = piece.shards.first_of(piece.shard), piece.start
+            for begin, end in spans.get(piece.shards.name, ()):
+                pieces.append(piece._replace(start=start, stop=min(begin - first, piece.stop)))
+                start = max(start, end - first)
+            pieces.append(piece._replace(start=start))
+        return Records(pieces)
 
     def places(self) -> list[tuple[Path, int, int]]:
         return [(p.shards.files[p.shard], p.start, p.stop) for p in self.pieces]
@@ -133,7 +144,11 @@ class Prepared:
         if kind not in _FORMATS:
             raise UserError(f"{folder} is in the format {kind}; only {some(_FORMATS)} are read.")
         shards = {
-            split: _FORMATS[kind]([folder / f for f in each.filenames], each.shard_lengths)
+            split: _FORMATS[kind](
+                f"{info.full_name}/{split}/{each.num_examples}",
+                [folder / file for file in each.filenames],
+                each.shard_lengths,
+            )
             for split, each in info.splits.items()
         }
         splits = {split_name(split) or split: split for split in shards}

@@ -1,15 +1,16 @@
 """A TFDS data set of images and class labels."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from vit_jax.data.dataset import HOLDOUT_MOST, HOLDOUT_SHARE, Dataset, Examples, split_name
+from vit_jax.data.dataset import HOLDOUT_MOST, HOLDOUT_SHARE, NO_MEMORY, Dataset, Examples
 from vit_jax.data.images import Encoded
+from vit_jax.data.memory import Memory
+from vit_jax.data.names import split_name
 from vit_jax.data.tfds import Prepared, Records
 from vit_jax.errors import UserError, some
-from vit_jax.log import log
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -37,11 +38,18 @@ class RecordExamples(Examples):
     def relabel(self, new_index: np.ndarray) -> "RecordExamples":
         return dataclasses.replace(self, index=new_index[self.index].astype(np.int32))
 
-    def hold_out(self) -> tuple["RecordExamples", "RecordExamples"]:
-        """The last examples, since TFDS has shuffled them."""
+    def hold_out(self, memory: Memory | None = NO_MEMORY) -> tuple[Self, Self]:
+        """The last examples, since TFDS has shuffled them, unless they were trained on."""
         cut = len(self) - min(int(HOLDOUT_SHARE * len(self)), HOLDOUT_MOST)
-        rest, held = self.records.between(0, cut), self.records.between(cut, len(self))
+        held = self.records.between(cut, len(self)).without((memory or NO_MEMORY).spans)
+        rest = self.records.without(held.spans())
         return dataclasses.replace(self, records=rest), dataclasses.replace(self, records=held)
+
+    def remembered(self) -> Memory:
+        return Memory(spans=self.records.spans())
+
+    def unseen(self, memory: Memory) -> Self:
+        return dataclasses.replace(self, records=self.records.without(memory.spans))
 
     def sample(self, count: int) -> "RecordExamples":
         return dataclasses.replace(self, records=self.records.between(0, count))
@@ -73,10 +81,7 @@ class TfdsDataset(Dataset):
         return dataclasses.replace(self.template, records=self.prepared.records(name))
 
     def for_training(self, eval_split: str) -> tuple[Any, Any]:
-        train, held_out = splits = super().for_training(eval_split)
-        assert isinstance(train, RecordExamples) and isinstance(held_out, RecordExamples)
-        if shared := train.records.shared_with(held_out.records):
-            log.warning(f"{shared:,} examples of {eval_split} are trained on. See train_split.")
+        _, held_out = splits = super().for_training(eval_split)
         if len(held_out):
             held_out[0]  # A split without labels must show now, and not hours into the run.
         return splits
@@ -110,6 +115,8 @@ def read(prepared: Prepared) -> Dataset:
         classes,
         ordered=True,
         multi_label=label in several,
+        layout="TFDS",
+        columns=dict(file=image, label=label),
         prepared=prepared,
         template=template,
     )

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from vit_jax import cloud, hosts
 from vit_jax.errors import PASSING_CODES, UserError
-from vit_jax.log import log, printable
+from vit_jax.log import log
 
 
 @dataclasses.dataclass
@@ -71,7 +71,7 @@ class Faults:
                 ) from error
             if str(error) not in self.tolerance._named:
                 self.tolerance._named.add(str(error))
-                log.log(self._level, f"{printable(str(error))} {self._fate} ({count:,} so far).")
+                log.log(self._level, f"{error} {self._fate} ({count:,} so far).")
 
 
 def _is_passing(error: BaseException | None) -> bool:

@@ -14,8 +14,9 @@ from ml_collections.config_dict import placeholder
 
 from vit_jax.data import mixing
 from vit_jax.data.augment import Augmentation
+from vit_jax.data.columns import Columns, columns_config
 from vit_jax.data.dataset import Dataset
-from vit_jax.data.layouts import open_dataset
+from vit_jax.data.layouts import ROLES, open_dataset
 from vit_jax.data.loader import Batch, training_batches
 from vit_jax.errors import UserError, check_choice, check_count, check_number
 from vit_jax.files import is_here
@@ -46,6 +47,7 @@ def classification_config() -> ConfigDict:
     """The trainer's fields and this task's."""
     config = image_config("classification")
     config.tfds_data_dir = placeholder(str)
+    config.columns = columns_config(ROLES)
     config.best_metric = "accuracy"
     config.augment = ConfigDict(dataclasses.asdict(Augmentation()))
     config.loss = placeholder(str)
@@ -90,7 +92,8 @@ class Classification(ImageTask):
             distillation.check_given(config.teacher)
 
     def open_data(self) -> Dataset:
-        return open_dataset(self.config.dataset, self.config.tfds_data_dir, self.intake.media)
+        config, columns = self.config, Columns.of_run(self.config, self.saved)
+        return open_dataset(config.dataset, config.tfds_data_dir, self.intake.media, columns)
 
     def choose_model(self, init: Description | None) -> str:
         return self.config.model.name or segmenters.split_name(init.model if init else "")[1]

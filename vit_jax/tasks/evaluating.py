@@ -1,15 +1,18 @@
 """`evaluate`, for a classifier or a segmenter."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 
 from vit_jax import meshes
-from vit_jax.data.dataset import Dataset
-from vit_jax.data.layouts import open_dataset
+from vit_jax.data import leaks
+from vit_jax.data.columns import Columns
+from vit_jax.data.dataset import Dataset, Examples
+from vit_jax.data.layouts import ROLES, open_dataset
 from vit_jax.data.masks.dataset import open_masks
+from vit_jax.data.memory import Memory
 from vit_jax.errors import UserError
 from vit_jax.files import PathLike
 from vit_jax.log import log
@@ -28,6 +31,7 @@ class Scorer(NamedTuple):
 
     run: Callable[..., dict[str, Any]]
     metric: str
+    seen: int | None
 
 
 def evaluate(
@@ -42,8 +46,13 @@ def evaluate(
     scales: Sequence[float] | None = None,
     flip: bool = False,
     ignore_label: int | None = _AS_TRAINED,
+    include_seen: bool = False,
+    columns: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """The `accuracy` (0 to 1), the softmax `loss` and the `count` of examples, on all devices.
+
+    `seen` is how many examples the model was trained on, or None if that is not known. They are
+    neither scored nor counted.
 
     A video counts once, with the mean logits of the `views` that `net` was loaded with.
     Multi-label data gives `map` and `precision_at_1` for the accuracy, and the sigmoid loss. A
@@ -52,14 +61,15 @@ def evaluate(
     Args:
       net: from `load`.
       dataset: a folder, a table, "tfds:NAME" or "digits".
-      split: by default "test", or else "val". Data without either is evaluated whole, unless `net`
-        was trained on it: then only the slice that training held out.
+      split: by default "test", or else "val". Data without either is taken whole.
       batch: does not change the result.
       shots: in place of the head, fit a linear one to so many training images of each class. The
         result is `accuracy`, `count` and `shots`.
       tfds_data_dir: where TFDS keeps its data sets.
       window, scales, flip: for a segmenter, as in `segment`.
       ignore_label: the value of the pixels that a segmenter's masks leave unlabelled.
+      include_seen: also score the examples that the model was trained on.
+      columns: as the config's, such as {"label": "species"}. By default as in training.
     """
     known, views = net._description, dict(window=window, scales=scales, flip=flip)
     if known.segmenting and shots is not None:
@@ -70,50 +80,84 @@ def evaluate(
         window or scales is not None or flip or ignore_label != _AS_TRAINED
     ):
         raise UserError("window, scales, flip and ignore_label are for a segmenter only.")
-    data, mesh = open_for(known, dataset, tfds_data_dir, ignore_label), meshes.create_mesh()
-    variables = meshes.place(net.variables, meshes.replicated(mesh))
+    data = open_for(known, dataset, tfds_data_dir, ignore_label, columns)
+    variables = meshes.place(net.variables, meshes.replicated(mesh := meshes.create_mesh()))
     if shots is None:
-        split = split or default_split(data, known)
-        return scorer(net, data, split, batch, **views).run(variables, mesh)
+        chosen = scorer(net, data, split or default_split(data), batch, include_seen, **views)
+        return chosen.run(variables, mesh) | {"seen": chosen.seen}
     split = split or data.first_split("test", "val")
-    episode = fewshot.Episode(data, split, [shots])
+    episode = fewshot.Episode(data, split, [shots], include_seen=include_seen)
     log.info(f"Fitting a linear head to {len(episode):,} examples, for the split {split!r}.")
     score = fewshot.FewShot(episode, net.model, net.preprocess, _batch(batch, known))
-    return {"accuracy": score(variables, mesh)[shots], "count": len(episode.test), "shots": shots}
+    result = dict(accuracy=score(variables, mesh)[shots], count=len(episode.test), shots=shots)
+    return result | {"seen": episode.seen if known.memory else episode.seen or None}
 
 
 def open_for(
     known: Description,
     dataset: PathLike,
-    tfds_data_dir: PathLike | None,
+    tfds_data_dir: PathLike | None = None,
     ignore_label: int | None = _AS_TRAINED,
+    columns: Mapping[str, str] | None = None,
 ) -> Dataset:
-    if not known.segmenting:
-        return open_dataset(dataset, tfds_data_dir, known.preprocessing.media)
-    if ignore_label == _AS_TRAINED:
-        ignore_label = known.segmenting.ignore_label
-    return open_masks(dataset, ignore_label, known.num_classes)
+    """The data as the model's run read it, with a holdout that the model was not trained on."""
+    chosen = Columns.of_model(known.columns, columns, ROLES)
+    if known.segmenting:
+        chosen.refuse_for(dataset)
+        ignored = known.segmenting.ignore_label if ignore_label == _AS_TRAINED else ignore_label
+        data: Dataset = open_masks(dataset, ignored, known.num_classes)
+    else:
+        data = open_dataset(dataset, tfds_data_dir, known.preprocessing.media, chosen)
+    return data.knowing(known.memory or _recalled(known, data))
+
+
+def _recalled(known: Description, data: Dataset) -> Memory:
+    """What can be told of a model that does not list what it was trained on."""
+    has_train = data.splits.keys() & {"train", "all"}
+    if known.data_fingerprint and has_train and data.fingerprint() == known.data_fingerprint:
+        return leaks.recovered(data.whole_train(), was_held_out=known.kept_a_holdout)
+    if known.data_fingerprint and data.classes == known.labels and has_train == data.splits.keys():
+        log.warning(
+            "This model does not record what it was trained on. If that is in "
+            f"{data.name}, the score is too high."
+        )
+    return Memory(is_partial=True)
+
+
+def examples_for(
+    data: Dataset, split: str, *, include_seen: bool = False
+) -> tuple[Examples, int | None]:
+    """Those of `open_for`'s data to score, and how many the model was trained on."""
+    examples, where = data.split(split), f"the split {split!r} of {data.name}"
+    if not len(examples) and data.is_slice_of_train(split):
+        examples = leaks.holdout_of(data.whole_train(), data.memory)
+    return leaks.check_evaluation(examples, data.memory, where, include_seen=include_seen)
 
 
 def scorer(
-    net: Pretrained, data: Dataset, split: str, batch: int | None = None, **views: Any
+    net: Pretrained,
+    data: Dataset,
+    split: str,
+    batch: int | None = None,
+    include_seen: bool = False,
+    **views: Any,
 ) -> Scorer:
     """For the variables of `net`, or of any model like it."""
     known = net._description
     if not known.num_classes:
         raise UserError("This model has no head, so it cannot classify. Fine-tune it first.")
-    examples = data.split(split)
-    if not len(examples):
-        raise UserError(f"The split {split!r} of {data.name} is empty.")
+    examples, seen = examples_for(data, split, include_seen=include_seen)
     examples = examples.relabel(place_classes(data, known, examples.classes_present()))
     net._warn_if_untrained()
     plural = known.preprocessing.media.plural
-    log.info(f"Evaluating the {len(examples):,} {plural} of {data.name}, split {split!r}.")
+    log.info(f"Evaluating {len(examples):,} {plural} of {data.name}, split {split!r}.")
     if known.segmenting:
-        return Scorer(MaskEvaluator(Labeller(net.model, known, **views), known, examples), "miou")
+        labeller = Labeller(net.model, known, **views)
+        return Scorer(MaskEvaluator(labeller, known, examples), "miou", seen)
     known = dataclasses.replace(known, multi_label=data.multi_label or known.multi_label)
     loss, metric = ("sigmoid", "map") if known.multi_label else ("softmax", "accuracy")
-    return Scorer(scoring.evaluator(net.model, known, examples, _batch(batch, known), loss), metric)
+    run = scoring.evaluator(net.model, known, examples, _batch(batch, known), loss)
+    return Scorer(run, metric, seen)
 
 
 def _batch(given: int | None, known: Description) -> int:
@@ -122,15 +166,5 @@ def _batch(given: int | None, known: Description) -> int:
     return usual if given is None else given
 
 
-def default_split(data: Dataset, model: Description) -> str:
-    split = data.first_split("test", "val", "all", "train")
-    if split in ("test", "val"):
-        return split
-    if data.fingerprint() == model.data_fingerprint:
-        return "holdout"
-    if model.data_fingerprint and data.classes == model.labels:
-        log.warning(
-            f"{data.name} has the model's classes but not exactly its training files, so all of it "
-            "is evaluated. If the model was trained on most of it, add --split=holdout."
-        )
-    return split
+def default_split(data: Dataset) -> str:
+    return data.first_split("test", "val", "all", "train")

@@ -10,11 +10,14 @@ import numpy as np
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from vit_jax.data.dataset import Dataset, Examples, split_name
+from vit_jax.data.dataset import Dataset, Examples
 from vit_jax.data.intake import Intake
 from vit_jax.data.layouts import open_dataset
+from vit_jax.data.leaks import check_evaluation
 from vit_jax.data.loader import Batch, Source
 from vit_jax.data.media import Media
+from vit_jax.data.memory import Memory
+from vit_jax.data.names import split_name
 from vit_jax.errors import UserError, check_count, some
 from vit_jax.models.shapes import abstract_variables, zeros
 from vit_jax.training.evaluation import Collector
@@ -29,7 +32,9 @@ class Episode:
     It is a source of the former, in which every class has its first example, then its second.
     """
 
-    def __init__(self, data: Dataset, split: str, shots: Sequence[int]) -> None:
+    def __init__(
+        self, data: Dataset, split: str, shots: Sequence[int], *, include_seen: bool = False
+    ) -> None:
         for count in shots:
             check_count("shots", count)
         if data.multi_label:
@@ -41,6 +46,9 @@ class Episode:
             raise UserError(f"{data.name} needs two classes, and examples in its split {split!r}.")
         self.shots, self.classes = sorted(set(shots)), len(data.classes)
         self._rows = _draw(self.train, data, max(shots))
+        known, where = data.memory or Memory(), f"the split {split!r} of {data.name}"
+        memory = known | self.train.remembered()
+        self.test, self.seen = check_evaluation(self.test, memory, where, include_seen=include_seen)
 
     def __len__(self) -> int:
         return len(self._rows)

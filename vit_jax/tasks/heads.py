@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 
 from vit_jax.data.classes import MISSING, is_imagenet, match_indices, match_names
-from vit_jax.data.dataset import Dataset, Examples, is_numeral
+from vit_jax.data.dataset import Dataset, Examples
+from vit_jax.data.names import is_numeral
 from vit_jax.errors import UserError, some
-from vit_jax.log import log
 from vit_jax.weights.stored import Description
 
 
@@ -53,11 +53,6 @@ def for_resume(data: Dataset, saved: Description) -> Head:
             f"{data.name} has changed between one and several labels an image since the checkpoint."
         )
     index = place_classes(data, saved)
-    if data.fingerprint() != saved.data_fingerprint:
-        log.warning(
-            f"The files of {data.name} have changed since the checkpoint. The run goes on, in "
-            "another order."
-        )
     return Head(saved.num_classes, saved.labels, index, kept=True)
 
 

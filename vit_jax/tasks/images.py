@@ -1,6 +1,7 @@
 """What this package's tasks share: from a data set and `init` to a model and its first weights."""
 
 import abc
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -11,15 +12,17 @@ import numpy as np
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
+from vit_jax.data import depth, leaks, summary
 from vit_jax.data.dataset import Dataset, Examples, can_choose_by
 from vit_jax.data.intake import Intake
 from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.data.summary import Inspection
 from vit_jax.data.tfds import for_any_directory
 from vit_jax.errors import UserError, check_count
 from vit_jax.log import log
 from vit_jax.models import registry, shapes
 from vit_jax.models.perceiver import Perceiver
-from vit_jax.tasks import budget, heads
+from vit_jax.tasks import budget, heads, inspecting
 from vit_jax.tasks.resolving import resolve_model, resolve_preprocessing
 from vit_jax.training.config import (
     check_stated,
@@ -65,6 +68,7 @@ def image_config(task: str) -> ConfigDict:
             std=placeholder(tuple),
             interpolation=placeholder(str),
             crop_fraction=placeholder(float),
+            value_range=placeholder(tuple),
         )
     )
     return config
@@ -87,18 +91,22 @@ class ImageTask(Task):
         if not config.dataset:
             raise UserError("The config names no data set. Add --config.dataset=FOLDER.")
         data = self.open_data().trained_on(config.train_split)
-        if config.eval_split is None:
-            config.eval_split = data.first_split("val", *(() if config.use_best else ("test",)))
-        whole, held_out = data.for_training(config.eval_split)
+        # A resumed run has all it needs in its config and checkpoint; `init` may be long gone.
+        init = read_source(config.init, config.init_grid) if config.init and not saved else None
+        past = leaks.Past.of(saved, init.description.memory if init else None)
+        data = data.knowing(past.memory_for(fingerprint := data.fingerprint()))
+        whole, held_out = self._divide(data)
         train = _sample(whole, config.train_examples)
+        is_holdout = data.is_slice_of_train(config.eval_split)
+        checked = leaks.check_run(train, held_out, past, fingerprint, config, is_holdout=is_holdout)
+        held_out, self.seen = checked.scored, checked.seen
+        summary.log_run(data.summary(), train, held_out, config.eval_split)
         if not len(held_out):
-            log.warning(f"{data.name} is too small to hold any example out, so none is evaluated.")
+            log.warning(f"{data.name} has no example to hold out, so none is evaluated.")
         if config.use_best and not (len(held_out) and can_choose_by(config.eval_split)):
             log.info(f"Nothing is chosen by the split {config.eval_split!r}: the last step counts.")
             config.use_best = False
 
-        # A resumed run has all it needs in its config and checkpoint; `init` may be long gone.
-        init = read_source(config.init, config.init_grid) if config.init and not saved else None
         if saved:
             head = heads.for_resume(data, Description.from_json(saved))
         else:
@@ -111,6 +119,12 @@ class ImageTask(Task):
         self.train, self.held_out_size = train.relabel(head.index), len(held_out)
 
         self.build(head, data)
+        self.description = dataclasses.replace(
+            self.description,
+            data_fingerprint=checked.fingerprint,
+            memory=checked.memory,
+            columns=data.columns,
+        )
         if config.eval_examples and config.eval_examples < len(held_out):
             log.info(f"Evaluating on {config.eval_examples:,} of {len(held_out):,} examples.")
             held_out = held_out.sample(config.eval_examples)
@@ -145,6 +159,13 @@ class ImageTask(Task):
         task.derive_optimizer()
         return task
 
+    @classmethod
+    def inspect(cls, config: ConfigDict) -> Inspection:
+        task = cls.__new__(cls)
+        Task.__init__(task, config)
+        data = task.open_data().trained_on(config.train_split)
+        return inspecting.inspect(data, cls.intake())
+
     def check_given(self) -> None:
         """Before any data or weights are read."""
         config = self.config
@@ -173,7 +194,7 @@ class ImageTask(Task):
         return self.config.resolution is not None
 
     def resolve_input(self, init: Description | None, train: Examples | None) -> None:
-        resolve_preprocessing(self.config, init, train.fixed_shape() if train else None)
+        resolve_preprocessing(self.config, init, train)
 
     @abc.abstractmethod
     def open_data(self) -> Dataset: ...
@@ -210,13 +231,15 @@ class ImageTask(Task):
             config.num_classes,
             head.labels,
             self.preprocessing,
-            data.fingerprint() if data else None,
-            bool(data and data.multi_label),
+            multi_label=bool(data and data.multi_label),
         )
         self._pretrained: Arrays = {}
 
     def make_preprocessing(self) -> Intake:
-        return Preprocessing(self.config.resolution, **self.config.preprocess)
+        fields = self.config.preprocess.to_dict()
+        if self.saved:  # A run of 0.1.0 has it in neither place.
+            fields["value_range"] = self.saved["preprocessing"].get("value_range", depth.WHOLE)
+        return Preprocessing(self.config.resolution, **fields)
 
     @functools.cached_property
     def abstract_variables(self) -> Variables:
@@ -248,6 +271,17 @@ class ImageTask(Task):
 
     def metadata(self) -> dict[str, Any]:
         return self.description.to_json()
+
+    def _divide(self, data: Dataset) -> tuple[Examples, Examples]:
+        """The examples to train on and to evaluate on. It fills in `eval_split`."""
+        config = self.config
+        if config.eval_split is not None:
+            return data.for_training(config.eval_split)
+        config.eval_split = data.first_split("val", *(() if config.use_best else ("test",)))
+        if not len((parts := data.for_training(config.eval_split))[1]):  # `init` has seen it all.
+            config.eval_split = data.first_split("test")
+            return data.for_training(config.eval_split)
+        return parts
 
     def _resolve(self, init: Description | None, train: Examples | None, *, new_head: bool) -> None:
         kind = self.intake.kind

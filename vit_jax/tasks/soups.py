@@ -1,7 +1,9 @@
 """Model soups (Wortsman et al., 2022): the mean of the weights of fine-tunings of one model."""
 
 import dataclasses
+import functools
 import math
+import operator
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -10,9 +12,9 @@ import numpy as np
 
 from vit_jax import meshes
 from vit_jax.data.dataset import Dataset
+from vit_jax.data.memory import Memory
 from vit_jax.errors import UserError, some
 from vit_jax.files import PathLike, any_path
-from vit_jax.log import log
 from vit_jax.publishing import check_free, publish
 from vit_jax.tasks import evaluating
 from vit_jax.trees import replace_leaves
@@ -20,7 +22,7 @@ from vit_jax.weights import native
 from vit_jax.weights.adapt import computing_options
 from vit_jax.weights.pretrained import from_stored
 from vit_jax.weights.sources import read_source
-from vit_jax.weights.stored import HEAD, Arrays, Stored
+from vit_jax.weights.stored import HEAD, Arrays, Description, Stored
 
 _LEAST_COSINE = 0.25  # Fine-tunings of one model have nearly 1, and unrelated runs nearly 0.
 
@@ -53,13 +55,11 @@ def soup(
         raise UserError("To score the ingredients, add --dataset=DATASET.")
     check_free(folder := any_path(out))
     known = (first := read_source(sources[0])).description
+    # All are checked before any is scored. Only the first, one more and the sum are in memory.
+    others = [_check_alike(first, read_source(source)) for source in sources[1:]]
+    known = _with_their_past(known, others)
     data = None if dataset is None else evaluating.open_for(known, dataset, tfds_data_dir)
     split = split or (_held_out_split(data) if data else None)
-
-    # All are checked before any is scored. Only the first, one more and the sum are in memory.
-    fingerprints = {_check_alike(first, read_source(source)) for source in sources[1:]}
-    if fingerprints != {known.data_fingerprint}:
-        known = dataclasses.replace(known, data_fingerprint=None)
     pot, result = _Pot(), dict[str, Any](out=str(folder))
     rows: list[dict[str, Any]] = [dict(source=os.fspath(each), kept=True) for each in sources]
     if data and split:
@@ -98,7 +98,7 @@ class _Pot:
 class _Score:
     def __init__(self, like: Stored, data: Dataset, split: str) -> None:
         self._net, self._mesh = from_stored(like), meshes.create_mesh()
-        self._evaluator, self.metric = evaluating.scorer(self._net, data, split)
+        self._evaluator, self.metric, _ = evaluating.scorer(self._net, data, split)
 
     def __call__(self, arrays: Arrays) -> float:
         variables = replace_leaves(self._net.variables, arrays)
@@ -116,8 +116,21 @@ def _held_out_split(data: Dataset) -> str:
     return split
 
 
-def _check_alike(first: Stored, other: Stored) -> str | None:
-    """Gives the fingerprint of the data that `other` was trained on."""
+def _with_their_past(first: Description, others: Sequence[Description]) -> Description:
+    """A soup was trained on whatever one of its sources was."""
+    every = [first, *others]
+    memories = [each.memory or Memory(is_partial=True) for each in every]
+    is_same = len({each.data_fingerprint for each in every}) == 1
+    return dataclasses.replace(
+        first,
+        data_fingerprint=first.data_fingerprint if is_same else None,
+        memory=functools.reduce(operator.or_, memories) if any(x.memory for x in every) else None,
+        kept_a_holdout=all(each.kept_a_holdout for each in every),
+    )
+
+
+def _check_alike(first: Stored, other: Stored) -> Description:
+    """Gives that of `other`."""
     ours, theirs = _facts(first), _facts(other)
     if unlike := [name for name in ours | theirs if ours.get(name) != theirs.get(name)]:
         told = (f"{name} ({ours.get(name)} and {theirs.get(name)})" for name in unlike)
@@ -134,11 +147,11 @@ def _check_alike(first: Stored, other: Stored) -> str | None:
 
     lengths = math.sqrt(product(first, first) * product(other, other))
     if product(first, other) < _LEAST_COSINE * lengths:
-        log.warning(
+        raise UserError(
             f"The weights of {first.source} and {other.source} have little in common. A soup works "
             "only for runs that started from the same weights."
         )
-    return other.description.data_fingerprint
+    return other.description
 
 
 def _facts(stored: Stored) -> dict[str, Any]:

@@ -14,9 +14,9 @@ from tqdm import tqdm
 
 from vit_jax import cloud, hosts
 from vit_jax.data import tfrecord
-from vit_jax.errors import UserError, reason, some
+from vit_jax.errors import UserError, printable, reason, some
 from vit_jax.files import replace_text, writing_to
-from vit_jax.log import log, printable
+from vit_jax.log import log
 from vit_jax.training.lock import WorkdirLock
 from vit_jax.training.workdir import METRICS_FILE
 

@@ -124,6 +124,8 @@ def _train(stepper: Stepper, state: TrainState, lock: WorkdirLock, saved: int | 
     """`saved` is the step of the checkpoint that `state` was read from, if it was."""
     task, config, workdir, start = stepper.task, stepper.config, lock.workdir, saved or 0
     evaluators = hosts.everywhere(task.evaluators)
+    if evaluators and task.seen:
+        evaluators = [*evaluators, lambda *_: {"seen": task.seen}]
     hosts.check_same({"the evaluation data": [getattr(e, "identity", None) for e in evaluators]})
     scores = hosts.on_leader(lambda: _earlier_scores(workdir, config))
     if saved is None:
@@ -165,7 +167,7 @@ def _describe(stepper: Stepper, workdir: Path, start: int) -> None:
     config, params = stepper.config, stepper.abstract_state.model_variables()["params"]
     overview = parameter_overview.get_parameter_overview(params, include_stats=False)
     with writing_to(workdir):
-        replace_text(workdir / "parameters.txt", overview + "\n")
+        replace_text(workdir / workdirs.PARAMETERS_FILE, overview + "\n")
     if not config.total_steps:
         return
     held = named_leaves(stepper.abstract_state.variables["params"])

@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from vit_jax.data.loader import Batch
+from vit_jax.data.summary import Inspection
 from vit_jax.errors import UserError, unknown
 from vit_jax.training.config import trainer_config
 from vit_jax.training.metrics import Mean
@@ -45,8 +46,10 @@ class Task(abc.ABC):
     Attributes:
       config: the run's config.
       saved: on a resume, what `metadata` gave for the checkpoint; otherwise None.
+      seen: how many examples of the evaluation split it is trained on, logged as `eval/seen`.
     """
 
+    seen = 0
     unit = "examples"  # What the progress bar counts.
     start_name = "start"  # What the logs call the model of step 0.
 
@@ -66,6 +69,11 @@ class Task(abc.ABC):
         Override it to plan from what the config states, without the data.
         """
         return cls(config)
+
+    @classmethod
+    def inspect(cls, config: ConfigDict) -> Inspection:
+        """How the task understands the config's data, for the command `inspect`."""
+        raise UserError(f"The task {config.task!r} cannot say how it reads its data.")
 
     @abc.abstractmethod
     def init(self, key: jax.Array) -> Variables:

@@ -14,10 +14,11 @@ from vit_jax import cloud
 from vit_jax.errors import UserError, some
 from vit_jax.files import any_path, read_json, replace_text, writing_to
 from vit_jax.training import checkpoints, migrations
-from vit_jax.training.checkpoints import CONFIG_FILE
+from vit_jax.training.checkpoints import BEST_FILE, CONFIG_FILE
 from vit_jax.training.config import MAY_CHANGE
 
 METRICS_FILE = "metrics.jsonl"
+PARAMETERS_FILE = "parameters.txt"
 LAUNCH_KEY = "launch"  # The one key of config.json that is no config field.
 
 
@@ -106,8 +107,8 @@ def _read_stored(workdir: Path) -> dict[str, Any] | None:
         if isinstance(stored.get(LAUNCH_KEY), dict):
             checkpoints.check_version(stored[LAUNCH_KEY].get("format_version"), workdir)
             return stored
-    for name in (CONFIG_FILE, METRICS_FILE, checkpoints.FOLDER):
-        if (workdir / name).exists():
+    for name in (CONFIG_FILE, METRICS_FILE, checkpoints.FOLDER, PARAMETERS_FILE, BEST_FILE):
+        if (workdir / name).exists() or os.path.islink(workdir / name):
             raise UserError(
                 f"{workdir} holds {name} from another run or program. Choose another workdir."
             )

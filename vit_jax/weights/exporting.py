@@ -72,7 +72,7 @@ def _as_program(net: Pretrained) -> Content:
     inputs: Any = jax.tree.map(
         lambda view: jax.ShapeDtypeStruct((batch, *view.shape), np.float32), net.preprocess.blank()
     )
-    about = known.to_json() | {"labels": net.labels}
+    about = known.to_json() | {"labels": net.labels, "memory": None}
     return stablehlo.pack(
         functools.partial(model.apply, train=False), net.variables, (inputs,), about
     )

@@ -16,13 +16,13 @@ from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.errors import UserError, settings_of, some
 from vit_jax.models import create_model, hybrid, mixer, vit
 from vit_jax.models.options import named
+from vit_jax.publishing import NPZ_MARK
 from vit_jax.weights import npz_tables
 from vit_jax.weights.importing import imported
 from vit_jax.weights.rules import POSITION_TABLE, count, rename, required, with_position_grid
 from vit_jax.weights.stored import Arrays, Description, Stored
 
 UNSTATED = ("activation", "norm_eps")  # No array tells these.
-_COMMENT = b"vit_jax 1 "  # With its format version.
 _PREFIXES = ("", "params/", "opt/target/", "img/", "params/img/")
 _FIRST_KERNELS = ("embedding/kernel", "stem/kernel")  # Of a ViT or a hybrid, and of a Mixer.
 
@@ -32,11 +32,11 @@ Grid = tuple[int, int]
 def read(path: Path, grid: Grid | None = None) -> Stored:
     """`grid` is the patches' rows and columns, which only this package's exports record."""
     found, prefix, notes, comment = _read_arrays(path)
-    if not comment.startswith(_COMMENT):
+    if not comment.startswith(NPZ_MARK):
         stored = from_arrays(found, grid, str(path), notes)
         return _cropping(stored) if _is_big_vision_classifier(found, prefix) else stored
     with settings_of(path):
-        known = Description.from_json(json.loads(comment.removeprefix(_COMMENT)))
+        known = Description.from_json(json.loads(comment.removeprefix(NPZ_MARK)))
         stored = from_arrays(found, grid or grid_of(known), str(path), notes)
     return dataclasses.replace(stored, description=known)
 
@@ -47,7 +47,7 @@ def from_arrays(found: Arrays, grid: Grid | None, file: str, notes: list[str]) -
 
 def as_comment(known: Description) -> bytes:
     """For the zip file's comment, where no other reader trips over it."""
-    return _COMMENT + json.dumps(known.to_json(), separators=(",", ":")).encode()
+    return NPZ_MARK + json.dumps(known.to_json(), separators=(",", ":")).encode()
 
 
 def grid_of(known: Description) -> Grid:

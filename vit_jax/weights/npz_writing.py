@@ -3,9 +3,11 @@
 import dataclasses
 import io
 import zipfile
+from typing import Any
 
 import numpy as np
 
+from vit_jax.data.memory import Memory
 from vit_jax.errors import UserError
 from vit_jax.log import log
 from vit_jax.models import registry
@@ -51,7 +53,17 @@ def _check_same_arithmetic(known: Description, plain: Description) -> None:
 
 
 def _comment(known: Description) -> bytes:
-    if len(comment := npz.as_comment(known)) <= _LONGEST_COMMENT:
-        return comment
-    log.warning(f"An .npz has no room for the names of {known.num_classes:,} classes.")
-    return npz.as_comment(dataclasses.replace(known, labels=None))
+    """It gives up what the model was trained on, and then its labels, until the rest fits."""
+    memory = known.memory and known.memory.holdout_only()
+    smaller: list[tuple[str, dict[str, Any]]] = [
+        ("the list of what the model was trained on", dict(memory=memory)),
+        ("the list of what it held out", dict(memory=known.memory and Memory(is_partial=True))),
+        (f"the names of {known.num_classes:,} classes", dict(labels=None)),
+    ]
+    for lost, change in smaller:
+        if len(comment := npz.as_comment(known)) <= _LONGEST_COMMENT:
+            return comment
+        if any(getattr(known, field) for field in change):
+            log.warning(f"An .npz has no room for {lost}.")
+        known = dataclasses.replace(known, **change)
+    return npz.as_comment(known)

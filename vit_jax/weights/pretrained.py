@@ -146,6 +146,7 @@ def load(
     frames: int | None = None,
     stride: int | None = None,
     views: str | None = None,
+    value_range: Sequence[float] | str | None = None,
     **options: Any,
 ) -> Pretrained:
     """Loads a model with its labels and preprocessing, and reports what it changed.
@@ -162,12 +163,12 @@ def load(
       model: another model to put the weights in, such as "timesformer" for a ViT's.
       frames, stride, views: for a video model: the frames of a clip, their distance (0 spreads them
         over the video), and the clips times the crops that `evaluate` averages, such as "4x3".
+      value_range: the values that are black and white in images of over 8 bits, as (0, 4095).
       **options: fields of the model, such as `pool="average"` or `position_resize="bicubic"`.
     """
     size = None if resolution is None else parse_size(resolution)
-    clips = {
-        k: v for k, v in dict(frames=frames, stride=stride, views=views).items() if v is not None
-    }
+    given = dict(frames=frames, stride=stride, views=views, value_range=value_range)
+    clips = {field: value for field, value in given.items() if value is not None}
     names = None if labels is None else given_names(labels)
     stored = read_source(source, source_grid)
     with settings_of(source):

@@ -1,5 +1,6 @@
 """Detects what kind of source a name stands for, and reads it."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -96,6 +97,10 @@ def _read_checkpoint(checkpoint: Path) -> Stored:
             f"{checkpoint} is of the task {metadata['task']!r}, which does not describe an image "
             "model. Use seq2seq for text, or vit_jax.read_variables for its arrays."
         ) from None
+    config = checkpoint.parent.parent / CONFIG_FILE
+    if not (description.memory or native.is_export(checkpoint)) and config.exists():
+        is_holdout = read_json(config).get("eval_split") == "holdout"
+        description = dataclasses.replace(description, kept_a_holdout=is_holdout)
     arrays = native.read_arrays(checkpoint)
     own = {name: array for name, array in arrays.items() if not name.startswith(f"{TEACHER}/")}
     return Stored(str(checkpoint), description, own)

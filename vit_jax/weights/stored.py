@@ -9,7 +9,9 @@ import numpy as np
 from vit_jax.data.audiovisual import Audiovisual
 from vit_jax.data.clips import Clips
 from vit_jax.data.clouds import Cloud
+from vit_jax.data.depth import WHOLE
 from vit_jax.data.intake import Intake
+from vit_jax.data.memory import Memory
 from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.data.sounds import Sound
 
@@ -53,6 +55,9 @@ class Description:
       multi_label: each class is a yes or no of its own.
       segmenting: None for a classifier.
       regression: each output is a value, and no class's logit.
+      memory: what it was trained on, if that is known.
+      columns: of the data that it was trained on, by their roles.
+      kept_a_holdout: False if it has no `memory`, and its workdir shows that it held nothing out.
     """
 
     model: str
@@ -64,6 +69,9 @@ class Description:
     multi_label: bool = False
     segmenting: Segmenting | None = None
     regression: bool = False
+    memory: Memory | None = dataclasses.field(default=None, compare=False, repr=False)
+    columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    kept_a_holdout: bool = True
 
     def __post_init__(self) -> None:
         if self.num_classes == 1 and not self.regression:  # Its softmax would always be 1.
@@ -81,7 +89,8 @@ class Description:
         return self.preprocessing
 
     def to_json(self) -> dict[str, Any]:
-        data = dataclasses.asdict(self)
+        data = dataclasses.asdict(dataclasses.replace(self, memory=None))
+        data["memory"] = self.memory and self.memory.as_json
         data["preprocessing"]["kind"] = self.preprocessing.kind
         return data
 
@@ -89,16 +98,22 @@ class Description:
     def from_json(cls, data: Mapping[str, Any]) -> "Description":
         options = {k: tuple(v) if isinstance(v, list) else v for k, v in data["options"].items()}
         fields = dict(data["preprocessing"])
+        intake = _INTAKES[fields.pop("kind", "image")]
+        if issubclass(intake, Preprocessing):
+            fields.setdefault("value_range", WHOLE)  # What 0.1.0 did.
         return cls(
             data["model"],
             options,
             data["num_classes"],
             None if data["labels"] is None else tuple(data["labels"]),
-            _INTAKES[fields.pop("kind", "image")](**fields),
+            intake(**fields),
             data["data_fingerprint"],
             data.get("multi_label", False),
             Segmenting(**data["segmenting"]) if data.get("segmenting") else None,
             data.get("regression", False),
+            Memory.from_json(data.get("memory")),
+            dict(data.get("columns", {})),
+            data.get("kept_a_holdout", True),
         )
 
 

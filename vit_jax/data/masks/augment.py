@@ -6,7 +6,7 @@ import numpy as np
 
 from vit_jax.data import randaugment
 from vit_jax.data.dataset import NO_LABEL
-from vit_jax.data.images import ImageLike, decode
+from vit_jax.data.images import ImageLike
 from vit_jax.data.preprocessing import Preprocessing, scaled_size
 from vit_jax.errors import check_number, check_share
 
@@ -53,7 +53,7 @@ class MaskAugmentation:
             if 0 < counts.max() <= self.max_class_share * counts.sum():
                 break
         (top, left), (bottom, right) = start * steps, np.minimum((start + crop) * steps, mask.shape)
-        picture = decode(image, view.channels).resize(
+        picture = view.decode(image).resize(
             labels.shape[::-1], view.filter, (left, top, right, bottom)
         )
         for name, amount in randaugment.draw_jitter(self.color_jitter, rng):

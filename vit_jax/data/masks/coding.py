@@ -6,12 +6,18 @@ from pathlib import Path
 import numpy as np
 
 from vit_jax.data.class_lists import Colour
-from vit_jax.data.dataset import NO_LABEL, class_name, is_numeral
+from vit_jax.data.dataset import NO_LABEL
+from vit_jax.data.names import class_name, is_numeral
 from vit_jax.errors import UserError
 from vit_jax.text_files import read_text
 
 UNKNOWN = -2  # For a value that is neither a class nor ignored.
 
+VOC = (
+    *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair"),
+    *("cow", "diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa"),
+    *("train", "tvmonitor"),
+)
 # By the data set's own ids. All others, up to 33, are not evaluated.
 _CITYSCAPES: dict[int, tuple[str, Colour]] = {
     7: ("road", (128, 64, 128)),

@@ -1,37 +1,37 @@
-"""Opens a segmentation data set. Every mask is checked then, and the outcome is cached."""
+"""Opens a segmentation data set. Every mask is checked then."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import functools
+import operator
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
-from vit_jax import cloud, hosts
-from vit_jax.data import cache
-from vit_jax.data.class_lists import Colour, read_classes, title_hint
-from vit_jax.data.dataset import NO_LABEL, Dataset, Examples, ListedExamples
-from vit_jax.data.folders import unwrapped
-from vit_jax.data.images import upright_size
-from vit_jax.data.masks import coding, pairing
+from vit_jax.data.class_lists import ClassList, Colour, read_classes
+from vit_jax.data.dataset import NO_LABEL, NO_MEMORY, Dataset, Examples, ListedExamples
+from vit_jax.data.manifest import Listed, Manifest
+from vit_jax.data.masks import meaning, pairing
 from vit_jax.data.masks.coding import UNKNOWN, Coding
-from vit_jax.data.masks.reading import read_values
+from vit_jax.data.masks.reading import read_mask
+from vit_jax.data.masks.survey import GREYS, survey
+from vit_jax.data.memory import Memory
+from vit_jax.data.places import locate
 from vit_jax.data.strings import Strings
 from vit_jax.errors import UserError, some
-from vit_jax.files import PathLike, any_path, no_such_path
+from vit_jax.files import PathLike
 from vit_jax.log import log
-from vit_jax.machine import usable_cores
 
 _LAYOUTS = (
-    "A segmentation data set is a folder with images/ and masks/, or train/ and val/ of those, or "
-    "the folder of Cityscapes or ADE20K."
+    "A segmentation data set is a folder with images/ and masks/, or train/ and val/ of those, an "
+    "export of Roboflow, or the folder of Cityscapes, ADE20K or Pascal VOC."
 )
-_MOST_CLASSES = 4096
-_CACHED_FROM = 1000  # Masks.
+_CLASS_LISTS = ("classes.txt", "class_names.txt", "labelmap.txt", "train/_classes.csv")
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class MaskedExamples(Examples):
+class MaskedExamples(Examples, Listed):
     """Each is an image's file and int16 [H, W] of classes, with `NO_LABEL` where ignored.
 
     Attributes:
@@ -49,19 +49,29 @@ class MaskedExamples(Examples):
 
     def __getitem__(self, index: int) -> tuple[str, np.ndarray]:
         image = self.files[index][0]
-        labels = self.coding.classes_of(_read_checked(image, self.masks[image], self.colours))
+        labels = self.coding.classes_of(read_mask(self.masks[image], self.colours, image).values)
         if (labels == UNKNOWN).any():
             raise UserError(
                 f"The mask {self.masks[image]} has gained a label that is out of range."
             )
         return image, labels
 
+    def input_at(self, index: int) -> str:
+        return self.files.input_at(index)
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.files.manifest
+
+    def take(self, which: np.ndarray) -> Self:
+        return dataclasses.replace(self, files=self.files.take(which))
+
     def relabel(self, new_index: np.ndarray) -> "MaskedExamples":
         table = np.append(new_index, [UNKNOWN, NO_LABEL])[self.coding.table]
         return dataclasses.replace(self, coding=dataclasses.replace(self.coding, table=table))
 
-    def hold_out(self) -> tuple["MaskedExamples", "MaskedExamples"]:
-        rest, held = self.files.hold_out()
+    def hold_out(self, memory: Memory | None = NO_MEMORY) -> tuple[Self, Self]:
+        rest, held = self.files.hold_out(memory)
         return dataclasses.replace(self, files=rest), dataclasses.replace(self, files=held)
 
     def sample(self, count: int) -> "MaskedExamples":
@@ -79,98 +89,48 @@ class MaskedExamples(Examples):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MaskedDataset(Dataset):
+    """`taught` has the classes that some training mask has."""
+
     coding: Coding
+    taught: tuple[str, ...]
 
 
 def open_masks(name: PathLike, ignore_label: int | None, count: int | None = None) -> MaskedDataset:
-    """`count` is how many classes there are, if that is known and the data does not name them."""
-    root = any_path(name)
-    if not root.exists():
-        raise no_such_path("data set", root, _LAYOUTS)
-    if not root.is_dir() or not (splits := pairing.find_pairs(root := unwrapped(root))):
+    """`count` is how many classes there are, if that is known."""
+    root = locate(name, _LAYOUTS)
+    if not root.is_dir() or not (splits := pairing.find_pairs(root)):
         raise UserError(f"Found no images with masks in {root}. {_LAYOUTS}")
-    listed = (root / "classes.txt").exists()
-    names, colours = read_classes(root / "classes.txt") if listed else ([], None)
-    found = {split: _survey(pairs, colours) for split, pairs in splits.items()}
-    seen = {value: mask for each in reversed(found.values()) for value, mask in each.items()}
+    if empty := [split for split, pairs in splits.items() if not pairs]:
+        raise UserError(f"The data set {root} has no examples in its split {empty[0]!r}.")
+    listed = _class_list(root)
+    colours = listed.colours if listed else None
+    found = {split: survey(pairs, colours) for split, pairs in splits.items()}
+    if functools.reduce(operator.or_, found.values()).needs_grey_levels():
+        colours = GREYS
+        found = {split: survey(pairs, colours) for split, pairs in splits.items()}
+    whole = functools.reduce(operator.or_, found.values())
+    coding = meaning.decide(root, whole, listed, ignore_label, count)
 
-    if pairing.is_cityscapes(root):
-        meaning, cure = coding.cityscapes(), "Cityscapes' label ids end at 33."
-    elif pairing.is_ade20k(root):
-        log.info(f"{root} is read as ADE20K: 0 is ignored, and the classes count from 1.")
-        meaning, cure = coding.ade20k(root / "objectInfo150.txt"), "ADE20K's labels end at 150."
-    else:
-        meaning = _own_coding(seen, names, colours, ignore_label, count)
-        cure = f"There are {len(meaning.classes)} classes. To skip such pixels, set ignore_label."
-    for value, mask in sorted(seen.items()):
-        if meaning.classes_of(np.array(value)) == UNKNOWN:
-            raise UserError(f"The mask {mask} has the label {value}, which is out of range. {cure}")
-    if trained := found.get("train", found.get("all")):
-        present = meaning.classes_of(np.array(list(trained))).tolist()
-        if absent := [
-            n for i, n in enumerate(meaning.classes) if i not in (*present, meaning.ignored_class)
-        ]:
-            hint = title_hint(names) if names and not colours and names[-1] in absent else ""
-            log.warning(f"No training mask of {root} has these classes: {some(absent)}.{hint}")
+    present = coding.classes_of(np.array([*found.get("train", whole).values])).tolist()
+    taught = tuple(name for index, name in enumerate(coding.classes) if index in present)
+    absent = [x for n, x in enumerate(coding.classes) if n not in (*present, coding.ignored_class)]
+    if absent and found.keys() & {"train", "all"}:
+        log.warning(f"No training mask of {root} has these classes: {some(absent)}.")
 
     def examples(pairs: pairing.Pairs) -> MaskedExamples:
         files = ListedExamples(Strings.of(pairs), np.zeros(len(pairs), np.int32))
-        return MaskedExamples(files, pairs, meaning, colours)
+        return MaskedExamples(files, pairs, coding, colours)
 
     by_split = {split: examples(pairs) for split, pairs in splits.items()}
-    return MaskedDataset(str(root), by_split, meaning.classes, ordered=True, coding=meaning)
+    return MaskedDataset(
+        str(root), by_split, coding.classes, True, layout="masks", coding=coding, taught=taught
+    )
 
 
-def _own_coding(
-    seen: dict[int, str],
-    names: list[str],
-    colours: list[Colour] | None,
-    ignore_label: int | None,
-    count: int | None,
-) -> Coding:
-    if 255 in seen and seen.keys() <= {0, 255}:
-        if ignore_label != 255 and len(names) in (0, 2) and count in (None, 2):
-            return coding.black_and_white(names or ["0", "1"])
-        log.warning(
-            f"The masks, such as {seen[255]}, hold only 0 and 255, and 255 is the ignore_label. If "
-            "white marks the object, add --config.ignore_label=None."
-        )
-    if not names:
-        highest = max(seen.keys() - {ignore_label}, default=0)
-        names = [str(n) for n in range(count or min(max(highest + 1, 2), _MOST_CLASSES))]
-    return coding.plain(names, colours, ignore_label)
+def has_masks(name: PathLike) -> bool:
+    return (root := locate(name, _LAYOUTS)).is_dir() and any(pairing.find_pairs(root).values())
 
 
-def _survey(pairs: pairing.Pairs, colours: Sequence[Colour] | None) -> dict[int, str]:
-    """Each value that occurs, and the first mask that has it."""
-    masks = list(pairs.values())
-
-    def values_of(image: str) -> list[int]:
-        values = _read_checked(image, pairs[image], colours).ravel()
-        return np.unique(values[np.flatnonzero(np.diff(values, prepend=values[0] - 1))]).tolist()
-
-    def build() -> Iterator[cache.Columns]:
-        first: dict[int, int] = {}
-        threads = ThreadPoolExecutor(usable_cores())
-        try:
-            each = hosts.progress(threads.map(values_of, pairs), "Checking masks", len(pairs))
-            for index, values in enumerate(each):
-                first = dict.fromkeys(values, index) | first
-        finally:
-            threads.shutdown(cancel_futures=True)
-        yield {"values": np.array(list(first), int), "masks": np.array(list(first.values()), int)}
-
-    files = [*pairs, *masks]
-    state = files if any(map(cloud.is_remote, files[:1])) else cache.stamps([*map(Path, files)])
-    columns = cache.cached(["masks", state, colours], build, always=len(masks) >= _CACHED_FROM)
-    return {v: masks[n] for v, n in zip(columns["values"].tolist(), columns["masks"], strict=True)}
-
-
-def _read_checked(image: str, mask: str, colours: Sequence[Colour] | None) -> np.ndarray:
-    values, (width, height) = read_values(mask, colours), upright_size(image)
-    if values.shape != (height, width):
-        raise UserError(
-            f"The mask {mask} is {values.shape[0]}x{values.shape[1]} (height x width), but its "
-            f"image {image} is {height}x{width} when upright."
-        )
-    return values
+def _class_list(root: Path) -> ClassList | None:
+    files = (root / name for name in _CLASS_LISTS)
+    return next((read_classes(file) for file in files if file.exists()), None)

@@ -3,29 +3,36 @@
 import os
 from pathlib import Path
 
-from vit_jax.data.dataset import split_name
+from vit_jax.data.listing import MASK_ENDINGS
 from vit_jax.data.media import IMAGES
+from vit_jax.data.names import mentions_masks, split_name, split_within, splits_among
 from vit_jax.errors import UserError, some
-from vit_jax.files import folders_in
+from vit_jax.files import files_in, folders_in
 from vit_jax.log import log
+from vit_jax.text_files import read_lines
 
 Pairs = dict[str, str]  # For each image, its mask.
 
-_IMAGES, _MASKS = ("images", "leftimg8bit"), ("masks", "annotations", "gtfine")
-_MASK_ENDINGS = ("", "_mask", "_label", "_gt", "_L")
+_IMAGES = ("images", "leftimg8bit", "jpegimages", "imgs", "img", "image")
+_MASKS = ("masks", "segmentationclass", "annotations", "gtfine", "mask", "labels")
 _CITYSCAPES = "_leftImg8bit", "_gtFine_labelIds"
 
 
 def find_pairs(root: Path) -> dict[str, Pairs]:
-    """By split, from `SPLIT/images`, `images/SPLIT` or `images`; empty if there are none."""
+    """By split; empty if there are none."""
     images, masks = _child(root, _IMAGES), _child(root, _MASKS)
+    if images and masks and masks.name.lower() == "segmentationclass":
+        return _as_in_voc(root, images, masks)
+    folders: dict[str, tuple[Path, Path | None]]
     if images and masks:
         masked = _splits(masks)
         folders = {split: (each, masked.get(split)) for split, each in _splits(images).items()}
         folders = folders or {"all": (images, masks)}
     else:
-        found = ((split, _child(each, _IMAGES), each) for split, each in _splits(root).items())
-        folders = {split: (own, _child(each, _MASKS)) for split, own, each in found if own}
+        folders = {split: _within(root, split, each) for split, each in _splits(root).items()}
+        folders = folders or {"all": _within(root, "all", root)}
+        if not any(mask_folder for _, mask_folder in folders.values()):
+            return {}
     pairs = {}
     for split, (image_folder, mask_folder) in folders.items():
         # A test split often has its labels withheld. Those of Cityscapes are blank.
@@ -41,9 +48,29 @@ def is_cityscapes(root: Path) -> bool:
     return _child(root, ("gtfine",)) is not None
 
 
-def is_ade20k(root: Path) -> bool:
-    own_classes = (root / "classes.txt").exists() and not (root / "objectInfo150.txt").exists()
-    return (root / "annotations" / "training").is_dir() and not own_classes
+def _within(root: Path, split: str, folder: Path) -> tuple[Path, Path | None]:
+    """`train/images` and `train/masks`, `train` and `train_masks`, or masks beside their images."""
+    if images := _child(folder, _IMAGES):
+        return images, _child(folder, _MASKS)
+    if any(x.stem.endswith(MASK_ENDINGS) for x in files_in(folder) if IMAGES.owns(x.name)):
+        return folder, folder
+    named = (x for x in folders_in(root) if mentions_masks(x.name))
+    return folder, next((x for x in named if split_within(x.name)[0] == split), None)
+
+
+def _as_in_voc(root: Path, images: Path, masks: Path) -> dict[str, Pairs]:
+    """Only some images have a mask, and lists of their names give the splits."""
+    photos, painted = _by_name(images), _by_name(masks)
+    folder = root / "ImageSets" / "Segmentation"
+    lists = {split_name(x.stem): x for x in files_in(folder)} if folder.is_dir() else {}
+    named = {k: [x.strip() for x in read_lines(v) if x.strip()] for k, v in lists.items() if k}
+    if not painted.keys() & {*named.get("test", ())}:
+        named.pop("test", None)
+    for split, names in (named := named or {"all": list(painted)}).items():
+        for kind, found in (("image", photos), ("mask", painted)):
+            if lost := [name for name in names if name not in found]:
+                raise UserError(f"{root} has no {kind} for these of {split!r}: {some(lost, 3)}.")
+    return {split: {photos[x]: painted[x] for x in names} for split, names in named.items()}
 
 
 def _child(folder: Path, names: tuple[str, ...]) -> Path | None:
@@ -52,23 +79,27 @@ def _child(folder: Path, names: tuple[str, ...]) -> Path | None:
 
 
 def _splits(folder: Path) -> dict[str, Path]:
+    below = {each.name: each for each in folders_in(folder) if not mentions_masks(each.name)}
     found: dict[str, Path] = {}
-    for each in folders_in(folder):
-        if (split := split_name(each.name)) and found.setdefault(split, each) != each:
-            raise UserError(f"{found[split]} and {each} are both the {split} split. Keep one.")
+    for name, split in splits_among(below).items():
+        if found.setdefault(split, below[name]) != below[name]:
+            raise UserError(f"{found[split]} and {name} are both the {split} split. Keep one.")
     return found
 
 
 def _pair(images: Path, masks: Path) -> Pairs:
-    by_name, pairs = _by_name(masks), {}
-    for name, image in _by_name(images).items():
-        names = [name + ending for ending in _MASK_ENDINGS]
+    photos, painted, pairs = _by_name(images), _by_name(masks), {}
+    if images == masks:
+        painted = {name: file for name, file in painted.items() if name.endswith(MASK_ENDINGS)}
+        photos = {name: file for name, file in photos.items() if name not in painted}
+    for name, image in photos.items():
+        names = [name + ending for ending in ("", *MASK_ENDINGS)][images == masks :]
         if name.endswith(_CITYSCAPES[0]):
             names = [name.removesuffix(_CITYSCAPES[0]) + _CITYSCAPES[1], *names]
-        if (mask := next((by_name[each] for each in names if each in by_name), None)) is None:
+        if (mask := next((painted[each] for each in names if each in painted), None)) is None:
             raise UserError(f"The image {image} has no mask. It would be {masks / names[0]}.png.")
         pairs[image] = mask
-    unused = sorted(set(by_name.values()) - set(pairs.values()))
+    unused = sorted(set(painted.values()) - set(pairs.values()))
     if unused := [mask for mask in unused if "_gtFine_" not in mask]:
         log.warning(f"These masks have no image and are left out: {some(unused, 3)}.")
     return pairs

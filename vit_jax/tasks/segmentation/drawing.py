@@ -1,6 +1,7 @@
 """Masks as pictures."""
 
 import colorsys
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -13,15 +14,20 @@ _OPACITY = 0.55
 _LONGEST_NAME = 28
 _SAMPLE_SIDE = 384
 
+Colours = Sequence[Sequence[int]]
+
 
 def palette(known: Description) -> np.ndarray:
     """uint8 [classes, 3]: the data's own colours, or else hues a golden angle apart."""
-    if known.segmenting and known.segmenting.colours:
-        return np.array(known.segmenting.colours, np.uint8)
+    return _palette(known.num_classes, known.segmenting.colours if known.segmenting else None)
+
+
+def _palette(classes: int, own: Colours | None) -> np.ndarray:
+    if own:
+        return np.array(own, np.uint8)
     shades = (0.85, 1.0), (0.95, 0.65), (0.45, 0.95)
     colours = (
-        colorsys.hsv_to_rgb((0.58 + 0.382 * n) % 1, *shades[n // 5 % 3])
-        for n in range(known.num_classes)
+        colorsys.hsv_to_rgb((0.58 + 0.382 * n) % 1, *shades[n // 5 % 3]) for n in range(classes)
     )
     return (255 * np.array(list(colours))).round().astype(np.uint8)
 
@@ -52,9 +58,18 @@ def comparison(
     return np.asarray(_with_legend(both, shown, known))
 
 
+def tinted(
+    picture: Image.Image, mask: np.ndarray, classes: int, own: Colours | None
+) -> Image.Image:
+    colours = np.concatenate(
+        [_palette(classes, own), np.zeros((1, 3), np.uint8)]
+    )  # For `NO_LABEL`.
+    return Image.blend(picture, Image.fromarray(colours[mask]), _OPACITY)
+
+
 def _tinted(image: ImageLike, mask: np.ndarray, known: Description) -> Image.Image:
-    colours = np.concatenate([palette(known), np.zeros((1, 3), np.uint8)])  # For `NO_LABEL`.
-    return Image.blend(decode(image), Image.fromarray(colours[mask]), _OPACITY)
+    picture = decode(image, 3, known.picture.value_range)
+    return tinted(picture, mask, known.num_classes, palette(known).tolist())
 
 
 def _with_legend(picture: Image.Image, classes: np.ndarray, known: Description) -> Image.Image:

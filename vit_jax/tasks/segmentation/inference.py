@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from vit_jax.compiling import jit_forward
-from vit_jax.data.images import ImageLike, decode
+from vit_jax.data.images import ImageLike
 from vit_jax.data.preprocessing import scaled_size
 from vit_jax.errors import UserError, check_choice, check_number
 from vit_jax.layers.resize import linear_taps
@@ -65,7 +65,7 @@ class Labeller:
 
     def __call__(self, variables: Variables, image: ImageLike) -> np.ndarray:
         """int32 [H, W]."""
-        picture = decode(image, self._view.channels)
+        picture = self._view.decode(image)
         size = picture.height, picture.width
         if len(self._views) == 1:
             strips = _resized(self._logits(variables, picture, *self._views[0]), size)

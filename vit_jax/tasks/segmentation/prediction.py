@@ -54,7 +54,7 @@ def write_masks(
         faults = Faults(len(targets), "It is left out")
     for number, (file, (mask_file, overlay_file)) in enumerate(targets.items()):
         try:
-            picture = decode(file)
+            picture = decode(file, 3, known.picture.value_range)
         except UserError as error:
             faults.note(number, error)
             continue

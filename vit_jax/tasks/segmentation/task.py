@@ -72,7 +72,13 @@ class Segmentation(ImageTask):
         check_share("class_balance", config.class_balance)
 
     def open_data(self) -> Dataset:
-        return open_masks(self.config.dataset, self.config.ignore_label, self.config.num_classes)
+        data = open_masks(self.config.dataset, self.config.ignore_label, self.config.num_classes)
+        if len(data.taught) < 2 and not self.saved:
+            raise UserError(
+                f"The training masks of {data.name} mark only one class or none, so any model "
+                f"would score 100%. Check the masks, and ignore_label ({self.config.ignore_label})."
+            )
+        return data
 
     def choose_model(self, init: Description | None) -> str:
         """`model.name` may give the decoder, the backbone or both, and `init` gives the rest."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from vit_jax.data.clips import Clips
 from vit_jax.errors import UserError
+from vit_jax.weights import past
 from vit_jax.weights.hub import Repository
 from vit_jax.weights.importing import count_classes, imported
 from vit_jax.weights.rules import ignore
@@ -52,8 +53,13 @@ def read(repository: Repository, config: dict[str, Any]) -> Stored:
             "It has one output and no problem_type, so that output is read as a yes or no."
         )
     stored = imported(source, model, options, arrays, preprocessing, notes, labels)
+    about = past.read(repository, config)
     known = dataclasses.replace(
         stored.description,
+        preprocessing=dataclasses.replace(
+            stored.description.picture, value_range=about.pop("value_range", None)
+        ),
+        **about,
         multi_label=problem == "multi_label_classification",
         regression=problem == "regression",
     )

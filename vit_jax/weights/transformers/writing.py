@@ -12,7 +12,7 @@ from vit_jax.models.swin import Swin
 from vit_jax.models.video import TimeSformer, ViViT
 from vit_jax.models.vit import ViT
 from vit_jax.publishing import Content, json_bytes
-from vit_jax.weights import tensors, transformers
+from vit_jax.weights import past, tensors, transformers
 from vit_jax.weights.adapt import computing_options
 from vit_jax.weights.outgoing import cannot_hold, check_kept, with_position_table
 from vit_jax.weights.stored import HEAD, Arrays, Description
@@ -67,10 +67,18 @@ def pack(known: Description, arrays: Arrays) -> Content:
         n.replace("running_var", "num_batches_tracked") for n in named if "running_var" in n
     )
     named |= dict.fromkeys(counters, np.zeros((), np.int64))
+    about = past.pack(
+        known.memory,
+        columns=known.columns,
+        value_range=known.picture.value_range,
+        data_fingerprint=known.data_fingerprint,
+        kept_a_holdout=known.data_fingerprint and known.kept_a_holdout,
+    )
     return {
+        **about,
         tensors.FILE: tensors.pack(named, format="pt"),
         "preprocessor_config.json": json_bytes(write_preprocessing(known)),
-        "config.json": json_bytes(config),
+        "config.json": json_bytes(config | past.pointer(about)),
     }
 
 

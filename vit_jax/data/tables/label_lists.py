@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection, Sequence
 
-from vit_jax.data.dataset import class_name, is_numeral
+from vit_jax.data.names import class_name, is_numeral
 
 _SEPARATORS = "|;,"  # The first that occurs counts, so names may hold the later ones.
 _QUOTED = re.compile(r"""'([^']*)'|("(?:[^"\\]|\\["\\/]|\\u[0-9a-fA-F]{4})*")""")
@@ -19,20 +19,6 @@ def split_cells(cells: Collection[str], *, are_tags: bool) -> dict[str, tuple[st
     if separator is None and not (are_tags or _spaces_separate(cells)):
         return {cell: _clean([cell]) for cell in cells}
     return {cell: _clean(cell.split(separator)) for cell in cells}
-
-
-def flag_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[int, str]:
-    """The class of each column that holds mostly 0 and 1; none unless there are two or more."""
-
-    def holds_flags(column: int) -> bool:
-        cells = [row[column].removeprefix("-") for row in rows if "".join(row[column:][:1])]
-        flags = sum(as_flag(cell) is not None for cell in cells)  # -1 and blanks are refused later.
-        is_count = bool(set(filter(is_numeral, cells)) - {"0", "1"})  # Such as a fold's number.
-        return flags > len(cells) / 2 and not is_count
-
-    names = {column: class_name(cell) for column, cell in enumerate(header)}
-    found = {column: name for column, name in names.items() if name and holds_flags(column)}
-    return found if len(found) > 1 else {}
 
 
 def as_flag(cell: str) -> bool | None:

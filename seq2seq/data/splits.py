@@ -1,0 +1,97 @@
+"""From a reader of text to the examples of a run, of an evaluation, or of `inspect`."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from ml_collections import ConfigDict
+
+from vit_jax.data import leaks, summary
+from vit_jax.data.memory import Memory
+from vit_jax.data.summary import Inspection, Sample, Summary
+from vit_jax.data.tables.table import NoColumn
+from vit_jax.log import log
+
+_SAMPLES = 6
+
+
+class Reader(Protocol):
+    """What it reads is `Divisible`, and has a `fingerprint`."""
+
+    name: str
+    splits: list[str]
+
+    def read(self, split: str) -> Any: ...
+
+    def is_slice_of_train(self, split: str) -> bool: ...
+
+    def summary(self, sizes: dict[str, int]) -> Summary: ...
+
+
+def for_run(data: Reader, config: ConfigDict, past: leaks.Past) -> tuple[Any, leaks.Checked[Any]]:
+    """The examples to train on, and those to evaluate on."""
+    name, is_holdout = config.train_split or "train", data.is_slice_of_train(config.eval_split)
+    train = whole = data.read(name)
+    if is_holdout:
+        train, held_out = whole.hold_out(past.memory_for(whole.fingerprint))
+    else:
+        held_out = data.read(config.eval_split)
+    # A run of 0.1.0 has the fingerprint of what it trains on.
+    fingerprint = (whole if past.memory else train).fingerprint
+    checked = leaks.check_run(train, held_out, past, fingerprint, config, is_holdout=is_holdout)
+    sizes = {name: len(whole)} | ({} if is_holdout else {config.eval_split: len(held_out)})
+    summary.log_run(data.summary(sizes), train, checked.scored, config.eval_split)
+    return train, checked
+
+
+def for_evaluation(
+    data: Reader, split: str, known: Any, *, include_seen: bool
+) -> tuple[Any, dict[str, Any]]:
+    """The examples to score a model of the description `known` on, and `split` and `seen`."""
+    is_holdout = data.is_slice_of_train(split)
+    examples = data.read("train" if is_holdout else split)
+    memory = known.memory or _recalled(examples, known.data_fingerprint)
+    examples = leaks.holdout_of(examples, memory) if is_holdout else examples
+    where = f"the split {split!r} of {data.name}"
+    scored, seen = leaks.check_evaluation(examples, memory, where, include_seen=include_seen)
+    if split == "train" and known.data_fingerprint and seen is None:
+        log.warning(
+            f"This model does not record what it was trained on. If that is in {data.name}, the "
+            "score is too high."
+        )
+    is_rest = split == "train" and len(scored) < len(examples)
+    return scored, dict(split=leaks.HOLDOUT if is_rest else split, seen=seen)
+
+
+def _recalled(examples: Any, fingerprint: str | None) -> Memory:
+    """What can be told of a model that does not list what it was trained on."""
+    if fingerprint and fingerprint in (
+        examples.fingerprint,
+        examples.hold_out(None)[0].fingerprint,
+    ):
+        return leaks.recovered(examples, was_held_out=fingerprint != examples.fingerprint)
+    return Memory(is_partial=True)
+
+
+def inspect(
+    data: Reader, text_of: Callable[[Any, int], str], labels_of: Callable[[Any], Sequence[str]]
+) -> Inspection:
+    """`labels_of` gives the class of each example, or none at all."""
+    read, splits, samples = {}, {}, list[Sample]()
+    for name in data.splits:
+        try:
+            read[name] = data.read(name)
+        except NoColumn as error:
+            log.info(f"The split {name!r} is left out. {error}")
+    for name, examples in read.items():
+        members = collections.defaultdict(list)
+        for index, label in enumerate(labels := labels_of(examples)):
+            members[label].append(index)
+        counts = {label: len(members[label]) for label in sorted(members)}
+        splits[name] = summary.describe(examples, read.get("train")) | {"classes": counts}
+        for label, places in sorted(members.items()) if labels else [("", range(len(examples)))]:
+            samples += [Sample(name, label, text_of(examples, n)[:500]) for n in places[:_SAMPLES]]
+    about = data.summary({name: len(examples) for name, examples in read.items()})
+    classes = sorted({label for split in splits.values() for label in split["classes"]})
+    return Inspection(dataclasses.replace(about, classes=classes), splits, (), samples)

@@ -1,0 +1,1 @@
+"""Tables: from a file to cells, from cells to columns with a role, and from those to examples."""

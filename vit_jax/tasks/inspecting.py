@@ -1,0 +1,110 @@
+"""`inspect` for labelled files: counts every class, and tries to read every file."""
+
+import collections
+import dataclasses
+import io
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from vit_jax import hosts
+from vit_jax.data import summary
+from vit_jax.data.dataset import NO_LABEL, Dataset, Examples
+from vit_jax.data.intake import Intake
+from vit_jax.data.manifest import Listed
+from vit_jax.data.masks.dataset import MaskedDataset, has_masks
+from vit_jax.data.media import CLOUDS, IMAGES, RECORDINGS, VIDEOS
+from vit_jax.data.places import locate
+from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.data.summary import Inspection, Sample
+from vit_jax.data.tfds import is_tfds
+from vit_jax.errors import UserError
+from vit_jax.machine import usable_cores
+from vit_jax.tasks.resolving import sampled_range
+from vit_jax.tasks.segmentation.drawing import tinted
+
+_PREPARED_SAMPLE = 1000  # A prepared set may be too large to read.
+_SAMPLES, _SAMPLED_CLASSES, _SIDE = 6, 100, 160
+_RECIPES = {
+    IMAGES: "finetune",
+    VIDEOS: "video",
+    RECORDINGS: "perceiver:audio",
+    CLOUDS: "perceiver:points",
+}
+
+
+def usual_recipe(dataset: str) -> str:
+    """The one that suits most of the files."""
+    if dataset == "digits" or is_tfds(dataset):
+        return _RECIPES[IMAGES]
+    if has_masks(dataset):
+        return "segment"
+    root = path if (path := locate(dataset, "")).is_dir() else path.parent
+    if any(x.suffix == ".npz" for x in (root.iterdir() if path == root else [path])):
+        return _RECIPES[CLOUDS]
+    counts = {media: sum(map(media.owns, media.find(root))) for media in _RECIPES}
+    return _RECIPES[max(counts, key=counts.__getitem__)]
+
+
+def inspect(data: Dataset, intake: Intake) -> Inspection:
+    train = data.splits.get("train")
+    if isinstance(intake, Preprocessing):
+        found = sampled_range(train or next(iter(data.splits.values())))
+        intake = dataclasses.replace(intake, resolution=(_SIDE, _SIDE), value_range=found)
+    splits, unreadable, samples = {}, list[str](), list[Sample]()
+    for name, examples in data.splits.items():
+        is_whole = isinstance(examples, Listed) or len(examples) <= _PREPARED_SAMPLE
+        read = examples if is_whole else examples.sample(_PREPARED_SAMPLE)
+        members = _read_all(read, intake, unreadable)
+        counts = {data.classes[label]: len(members[label]) for label in sorted(members)}
+        splits[name] = summary.describe(examples, train) | {"classes": counts if is_whole else {}}
+        for label in sorted(members)[:_SAMPLED_CLASSES]:
+            chosen = members[label][:: -(-len(members[label]) // _SAMPLES)]
+            samples += [
+                Sample(name, data.classes[label], *_shown(data, read[n], intake)) for n in chosen
+            ]
+    return Inspection(data.summary(), splits, unreadable, samples)
+
+
+def _read_all(examples: Examples, intake: Intake, errors: list[str]) -> dict[int, list[int]]:
+    """The places of each class's readable examples. It adds the others to `errors`."""
+
+    def labels_of(index: int) -> Any:
+        try:
+            item, label = examples[index]
+            intake.view(item)
+        except UserError as error:
+            return error
+        return np.setdiff1d(label, NO_LABEL).tolist()
+
+    members: dict[int, list[int]] = collections.defaultdict(list)
+    threads = ThreadPoolExecutor(usable_cores())
+    try:
+        results = threads.map(labels_of, range(len(examples)))
+        for index, found in enumerate(hosts.progress(results, "Reading", len(examples))):
+            errors += [str(found)] if isinstance(found, UserError) else []
+            for label in () if isinstance(found, UserError) else found:
+                members[label].append(index)
+    finally:
+        threads.shutdown(cancel_futures=True)
+    return members
+
+
+def _shown(data: Dataset, example: tuple[Any, Any], intake: Intake) -> tuple[str, bytes | None]:
+    item, label = example
+    name = item.removeprefix(f"{data.name}/") if isinstance(item, str) else ""
+    if not isinstance(intake, Preprocessing):
+        return name, None
+    if intake.media == IMAGES:
+        picture = intake.decode(item)
+    else:
+        view = intake.view(item)
+        picture = Image.fromarray((view["video"] if isinstance(view, dict) else view)[0])
+    if isinstance(data, MaskedDataset):
+        picture = tinted(picture, label, len(data.classes), data.coding.colours)
+    scale = _SIDE / max(picture.size)
+    picture = picture.resize([max(round(side * scale), 1) for side in picture.size])
+    picture.save(file := io.BytesIO(), "JPEG")
+    return name, file.getvalue()
