@@ -68,6 +68,7 @@ setup(
             "ipykernel",
             "nbclient",
             "openpyxl",
+            "pillow-heif",
             "pypng",
             "pytest",
             "pytest-xdist",

@@ -15,7 +15,7 @@ from vit_jax.errors import UserError, some
 from vit_jax.files import PathLike
 from vit_jax.log import log
 
-_CHINESE = re.compile("[\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
+_CHINESE = re.compile("[\u3400-\u9fff\uf900-\ufaff]")
 # The other scripts without spaces: kana, Thai, Lao, Tibetan, Burmese, Khmer, the Tai scripts,
 # Balinese, Javanese and Yi, and Ethiopic's mark between words.
 _UNSPACED = re.compile(

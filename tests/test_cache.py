@@ -13,7 +13,7 @@ from seq2seq.data import parallel
 from seq2seq.data.corpus import Corpus
 from seq2seq.data.encoded import EncodedPairs
 from seq2seq.data.vocabulary import Vocabulary
-from vit_jax.data import cache, folders
+from vit_jax.data import cache, listing
 from vit_jax.data.layouts import open_dataset
 from vit_jax.data.strings import Strings
 
@@ -42,9 +42,9 @@ def listed(root):
 
 def test_a_folder_is_listed_once_and_its_warnings_are_repeated(store, photos, monkeypatch, capsys):
     first = listed(photos)
-    monkeypatch.setattr(folders.Media, "find", None)
+    monkeypatch.setattr(listing, "walk", None)
     assert (listed(photos), len(first)) == (first, 5)
-    assert capsys.readouterr().err.count("hold no images and are left out: empty") == 2
+    assert capsys.readouterr().err.count("hold no images, and are left out: empty") == 2
 
 
 @pytest.mark.parametrize("added", ["red/9.png", "red/nested/9.png", "empty/9.png", "new/9.png"])
@@ -58,7 +58,7 @@ def test_a_change_at_any_depth_is_seen(store, photos, added):
 
 def test_a_cut_or_unwritable_cache_does_no_harm(store, photos, monkeypatch, capsys):
     first = listed(photos)
-    os.truncate(next(store.rglob("all")), 3)
+    os.truncate(next(store.rglob("files")), 3)
     assert listed(photos) == first
     monkeypatch.setenv("VIT_JAX_CACHE", str(photos / "red/0.png"))
     assert listed(photos) == first

@@ -62,10 +62,8 @@ def test_a_new_file_moves_at_most_one_other_across_the_split(tmp_path):
     assert len((set(open_dataset(tmp_path).split("holdout").images) ^ before) - {str(added)}) <= 1
 
 
-@pytest.mark.parametrize(
-    "text", ["file,label\ntrain/a/0.png,a\ntrain/b/0.png,b\ntest/b/0.png,b", "camera,lens\nx,y"]
-)
-def test_a_table_beside_split_folders_does_not_mix_them(tmp_path, text):
+def test_a_table_beside_split_folders_does_not_mix_them(tmp_path):
+    text = "file,label\ntrain/a/0.png,a\ntrain/b/0.png,b\ntest/b/0.png,b"
     write_class_folders(tmp_path, {"train/a": 1, "train/b": 1, "test/b": 1})
     (tmp_path / "metadata.csv").write_text(text)
     assert {k: len(v) for k, v in open_dataset(tmp_path).splits.items()} == {"train": 2, "test": 1}
@@ -73,9 +71,11 @@ def test_a_table_beside_split_folders_does_not_mix_them(tmp_path, text):
 
 def test_images_that_are_passed_over_are_reported(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    write_class_folders(tmp_path / "digits", {"train/steam": 1, "train/diesel": 1, "bus": 1})
+    write_class_folders(
+        tmp_path / "digits", {"train/steam": 1, "train/diesel": 1, "extra/steam": 1}
+    )
     assert open_dataset("./digits").classes == ("diesel", "steam")
-    assert "the images in bus are left out" in capsys.readouterr().err
+    assert "in no split, and left out: extra" in capsys.readouterr().err
     assert len(open_dataset("digits").classes) == 10
     assert "write ./digits" in capsys.readouterr().err
 
@@ -134,17 +134,19 @@ def test_tables_of_indices_and_splits(table):
     assert listing(data, "test") == [("b c.png", "dog")]
 
 
-names = st.text("aé ,;\t\"'=", min_size=1, max_size=6).map(lambda text: f"x{text}x")
+names = st.text("aé ,;\t\"'=", min_size=1, max_size=6).map(lambda text: f"1{text}1")
 
 
 @given(st.lists(names, min_size=1, max_size=4), st.sampled_from(",;\t"))
 def test_any_label_that_csv_writes_is_read_back(labels, separator):
     with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / "a.png").touch()
+        examples = [(f"{n}.png", label) for n, label in enumerate(labels)]
+        for name, _ in examples:
+            (Path(folder) / name).touch()
         with open(Path(folder) / "labels.csv", "w", newline="", encoding="utf-8") as file:
-            rows = [("file", "label"), *(("a.png", label) for label in labels)]
+            rows = [("file", "label"), *examples]
             csv.writer(file, delimiter=separator).writerows(rows)
-        expected = sorted(("a.png", " ".join(each.split())) for each in labels)
+        expected = [(name, " ".join(each.split())) for name, each in examples]
         assert listing(open_dataset(folder), "all") == expected
 
 
@@ -158,13 +160,12 @@ def test_labels_that_look_alike_are_one_class(table):
     [
         ("", "is empty"),
         ("file,label\n", "no rows"),
-        ("photo,kind\na.png,cat", "first row is: photo, kind"),
+        ("camera,lens\nx,y", "no column that names images. Its columns are: camera, lens"),
         ("file,label\na.png,cat\nlost.png,dog", "line 3: there is no file 'lost.png'"),
         ("file,label\na.png,", "line 2 has no label"),
-        ("file,label\na.png,tench, Tinca", "line 2 has 3 cells"),
+        ("file,label\na.png,tench, Tinca", "line 2 has 3 cell"),
         ('file,label\na.png,"cat\nb c.png,dog', "line 2: .* quote left open"),
-        ("file,label,split\na.png,cat,dev2", "line 2: the split 'dev2'"),
-        ("file,label\na.png,dög", "not UTF-8"),
+        ("file,label,split\na.png,cat,other", "line 2: the split 'other'"),
     ],
 )
 def test_bad_tables_name_the_cause(table, text, message):

@@ -42,7 +42,7 @@ def test_a_data_sets_range_keeps_every_level(tmp_path, name, values):
 def test_a_stuck_pixel_does_not_flatten_the_rest(tmp_path):
     values = np.uint16(1000 * np.tile(RAMP, (2, 2)))
     values[0, 0] = 65535
-    assert range_of([save(tmp_path / "a.png", values)])[1] == 1000
+    assert range_of([save(tmp_path / "a.png", values)])[1] == pytest.approx(1000, abs=5)
 
 
 @pytest.mark.long

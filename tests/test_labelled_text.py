@@ -15,6 +15,7 @@ from seq2seq.data.pairs import Pairs
 from seq2seq.data.rows import Rows
 from seq2seq.data.targets import Targets
 from vit_jax import UserError
+from vit_jax.data.columns import Columns
 
 ROWS = [('"Fine, he said', "good"), ("no; never", "bad"), ('a 5" nail', "good")]
 CSV = 'Text,Label\n"""Fine, he said",good\nno; never,bad\n"a 5"" nail",good\n'
@@ -54,8 +55,11 @@ def test_every_format_gives_the_same_and_a_stray_quote_swallows_no_row(tmp_path,
         (["is_duplicate", "qid1", "qid2", "question1", "question2"], ()),
         (["gold_label", "label1", "genre", "sentence1", "sentence2"], ()),
         (["label", "index", "idx", "question", "sentence"], ()),
-        (["stars", "text", "label", "Title", "body"], (("title", "Body"), "stars")),
-        (None, ((4, 5), "1")),
+        (
+            ["stars", "text", "label", "Title", "body"],
+            (("title", "Body"), Columns({"label": "stars"})),
+        ),
+        (None, ((4, 5), Columns({"label": "1"}))),
     ],
 )
 def test_glues_own_columns_are_found_and_others_can_be_named(tmp_path, header, columns):
@@ -71,19 +75,19 @@ def test_glues_own_columns_are_found_and_others_can_be_named(tmp_path, header, c
         (
             "a.tsv",
             "review\tstars\nx\t1\n",
-            "no column for the label. Its columns are: review, stars",
+            "no column for the text. Its columns are: review, stars",
         ),
         ("a.csv", "a,b,label\nx,y,1\n", "no column for the text. Its columns are: a, b, label"),
         ("a.jsonl", '{"body": "x", "stars": 1}', "columns are: body, stars"),
         ("a.tsv", "", "is empty"),
-        ("a.tsv", "text\tlabel\n", "no example"),
-        ("a.tsv", "text\tlabel\nx\t1\ny\n", "line 3 has 1 cell"),
+        ("a.tsv", "text\tlabel\n", "no rows"),
+        ("a.tsv", "text\tlabel\nx\t1\ny\n", "line 3 has no label"),
         ("a.tsv", "text\tlabel\nx\t \n", "line 2 has no label"),
         ("a.tsv", "text\tlabel\tLabel\nx\t1\t2\n", "several columns"),
         ("a.csv", "text,label\nyes, but,1\n", "line 2 has 3 cell"),
         ("a.csv", 'text,label\n"x,1\ny,0\n', "line 2.*quote left open"),
         ("a.jsonl", '{"text": "x", "label": 1}\n[1]', "line 2 is not one JSON object"),
-        ("a.jsonl", '{"text": "x", "label": 1}\n{"text": null}', "line 2 has no text or number"),
+        ("a.jsonl", '{"text": "x", "label": 1}\n{"text": null}', "line 2 has no value"),
     ],
 )
 def test_a_bad_table_is_named(tmp_path, name, text, message):

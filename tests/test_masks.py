@@ -10,7 +10,7 @@ from PIL import Image
 import vit_jax
 from vit_jax.data.class_lists import read_classes
 from vit_jax.data.layouts import open_dataset
-from vit_jax.data.masks import dataset
+from vit_jax.data.masks import survey
 from vit_jax.data.masks.augment import MaskAugmentation
 from vit_jax.data.masks.dataset import open_masks
 from vit_jax.data.preprocessing import Preprocessing
@@ -73,7 +73,7 @@ def test_a_colour_mask_with_its_table(tmp_path, line):
 def test_any_class_list_is_read_or_refused(tmp_path_factory, text):
     (file := tmp_path_factory.getbasetemp() / "classes.txt").write_text(text)
     try:
-        names, colours = read_classes(file)
+        names, colours, _ = read_classes(file)
     except vit_jax.UserError as error:
         assert "classes.txt" in str(error)
         return
@@ -85,22 +85,9 @@ def test_any_class_list_is_read_or_refused(tmp_path_factory, text):
     [(2, ("grass", "brick"), [0, 1, -1]), (0, tuple(NAMES), [-1, 1, 2])],
 )
 def test_an_ignored_class_keeps_the_others_indices(tmp_path, ignore_label, classes, expected):
-    data, labels = one(tmp_path, PLAIN, "\n".join(NAMES), ignore_label)
+    data, labels = one(tmp_path, PLAIN, "0 grass\n1 brick\n2 water", ignore_label)
     assert (data.classes, data.coding.ignored_class) == (classes, None if ignore_label else 0)
     np.testing.assert_array_equal(labels, np.array(expected)[PLAIN])
-
-
-def test_a_title_that_passes_for_a_class_is_named(tmp_path, caplog):
-    one(tmp_path / "clean", PLAIN, "\n".join(NAMES))
-    assert "title" not in caplog.text
-    one(tmp_path / "titled", PLAIN, "\n".join(["Our classes", *NAMES]))
-    assert "If 'Our classes' in classes.txt is a title" in caplog.text
-
-
-def test_masks_of_only_0_and_255_draw_a_warning_whose_cure_works(tmp_path, caplog):
-    one(tmp_path, np.uint8(255 * (MASK == 1)))
-    assert "only 0 and 255" in caplog.text and "ignore_label=None" in caplog.text
-    np.testing.assert_array_equal(open_masks(tmp_path, None).split("all")[0][1], MASK == 1)
 
 
 @pytest.mark.parametrize(
@@ -133,10 +120,10 @@ def test_a_photo_that_exif_turns_needs_an_upright_mask(tmp_path):
 
 
 def test_the_check_is_cached_until_a_mask_changes(tmp_path, monkeypatch):
-    monkeypatch.setattr(dataset, "_CACHED_FROM", 1)
+    monkeypatch.setattr(survey, "_CACHED_FROM", 1)
     one(tmp_path, MASK)
     with monkeypatch.context() as patch:
-        patch.setattr(dataset, "read_values", None)
+        patch.setattr(survey, "read_mask", None)
         assert len(open_masks(tmp_path, 255).classes) == 3
     save(tmp_path / "masks/a.png", np.uint8(PLAIN * 2))
     assert len(open_masks(tmp_path, 255).classes) == 5

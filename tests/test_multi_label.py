@@ -7,7 +7,7 @@ from PIL import Image
 from tfds_helpers import prepare
 
 import vit_jax
-from vit_jax.data.dataset import Dataset
+from vit_jax.data.dataset import Dataset, Entries
 from vit_jax.data.layouts import open_dataset
 from vit_jax.main import main
 from vit_jax.tasks.scoring import mean_average_precision
@@ -60,7 +60,7 @@ def test_spaces_and_commas_within_names(tmp_path, cells, expected):
     [
         ("file,cat,dog\na.png,1,1\nb.png,-1,1\nc.png,0,0\n", "line 3: .* 'cat' is neither 0 nor 1"),
         ("file,labels\na.png,\nb.png,\nc.png,\n", "No row .* has a label"),
-        ("file,labels\na.png,cat,dog\nb.png,cat\nc.png,cat\n", "line 2 has 3 cells"),
+        ("file,labels\na.png,cat,dog\nb.png,cat\nc.png,cat\n", "line 2 has 3 cell"),
         ("file,labels\na.png,cat\nb.png,\nc.png,dog\n", "no row with several.* `label`"),
     ],
 )
@@ -71,7 +71,7 @@ def test_unclear_tables_are_refused(tmp_path, text, message):
 
 def test_the_holdout_leaves_every_class_an_example():
     names = [("common",)] * 20 + [("common", f"rare {n // 2}") for n in range(9)] + [()] * 5
-    data = Dataset.from_names("x", {"all": (np.zeros((34, 1, 1, 1), np.uint8), names)})
+    data = Dataset.from_names("x", {"all": Entries(np.arange(34).reshape(-1, 1, 1, 1), names)})
     rest, held = data.for_training("holdout")
     assert (len(rest.classes_present()), len(held)) == (6, 4 + 4 + 1)
     assert rest.relabel(np.arange(6)[::-1])[len(rest) - 1][1].size == 0

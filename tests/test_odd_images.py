@@ -105,6 +105,13 @@ def test_deep_grey_is_scaled_or_refused():
         decode(encoded(Image.fromarray(np.float32([[-1, 3000]])), "TIFF"))
 
 
+def test_an_iphones_heic_is_read():
+    import pillow_heif  # Unlike pi-heif, it can write.
+
+    pillow_heif.from_pillow(Image.fromarray(SCENE)).save(file := io.BytesIO(), quality=-1)
+    assert gap(Encoded(file.getvalue(), "IMG_1.HEIC"), SCENE).mean() < 4
+
+
 @pytest.mark.parametrize("format", ["BMP", "TIFF", "PNG", "PPM"])
 def test_the_content_counts_and_not_the_name(format, tmp_path):
     Image.fromarray(SCENE).save(tmp_path / "a.JpG", format)
@@ -115,7 +122,7 @@ def test_the_content_counts_and_not_the_name(format, tmp_path):
     ("data", "cause"),
     [
         (b"", "it is empty"),
-        (b"\0\0\0\x18ftypheic" + bytes(40), "it is HEIC"),
+        (b"\0\0\0\x18ftypheic" + bytes(40), "it is damaged"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 1 1\n", "it is damaged, or no JPEG"),
         (encoded(Image.fromarray(random_pixels(64, 64, 3)), "JPEG").data[:1500], "truncated"),
     ],

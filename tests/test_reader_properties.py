@@ -6,9 +6,11 @@ import gzip
 import io
 import json
 import tempfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pytest
 from bert_helpers import PIECES
 from helpers import SMALL, SMALL_FAMILIES, random_net, random_pixels, slow_but, write_image
@@ -95,6 +97,20 @@ def exported_npz():
         return file.read_bytes()
 
 
+def workbook():
+    book = openpyxl.Workbook()
+    for row in (["file", "label"], ["0.png", 1]):
+        book.active.append(row)
+    return saved(book.save)
+
+
+def archive():
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as opened:
+        for name in ("a/0.png", "b/0.png"):
+            opened.writestr(name, picture("png"))
+    return file.getvalue()
+
+
 def cloud(file):
     return point_files.read_cloud(file, 16)
 
@@ -126,13 +142,19 @@ READERS = {
         bytes([0, 0, 8, 3, *[0, 0, 0, 2] * 3, *range(8)]),
         lambda file: idx.read_folder(file.parent),
     ),
-    "files.csv": (b'file,label,split\n0.png,1,train\n0.png,"2",test\n', open_dataset),
+    "files.csv": (b'file,label,split\n0.png,1,train\n1.png,"2",test\n', open_dataset),
     "lists.csv": (b'file,labels\n0.png,"[\'a\', ""b""]"\n0.png,[]\n', open_dataset),
     "flags.tsv": (b"file\ta\tb\n0.png\t0\t1\n0.png\t1\t1\n", open_dataset),
-    "videos.csv": (b"x.mp4 0\nx.mp4 1\n", lambda file: open_dataset(file, media=VIDEOS)),
+    "videos.csv": (b"x.mp4 0\ny.mp4 1\n", lambda file: open_dataset(file, media=VIDEOS)),
     "kinetics.csv": (
         b"label,youtube_id,time_start,time_end\na,x,0,1\n",
         lambda file: open_dataset(file, media=VIDEOS),
+    ),
+    "book.xlsx": (workbook, open_dataset),
+    "photos.zip": (archive, open_dataset),
+    "memory.tmx": (
+        b'<tmx><tu><tuv lang="en"><seg>a</seg></tuv><tuv lang="de"><seg>b</seg></tuv></tu></tmx>',
+        lambda file: TextFiles(file, "en", "de").read("train"),
     ),
     "names.txt": (b"0 road 1 2 3\n1 sky #0000ff\n", read_classes),
     "pairs.tsv": (b"en\tde\na\tb\nc\td\n", lambda file: TextFiles(file, "en", "de").read("train")),
@@ -154,7 +176,8 @@ READERS = {
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = write_image(tmp_path_factory.mktemp("readers") / "0.png").parent
-    (folder / "x.mp4").touch()
+    for name in ("x.mp4", "y.mp4", "1.png", "2.png", "3.png"):
+        (folder / name).touch()
     (folder / "train-labels-idx1-ubyte").write_bytes(bytes([0, 0, 8, 1, 0, 0, 0, 2, 0, 1]))
     return folder
 
@@ -246,7 +269,7 @@ def test_text_comes_back_as_it_was_written(folder, text, encoding, packed):
 
 def files_and_labels(file):
     data = open_dataset(file)
-    return [("0.png", data.classes[label]) for label in data.split("all").labels]
+    return [(Path(file).name, data.classes[label]) for file, label in data.split("all")]
 
 
 def texts_and_labels(file):
@@ -278,7 +301,8 @@ def sources_and_targets(file):
 def test_a_dressed_up_table_reads_as_the_clean_one(
     folder, header, read, rows, encoding, separator, end, case, title, empty
 ):
-    rows = [("0.png", label) for _, label in rows] if read is files_and_labels else rows
+    if read is files_and_labels:
+        rows = [(f"{n}.png", f"{label}{n}") for n, (_, label) in enumerate(rows)]
     file = folder / ("dressed.tsv" if separator == "\t" else "dressed.csv")
     with file.open("w", encoding=encoding, newline="") as text:
         lines = [*title, case(header).split(), *empty, *rows, *empty]

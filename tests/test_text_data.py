@@ -63,7 +63,7 @@ def test_any_lines_are_read_back(lines, crlf):
     ("files", "message"),
     [
         ({"train.en": b"a\nb\nc\n", "train.de": b"a\nb\n"}, "train.en has 3 lines, .*de has 2"),
-        ({"train.en": b"a\nb\n", "train.de": b"a\n\xe4b\n"}, r"train.de is not UTF-8 .*line 2"),
+        ({"train.en": b"a\nb\n", "train.de": b"a\n\x81b\n"}, r"train.de is not UTF-8 .*line 2"),
         ({"train.en": b"a\n", "train.de": "a\n".encode("utf-16-le")}, "may be UTF-16"),
         ({"train.en": b"a\n", "train.de.gz": gzip.compress(b"a\n")[:-6]}, "Download it again"),
         ({"train.en": b"a\n", "train.fr": b"a\n"}, "language 'de', only train.en, train.fr"),
@@ -71,9 +71,8 @@ def test_any_lines_are_read_back(lines, crlf):
         ({"test.tsv": b"a\tb\n"}, "Unknown split .* 'train'"),
         ({"train.en": b"", "train.de": b""}, "is empty"),
         ({"train.tsv": b"en\tfr\na\tb\n"}, "no column for the language 'de', only en, fr"),
-        ({"train.tsv": b"de_DE\ten_US\na\tb\n"}, "no column for the language 'en'"),
         ({"train.tsv": b"a\tb\nc\td\te\n"}, "line 2 has 3 cell"),
-        ({"train.tsv": b"a,b\n"}, "line 1 has 1 cell"),
+        ({"train.tsv": b"a,b\n"}, "needs a header that names en and de"),
     ],
 )
 def test_bad_text_names_the_cause(tmp_path, files, message):

@@ -19,7 +19,7 @@ _GZIP = b"\x1f\x8b"
 _PART = 2**20
 _WESTERN = "cp1252"
 # Nearly any bytes are valid Windows-1252. Other scripts, and UTF-8 with a bad byte, then look so.
-_GARBLED = re.compile("[^\0-\x7f\xa0]{4}|[ÂÃÐÑ][\x80-\xbf]|â€|[a-z][³¹¿][a-z]")
+_GARBLED = re.compile("[^\0-\x7f\xa0]{4}|[ÂÃÐÑ][\x80-\xbf]|â€|\0|[a-z][³¹¿][a-z]")
 
 
 class NotText(UserError):
@@ -103,11 +103,14 @@ def _opened(path: Path) -> Iterator[Any]:
 
 def _decoded(data: bytes, name: str) -> tuple[str, str]:
     """The text and its encoding."""
+    if not data:
+        return "", "utf-8"
     found = UnicodeDammit(data, user_encodings=["utf-8", _WESTERN])
     text, encoding = found.unicode_markup or "", found.original_encoding or "utf-8"
     is_sound = encoding.startswith("utf") or (encoding == _WESTERN and not _GARBLED.search(text))
-    if not is_sound or found.contains_replacement_characters or text.count("\0") > len(text) / 4:
-        before = data.decode(errors="replace").partition("\ufffd")[0]
-        line = before.count("\n") + 1 if len(before) < len(data) else 1
+    if text.count("\0") > len(text) / 4:  # UTF-16 without its mark can be valid UTF-8.
+        raise NotText(f"{name} is not UTF-8 text; it may be UTF-16. Save it as UTF-8.")
+    if not is_sound or found.contains_replacement_characters:
+        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
         raise NotText(f"{name} is not UTF-8 text (line {line}). Save it as UTF-8.")
     return text, encoding

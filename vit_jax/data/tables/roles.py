@@ -58,7 +58,7 @@ def only_label(table: Table, candidates: list[int], columns: Columns, more: str 
             f"Each of these columns of {table.file} could be the label: {some(names, 20)}. Choose "
             f"one, as in --config.columns.label={names[0]}.{more}"
         )
-    return candidates[0]
+    return table.require(table.header[candidates[0]], "columns.label")  # Refuses a twin.
 
 
 def holds_flags(cells: Sequence[str]) -> bool:
