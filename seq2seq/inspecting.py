@@ -25,7 +25,8 @@ def usual_recipe(dataset: str, fields: Mapping[str, str]) -> str:
         return _LABELLED
     if tfds.is_tfds(dataset):
         with contextlib.suppress(UserError):
-            return Corpus(dataset, "en", "de") and _PARALLEL
+            Corpus(dataset, "en", "de")
+            return _PARALLEL
         return _LABELLED
     files = files_in(path) if (path := locate(dataset, "")).is_dir() else [path]
     if tables := [file for file in files if suffix_of(file) in SUFFIXES]:

@@ -100,7 +100,9 @@ class Translation(Task):
 
         corpus = _open(config, saved)
         set_unset(config, eval_split="val" if "val" in corpus.splits else "holdout")
-        train, checked = splits.for_run(corpus, config, Past.of(saved, known and known.memory))
+        train, checked = splits.for_run(
+            corpus, config, Past.of(saved, known.memory if known else None)
+        )
         self.held_out, self.seen = checked.scored, checked.seen
         if not saved:
             check_stated(config, train_size=len(train))

@@ -78,11 +78,15 @@ def test_a_cache_in_a_bucket_spares_a_new_machine_the_listing(bucket, tmp_path, 
     monkeypatch.setattr(cache, "LEAST_BYTES", 0)
     monkeypatch.setenv("VIT_JAX_CACHE", f"{bucket.url}/cache")
     seen = []
+
+    def is_deep(request):
+        return "prefix=data" in request and "delimiter=/" not in request
+
     for machine in "ab":
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / machine))
         bucket.server.requests.clear()
         files = list(open_dataset(f"{bucket.url}/data").split("all").images)
-        seen.append((len(files), any("data/red" in path for _, path in bucket.server.requests)))
+        seen.append((len(files), any(is_deep(path) for _, path in bucket.server.requests)))
     assert seen == [(5, True), (5, False)]
     write_class_folders(bucket.folder / "data", {"green": 1})
     assert open_dataset(f"{bucket.url}/data").classes == ("blue", "green", "red")

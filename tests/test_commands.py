@@ -44,9 +44,9 @@ def test_predict_and_evaluate_see_the_same_tensor(trained, tmp_path, capsys):
 
 
 def test_evaluate_reads_a_table_of_indices(trained, tmp_path, capsys):
-    for tint in ("red", "green"):
-        write_image(tmp_path / f"{tint}.png", tint)
-    (tmp_path / "list.tsv").write_text("file\tlabel\nred.png\t2\ngreen.png\t1\ngreen.png\t2\n")
+    for seed, name in enumerate(("red", "green", "green 2"), 50):
+        write_image(tmp_path / f"{name}.png", name.split()[0], seed=seed)
+    (tmp_path / "list.tsv").write_text("file\tlabel\nred.png\t2\ngreen.png\t1\ngreen 2.png\t2\n")
     assert "(2 of 3)" in output(capsys, "evaluate", trained, f"--dataset={tmp_path / 'list.tsv'}")
 
 

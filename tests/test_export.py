@@ -3,12 +3,14 @@
 import dataclasses
 import json
 import os
+import shutil
 import zipfile
 
 import jax
 import numpy as np
 import pytest
 from helpers import (
+    ROOT,
     SMALL,
     SMALL_FAMILIES,
     assert_close,
@@ -169,7 +171,24 @@ def test_nothing_is_overwritten_unasked_or_left_half_written(format, name, tmp_p
 def test_overwrite_spares_what_is_no_export(trained, capsys):
     before = snapshot(trained)
     assert main(["export", str(trained), str(trained), "--overwrite"]) == 2
-    assert "holds more than an export" in capsys.readouterr().err and snapshot(trained) == before
+    assert "is not an export as" in capsys.readouterr().err and snapshot(trained) == before
+
+
+def test_overwrite_spares_files_that_only_have_an_exports_names(tmp_path):
+    net = random_net("vit", **SMALL)
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/config.json").write_text("{}")
+    np.savez(tmp_path / "mine.npz", a=[1])
+    vit_jax.export(net, tmp_path / "edited", "transformers")
+    (tmp_path / "edited/config.json").write_text('{"mine": 1}')
+    before = snapshot(tmp_path)
+    for name, format in {"app": "native", "mine.npz": "npz", "edited": "transformers"}.items():
+        with pytest.raises(UserError, match="is not an export as"):
+            vit_jax.export(net, tmp_path / name, format, overwrite=True)
+    assert snapshot(tmp_path) == before
+    released = shutil.copytree(ROOT / "tests/stored/1/vit_export", tmp_path / "released")
+    vit_jax.export(net, released, overwrite=True)
+    assert_trees_close(vit_jax.load(released).variables, net.variables, 0)
 
 
 def test_a_bucket_takes_exports(bucket):

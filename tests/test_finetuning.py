@@ -71,8 +71,8 @@ def test_nothing_is_chosen_by_a_test_split(backbone, colours):
 
 
 def test_a_validation_split_is_preferred_to_a_holdout(backbone, tmp_path):
-    for split in ("train", "valid", "test"):
-        write_class_folders(tmp_path / split, {"red": 3, "blue": 3})
+    for seed, split in enumerate(("train", "valid", "test")):
+        write_class_folders(tmp_path / split, {"red": 3, "blue": 3}, seed)
     config = task(init=backbone, dataset=tmp_path).config
     assert (config.eval_split, config.use_best, config.train_size) == ("val", True, 6)
 

@@ -10,7 +10,7 @@ from scipy.special import expit
 
 import vit_jax
 from vit_jax import UserError
-from vit_jax.data.dataset import Dataset
+from vit_jax.data.dataset import Dataset, Entries
 from vit_jax.data.preprocessing import Preprocessing
 from vit_jax.main import main
 from vit_jax.tasks import heads
@@ -22,7 +22,7 @@ OTHER_WORDNET = [f"n{number:08}" for number in range(1000)]
 
 
 def data_of(classes):
-    return Dataset.from_names("data", {"all": (classes, classes)})
+    return Dataset.from_names("data", {"all": Entries(classes, classes)})
 
 
 def model_of(labels, count=None):

@@ -24,7 +24,7 @@ def counting(sizes, sentence):
     """Documents whose ids count up from 5, so that each tells its place."""
     bounds = np.cumsum([0, *sizes])
     starts = np.union1d(bounds, np.arange(0, bounds[-1], sentence))
-    return Documents(np.arange(5, 5 + bounds[-1]), starts, bounds)
+    return Documents(np.arange(5, 5 + bounds[-1]), starts, bounds, np.uint64(bounds[1:]) << 32)
 
 
 @pytest.mark.parametrize("whole_words", [False, True])
@@ -88,6 +88,13 @@ def test_masks_are_drawn_afresh_from_seed_and_step():
     assert len({positions(0, 3), positions(0, 4), positions(1, 3)}) == 3
 
 
+def test_documents_that_were_trained_on_are_left_out():
+    documents = counting([6, 4, 5], 4)
+    unseen = documents.unseen(documents.take(np.array([False, True, False])).remembered())
+    assert unseen.ids.tolist() == [*range(5, 11), *range(15, 20)]
+    assert (unseen.bounds.tolist(), unseen.sentences.tolist()) == ([0, 6, 11], [0, 4, 6, 8, 11])
+
+
 def test_a_holdout_shares_no_token_with_the_rest():
     rest, held = counting([50] * 50, 5).hold_out()
     pairs = [MaskedPairs(each, LARGE, 16) for each in (rest, held)]
@@ -138,7 +145,7 @@ def test_splits_are_told_by_names_and_a_bucket_reads_the_same(bucket):
     [
         (b"", "0 document"),
         (b"ant bee\ncow dog\n", "blank line between documents"),
-        (b"caf\xe9\n", "not UTF-8"),
+        (b"caf\x81\n", "not UTF-8"),
         ("ant bee".encode("utf-16-le"), "may be UTF-16"),
         (gzip.compress(b"ant bee\n\n" * 100, mtime=0)[:-9], "Download it again"),
     ],

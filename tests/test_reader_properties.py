@@ -327,7 +327,7 @@ def test_a_list_of_classes_may_have_a_header(text, tmp_path):
 
 def test_colours_are_found_by_their_columns(tmp_path):
     (file := tmp_path / "classes.txt").write_text("B;G;R;Name;Remarks\n3.0;2;1;road;checked")
-    assert read_classes(file) == (["road"], [(1, 2, 3)])
+    assert read_classes(file)[:2] == (["road"], [(1, 2, 3)])
     file.write_text("name,r,g,b\nroad,1,2,\n")
     with pytest.raises(UserError, match="line 2 needs a name, and r, g and b"):
         read_classes(file)

@@ -4,7 +4,7 @@ import json
 import jax
 import numpy as np
 import pytest
-from helpers import assert_trees_close, snapshot, write_native
+from helpers import assert_trees_close, snapshot, write_class_folders, write_native
 
 import vit_jax
 from vit_jax.main import main
@@ -26,7 +26,7 @@ def variant(tmp_path, trained):
     return write
 
 
-def test_a_uniform_soup_is_the_mean_and_a_source(tmp_path, trained, colours, caplog):
+def test_a_uniform_soup_is_the_mean_and_a_source(tmp_path, trained):
     sources, out = [trained / "checkpoints/6", trained], tmp_path / "deep/soup"
     assert main(["soup", *map(str, sources), f"--out={out}"]) == 0
     mean = jax.tree.map(lambda a, b: (a + b) / 2, *map(vit_jax.read_variables, sources))
@@ -37,13 +37,13 @@ def test_a_uniform_soup_is_the_mean_and_a_source(tmp_path, trained, colours, cap
         vit_jax.load(trained).preprocess,
     )
     assert [path.name for path in out.parent.iterdir()] == ["soup"]
-    assert "little in common" not in caplog.text
 
 
-def test_a_greedy_soup_starts_from_the_best_and_keeps_what_does_not_hurt(variant, colours, capsys):
+def test_a_greedy_soup_starts_from_the_best_and_keeps_what_does_not_hurt(variant, capsys):
     sources = [variant("bad", (99, 0, 0)), variant("a", (0, 0.2, 0)), variant("b", (0, 0.4, 0))]
     out = sources[0].parent / "soup"
-    flags = [f"--out={out}", "--greedy", f"--dataset={colours / 'train'}", "--json"]
+    data = write_class_folders(out.parent / "data", {"blue": 5, "green": 5, "red": 5}, seed=2)
+    flags = [f"--out={out}", "--greedy", f"--dataset={data}", "--json"]
     assert main(["soup", *map(str, sources), *flags]) == 0
     result = json.loads(capsys.readouterr().out)
     assert (result["split"], result["metric"], result["score"]) == ("holdout", "accuracy", 1)
@@ -69,11 +69,11 @@ def test_what_does_not_match_is_refused_by_name(tmp_path, variant, trained):
     assert len(vit_jax.soup([trained, regularised], tmp_path / "soup")["ingredients"]) == 2
 
 
-def test_unrelated_weights_draw_a_warning(tmp_path, variant, trained, caplog):
+def test_unrelated_weights_are_refused(tmp_path, variant, trained):
     rng = np.random.default_rng(0)
     arrays = {name: rng.permuted(x) for name, x in variant.stored.arrays.items()}
-    vit_jax.soup([trained, variant("other", arrays=arrays)], tmp_path / "soup")
-    assert "little in common" in caplog.text
+    with pytest.raises(vit_jax.UserError, match="little in common"):
+        vit_jax.soup([trained, variant("other", arrays=arrays)], tmp_path / "soup")
 
 
 def test_mistakes_are_named_and_nothing_is_overwritten(tmp_path, trained, colours):

@@ -74,13 +74,16 @@ def test_train_on_a_slice_and_evaluate_where_there_are_labels(data_dirs, tmp_pat
     assert "has no label" in capsys.readouterr().err
 
 
-def test_the_holdout_is_not_trained_on_and_an_overlap_is_reported(data_dirs, capsys):
+def test_the_holdout_is_not_trained_on_and_an_overlap_is_left_out(data_dirs):
     data = open_dataset(data_dirs["array_record"] / "colours/1.0.0")
     rest, held = data.for_training("holdout")
     assert (contents(rest) + contents(held), len(held)) == (contents(data.split("train")), 4)
     assert contents(data.split("val[:3]")) == contents(data.split("validation"))[:3]
-    data.for_training("train[-5:]")
-    assert "5 examples of train[-5:] are trained on" in capsys.readouterr().err
+    memory = data.split("train[:3]+train[7:-2]").remembered()
+    every = contents(data.split("train"))
+    assert contents(data.split("train[1:]").unseen(memory)) == every[3:7] + every[-2:]
+    assert contents(data.knowing(memory).split("holdout")) == every[-2:]
+    assert len(data.split("val").unseen(memory)) == len(data.split("val"))
 
 
 def test_images_go_through_the_one_decoder(tmp_path):
@@ -105,7 +108,7 @@ def test_wmt(tmp_path, kind, monkeypatch):
     splits = {"train": toy_pairs(40, 0), "validation": toy_pairs(5, 1)}
     prepare_text(tmp_path, splits, config="de-en", kind=kind)
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
-    train, held = Corpus("tfds:wmt_toy/de-en", "en", "de").for_training("train", "val")
+    train, held = map(Corpus("tfds:wmt_toy/de-en", "en", "de").read, ("train", "val"))
     for pairs, expected in ((train, splits["train"]), (held, splits["validation"])):
         assert sorted(zip(pairs.sources, pairs.targets, strict=True)) == sorted(expected)
     backwards = Corpus("tfds:wmt_toy", "de", "en").read("train[15:25]")

@@ -277,3 +277,11 @@ def test_accumulation_is_derived_from_the_devices_memory(tmp_path, colours, monk
         return json.loads((tmp_path / str(memory) / "config.json").read_text())["accum_steps"]
 
     assert 1 == derived(10**9) < derived(300_000) < derived(1) == 64 // jax.device_count()
+
+
+@pytest.mark.parametrize("name", ["parameters.txt", "best"])
+def test_a_workdir_never_replaces_a_file_of_the_users(tmp_path, colours, name):
+    (tmp_path / name).write_text("my notes")
+    with pytest.raises(UserError, match=f"holds {name} from another"):
+        train_tiny(tmp_path, colours)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["my notes"]

@@ -82,7 +82,7 @@ def _not_ours(out: Path, held: list[str] | None) -> list[str]:
         if name not in record or not (out / name).is_file():
             return False
         with (out / name).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == record[name]  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").hexdigest() == record[name]
 
     return sorted(name for name in held if name not in _LITTER and not is_recorded(name))
 

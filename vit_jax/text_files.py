@@ -1,5 +1,6 @@
 """The one way from a file to text: UTF-8, UTF-16 or Windows-1252; plain or gzipped."""
 
+import codecs
 import contextlib
 import gzip
 import io
@@ -58,9 +59,8 @@ def split_lines(text: str) -> list[str]:
 def stream_lines(path: Path) -> Iterator[str]:
     """For a file of any size. A line of over a million characters comes in parts."""
     with _opened(path) as file:
-        start = file.read(_PART)
-        if rest := file.readline(_PART):  # The sample must not end within a character.
-            start = (start + rest).rstrip(bytes(range(128, 256)))
+        if len(start := file.read(_PART)) == _PART:  # It must not end within a character.
+            start = start.rstrip(bytes(range(128, 256)))
             start += b"\0" * (len(start) % 2)
         encoding, _ = _decoded(start, str(path))[1], file.seek(0)
         with io.TextIOWrapper(file, encoding) as text:
@@ -103,7 +103,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
 def _decoded(data: bytes, name: str) -> tuple[str, str]:
     """The text and its encoding."""
-    if not data:
+    if data in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
         return "", "utf-8"
     found = UnicodeDammit(data, user_encodings=["utf-8", _WESTERN])
     text, encoding = found.unicode_markup or "", found.original_encoding or "utf-8"

@@ -105,7 +105,7 @@ class BertTask(Task):
 
     def divide(self, data: splits.Reader) -> tuple[Any, Any, dict[str, Any]]:
         """The examples to train on and to evaluate on, and what a description says of them."""
-        past = Past.of(self.saved, self.known and self.known.memory)
+        past = Past.of(self.saved, self.known.memory if self.known else None)
         train, checked = splits.for_run(data, self.config, past)
         self.seen, columns = checked.seen, data.summary({}).columns
         about = dict(data_fingerprint=checked.fingerprint, memory=checked.memory, columns=columns)

@@ -150,7 +150,7 @@ class LabelledSet:
 
     def _from_file(self, own: str) -> dict[str, Labelled]:
         columns = dataclasses.replace(self._given, usual={**self._given.usual, **self.columns})
-        named = (*self._texts, columns.given.get("label") or columns.usual.get("label"))
+        named = (*self._texts, columns.given.get("label") or columns.usual.get("label", "\0"))
         is_numbered = all(str(name).isdecimal() for name in named) and bool(self._texts)
         table = Table.read(self._files[own], {*self.NAMES, *named}, lambda _: is_numbered)
         label = roles.named(table, columns, "label")

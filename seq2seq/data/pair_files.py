@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from seq2seq.data.languages import language_of, languages_in
@@ -40,7 +40,7 @@ def read(file: Path, languages: Languages, columns: Columns) -> Found:
         pairs = list(_from_tmx(file, languages))
         if not pairs:
             raise UserError(f"{file} has no unit with both {' and '.join(languages)}.")
-        return Found(Pairs(*map(list, zip(*pairs, strict=True))), {})
+        return Found(Pairs([x for x, _ in pairs], [y for _, y in pairs]), {})
     table, sides = _table(file, languages, columns)
     group = roles.named(table, columns, "group")
     split = roles.split_column(table, columns, [*sides, group])
@@ -74,8 +74,9 @@ def _table(file: Path, languages: Languages, columns: Columns) -> tuple[Table, l
                 x if x and x.lower() == name else None
                 for x, name in zip(spoken, names, strict=True)
             ]
-        options = [(names, [*map(column_name, each)]) for each in wanted]
-        for found, sides in options if all(given) else [(spoken, languages), *options]:
+        options: list[Any] = [(names, [*map(column_name, each)]) for each in wanted]
+        options[:0] = [] if all(given) else [(spoken, languages)]
+        for found, sides in options:
             if all(side and side in found for side in sides):
                 table = Table.of(file, cells, rows[number + 1 :], is_whole=True)
                 return table, [found.index(side) for side in sides]

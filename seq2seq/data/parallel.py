@@ -57,7 +57,8 @@ class TextFiles:
             )
         if len(self.splits) == 1 and not split_name(only := self.splits[0]) and "test" not in only:
             self._files["train"], self.splits = self._files[only], ["train"]
-        self.layout, self.columns, self._by_row = "a file for each language", {}, {}
+        self.layout, self.columns = "a file for each language", dict[str, str]()
+        self._by_row: dict[str, Pairs] = {}
         if "train" in self.splits and len(used := self._used("train")) == 1:
             self.columns, self._by_row = self._load(used, "train")
             self.layout = "TMX" if suffix_of(used[0]) == ".tmx" else "table"

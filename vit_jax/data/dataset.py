@@ -104,7 +104,7 @@ class ListedExamples(Examples, Listed):
         if found is None and isinstance(self.images, Strings):
             found = identities.of_files(self.images)
         elif found is None:
-            found = identities.of_bytes(array.tobytes() for array in self.images)
+            found = identities.of_bytes(array.tobytes() for array in np.asarray(self.images))
         return Manifest(found, self.groups, self._strata())
 
     def take(self, which: np.ndarray) -> Self:

@@ -57,7 +57,7 @@ def of_files(files: Sequence[str]) -> np.ndarray:
 
     def build() -> Iterator[cache.Columns]:
         new = np.flatnonzero(is_stamped & ~np.isin(stamps, known["stamps"]))
-        read = np.array(_read_all([files[index] for index in new]), np.uint64)
+        read = np.array(_read_all([files[index] for index in new.tolist()]), np.uint64)
         ordered, places = np.unique(np.append(known["stamps"], stamps[new]), return_index=True)
         yield dict(stamps=ordered, identities=np.append(known["identities"], read)[places])
 
@@ -67,7 +67,7 @@ def of_files(files: Sequence[str]) -> np.ndarray:
         np.zeros(len(files), np.uint64),
     )
     found[is_stamped] = stored["identities"][np.searchsorted(stored["stamps"], stamps[is_stamped])]
-    found[~is_stamped] = _read_all([files[index] for index in np.flatnonzero(~is_stamped)])
+    found[~is_stamped] = _read_all([files[index] for index in np.flatnonzero(~is_stamped).tolist()])
     return found
 
 

@@ -83,6 +83,7 @@ class ImageTask(Task):
 
     unit = "images"
     intake: ClassVar[type[Intake]] = Preprocessing
+    description: Description
     held_out_size = 0  # Before `eval_examples` takes its sample. A plan has none.
 
     def __init__(self, config: ConfigDict, saved: Mapping[str, Any] | None = None) -> None:
@@ -97,6 +98,15 @@ class ImageTask(Task):
         data = data.knowing(past.memory_for(fingerprint := data.fingerprint()))
         whole, held_out = self._divide(data)
         train = _sample(whole, config.train_examples)
+        if saved:
+            head = heads.for_resume(data, Description.from_json(saved))
+        else:
+            known = init.description if init else None
+            reset = config.reset_head or not (known and type(known.preprocessing) is self.intake)
+            head = heads.choose(data, whole, None if reset else known, keep=config.keep_head)
+            check_stated(config, train_size=len(train), num_classes=head.size)
+            self._resolve(known, train, new_head=not head.kept)
+
         is_holdout = data.is_slice_of_train(config.eval_split)
         checked = leaks.check_run(train, held_out, past, fingerprint, config, is_holdout=is_holdout)
         held_out, self.seen = checked.scored, checked.seen
@@ -107,14 +117,6 @@ class ImageTask(Task):
             log.info(f"Nothing is chosen by the split {config.eval_split!r}: the last step counts.")
             config.use_best = False
 
-        if saved:
-            head = heads.for_resume(data, Description.from_json(saved))
-        else:
-            known = init.description if init else None
-            reset = config.reset_head or not (known and type(known.preprocessing) is self.intake)
-            head = heads.choose(data, whole, None if reset else known, keep=config.keep_head)
-            check_stated(config, train_size=len(train), num_classes=head.size)
-            self._resolve(known, train, new_head=not head.kept)
         config.dataset = for_any_directory(config.dataset)
         self.train, self.held_out_size = train.relabel(head.index), len(held_out)
 

@@ -99,7 +99,7 @@ def _from_json(text: str, file: Path) -> Iterator[Row]:
         if not content.strip():
             continue
         try:
-            record = {}
+            record: dict[str, Any] = {}
             for name, value in json.loads(content).items():
                 record |= value if isinstance(value, dict) else {name: value}
             values = {k.lower(): _as_text(v) for k, v in record.items() if v is not None}
