@@ -101,7 +101,8 @@ def test_two_hosts_share_a_bucket_and_ctrl_c_saves(bucket, colours):
 @pytest.mark.parametrize("batch", [4, 512])
 def test_two_hosts_count_seven_of_ten(tmp_path, trained, batch):
     for n in range(10):
-        write_image(tmp_path / "test" / "red" / f"{n}.png", "green" if n in (0, 5, 8) else "red")
+        tint = "green" if n in (0, 5, 8) else "red"
+        write_image(tmp_path / "test" / "red" / f"{n}.png", tint, seed=50 + n)
     command = ["evaluate", trained, f"--dataset={tmp_path}", f"--batch={batch}", "--json"]
     with two_hosts(command) as jobs:
         (result,), nothing = finish(jobs)

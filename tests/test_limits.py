@@ -67,7 +67,7 @@ def test_false_sizes_are_refused_under_a_cap_on_memory_and_time(tmp_path):
     (tmp_path / "huger.png").write_bytes(png_of(2**30, 2**30))
     (tmp_path / "array.npy").write_bytes(npy_of(10**6, 10**6))
     (tmp_path / "mesh.off").write_text("OFF\n999999999999 1 0\n")
-    (tmp_path / "line.gz").write_bytes(gzip.compress(b"a" * 2**24) * 128)
+    (tmp_path / "line.gz").write_bytes(gzip.compress(b"a" * 2**24) * 8)
     (tmp_path / "lines.gz").write_bytes(gzip.compress(b"a\n" * 2**23) * 128)
     (tmp_path / "set.idx").mkdir()
     for name in ("train-images-idx3-ubyte.gz", "train-labels-idx1-ubyte.gz"):

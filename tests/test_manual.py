@@ -65,7 +65,7 @@ def test_every_command_parses_and_its_config_loads(page):
             continue
         for module, words, _ in commands(block):
             args = program.parse(argparse.ArgumentParser(), module.COMMANDS, words)
-            if "config" in args and not args.config.endswith(".py"):
+            if getattr(args, "config", None) and not args.config.endswith(".py"):
                 vit_jax.load_config(args.config, **args.overrides)
 
 
@@ -92,18 +92,19 @@ def home(tmp_path_factory):
         write_topics(Path("books/one.txt"))
         Path("camvid/masks").mkdir(parents=True)
         for n in range(6):
-            write_image(Path(f"camvid/images/{n}.png"))
+            write_image(Path(f"camvid/images/{n}.png"), seed=n)
             Image.fromarray(np.eye(14, 20, dtype=np.uint8)).save(f"camvid/masks/{n}.png")
-        for name in ("clip", *(f"moves/{label}/{n}" for label in "ab" for n in range(3))):
-            write_video(Path(f"{name}.mp4"), np.zeros((8, 16, 16, 3), np.uint8))
-        for name in ("yes", *(f"words/{label}/{n}" for label in "ab" for n in range(3))):
-            write_sound(Path(f"{name}.wav"), tone(440, 0.2))
+        examples = [f"{label}/{n}" for label in "ab" for n in range(3)]
+        for n, name in enumerate(("clip", *(f"moves/{each}" for each in examples))):
+            write_video(Path(f"{name}.mp4"), np.full((8, 16, 16, 3), 30 * n, np.uint8))
+        for n, name in enumerate(("yes", *(f"words/{each}" for each in examples))):
+            write_sound(Path(f"{name}.wav"), tone(440 + 20 * n, 0.2))
     return root
 
 
 # In the order in which they build on each other. The other pages' commands need a pod's data.
 RUN = ("README", "finetuning", "weights", "analysis", "translation", "bert")
-RUN += ("segmentation", "video", "perceiver")
+RUN += ("leaks", "segmentation", "video", "perceiver")
 
 
 @pytest.mark.long

@@ -142,6 +142,7 @@ def test_it_learns_and_evaluate_gives_the_trainers_figures(run, scenes, capsys):
     assert result["eval/miou"] > 0.9 and result["eval/count"] == 3
     assert main(["evaluate", str(workdir), f"--dataset={scenes}", "--json"]) == 0
     scores = json.loads(capsys.readouterr().out)
+    assert scores.pop("seen") == 0
     assert scores.pop("iou") == {name: result[f"eval/iou/{name}"] for name in NAMES}
     assert scores == {name: result[f"eval/{name}"] for name in ("miou", "pixel_accuracy", "count")}
 

@@ -282,6 +282,6 @@ def test_accumulation_is_derived_from_the_devices_memory(tmp_path, colours, monk
 @pytest.mark.parametrize("name", ["parameters.txt", "best"])
 def test_a_workdir_never_replaces_a_file_of_the_users(tmp_path, colours, name):
     (tmp_path / name).write_text("my notes")
-    with pytest.raises(UserError, match=f"holds {name} from another"):
+    with pytest.raises(vit_jax.UserError, match=f"holds {name} from another"):
         train_tiny(tmp_path, colours)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["my notes"]

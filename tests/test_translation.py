@@ -26,7 +26,9 @@ SOURCES, TARGETS = map(list, zip(*toy_pairs(12, 2), strict=True))
 @pytest.fixture(scope="module")
 def corpus(tmp_path_factory):
     folder = tmp_path_factory.mktemp("corpus")
-    write_split(folder, "train", [*toy_pairs(400, 0), ("dog " * 9, "Hund"), ("cat", " ")])
+    scored = {*toy_pairs(10, 1), *toy_pairs(12, 2)}
+    pairs = [pair for pair in toy_pairs(500, 0) if pair not in scored][:400]
+    write_split(folder, "train", [*pairs, ("dog " * 9, "Hund"), ("cat", " ")])
     write_split(folder, "val", toy_pairs(10, 1))
     return write_split(folder, "test_2016", toy_pairs(12, 2))
 
@@ -134,11 +136,12 @@ def test_bleu_counts_characters_in_scripts_without_spaces(text, tokenizer):
 
 
 @pytest.mark.long
-def test_scoring_the_training_pairs_draws_a_warning(translator, corpus, capsys):
-    assert seq2seq.evaluate(translator, corpus)["split"] == "test_2016"
-    assert "trained on these very pairs" not in capsys.readouterr().err
-    seq2seq.evaluate(translator, corpus, split="holdout", batch=16)
-    assert "trained on these very pairs" in capsys.readouterr().err
+def test_the_training_pairs_are_not_scored(translator, corpus, tmp_path):
+    with pytest.raises(vit_jax.UserError, match="--include-seen"):
+        seq2seq.evaluate(translator, corpus, split="holdout")
+    write_split(tmp_path, "train", [*toy_pairs(12, 2), ("Cat", "Katze")])
+    result = seq2seq.evaluate(translator, tmp_path)
+    assert (result["split"], result["count"], result["seen"]) == ("holdout", 12, 1)
 
 
 @pytest.mark.long
@@ -238,7 +241,7 @@ def test_a_mistake_is_named_and_nothing_is_written(
     command, message, corpus, run, trained, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "latin.txt").write_bytes(b"gr\xfcn")
+    (tmp_path / "latin.txt").write_bytes(b"gr\x81n")
     (tmp_path / "map.png").touch()
     before = snapshot(tmp_path)
     assert main(shlex.split(command.format(corpus=corpus, run=run, images=trained))) == 2

@@ -104,7 +104,7 @@ def _opened(path: Path) -> Iterator[Any]:
 def _decoded(data: bytes, name: str) -> tuple[str, str]:
     """The text and its encoding."""
     if data in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        return "", "utf-8"
+        return "", "utf-16" if len(data) == 2 else "utf-8"
     found = UnicodeDammit(data, user_encodings=["utf-8", _WESTERN])
     text, encoding = found.unicode_markup or "", found.original_encoding or "utf-8"
     is_sound = encoding.startswith("utf") or (encoding == _WESTERN and not _GARBLED.search(text))
