@@ -18,7 +18,7 @@ from vit_jax.files import size_of
 
 _GZIP = b"\x1f\x8b"
 _PART = 2**20
-_WESTERN = "cp1252"
+_UNICODE, _WESTERN = ("utf-8", "utf-16le", "utf-16be"), "cp1252"
 # Nearly any bytes are valid Windows-1252. Other scripts, and UTF-8 with a bad byte, then look so.
 _GARBLED = re.compile("[^\0-\x7f\xa0]{4}|[ÂÃÐÑ][\x80-\xbf]|â€|\0|[a-z][³¹¿][a-z]")
 
@@ -107,7 +107,7 @@ def _decoded(data: bytes, name: str) -> tuple[str, str]:
         return "", "utf-16" if len(data) == 2 else "utf-8"
     found = UnicodeDammit(data, user_encodings=["utf-8", _WESTERN])
     text, encoding = found.unicode_markup or "", found.original_encoding or "utf-8"
-    is_sound = encoding.startswith("utf") or (encoding == _WESTERN and not _GARBLED.search(text))
+    is_sound = encoding in _UNICODE or (encoding == _WESTERN and not _GARBLED.search(text))
     if text.count("\0") > len(text) / 4:  # UTF-16 without its mark can be valid UTF-8.
         raise NotText(f"{name} is not UTF-8 text; it may be UTF-16. Save it as UTF-8.")
     if not is_sound or found.contains_replacement_characters:
