@@ -76,8 +76,8 @@ def test_images_that_are_passed_over_are_reported(tmp_path, monkeypatch, capsys)
     )
     assert open_dataset("./digits").classes == ("diesel", "steam")
     assert "in no split, and left out: extra" in capsys.readouterr().err
-    assert len(open_dataset("digits").classes) == 10
-    assert "write ./digits" in capsys.readouterr().err
+    with pytest.raises(UserError, match=r"write \./digits"):
+        open_dataset("digits")
 
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=200))

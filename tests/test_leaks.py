@@ -89,6 +89,15 @@ def test_a_group_never_straddles_the_split_and_is_seen_as_a_whole(tmp_path):
     assert len(whole.unseen(whole.take(np.array([0])).remembered())) == 56
 
 
+def test_evaluate_leaves_out_a_trained_group_of_another_split(tmp_path):
+    photos(tmp_path, "0.png", "1.png", "2.png")
+    rows = "file,label,split,who\n0.png,a,train,x\n1.png,a,test,x\n2.png,a,test,y"
+    (table := tmp_path / "t.csv").write_text(rows)
+    data = open_dataset(table, columns=Columns({"group": "who"}))
+    examples, seen = evaluating.examples_for(data.knowing(data.split("train").remembered()), "test")
+    assert ([Path(x).stem for x in examples.images], seen) == (["2"], 1)
+
+
 def test_a_memory_takes_a_few_bytes_an_example_and_comes_back_whole():
     rng = np.random.default_rng(0)
     trained, others = rng.integers(2**64, size=(2, 100_000), dtype=np.uint64)
@@ -147,9 +156,7 @@ def test_files_that_the_users_splits_share_are_left_out_and_counted(trained, col
     assert (result["eval/count"], result["eval/seen"]) == (7, 1)
     shutil.rmtree(data / "test")
     shutil.copytree(data / "train", data / "test")
-    with pytest.raises(UserError, match="can give no honest score"):
-        train_tiny(tmp_path / "other", data)
-    assert not (tmp_path / "other").exists()
+    assert "eval/accuracy" not in train_tiny(tmp_path / "other", data, total_steps=1)
 
 
 @pytest.mark.long

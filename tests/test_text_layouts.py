@@ -97,7 +97,7 @@ def test_an_edited_table_holds_out_and_scores_nothing_that_was_trained_on(tmp_pa
         return LabelledSet(tmp_path, (), Columns({"group": "user"})).read("train")
 
     train, held = read((n, f"review {n}", n % 2) for n in range(200)).hold_out()
-    assert len(held) == 20 and len(held.apart_from(train)) == 20
+    assert len(held) == 20 and len(held.apart_from(train, train.remembered())) == 20
     memory = train.remembered() | held.remembered().as_held()
     edited = read((n, f"Review  {n}", n % 3) for n in reversed(range(300)))
     assert len(edited.unseen(memory)) == 120

@@ -54,7 +54,14 @@ def for_evaluation(
     memory = known.memory or _recalled(examples, known.data_fingerprint)
     examples = leaks.holdout_of(examples, memory) if is_holdout else examples
     where = f"the split {split!r} of {data.name}"
-    scored, seen = leaks.check_evaluation(examples, memory, where, include_seen=include_seen)
+    train = (
+        data.read("train")
+        if "group" in data.summary({}).columns and "train" in data.splits
+        else None
+    )
+    scored, seen = leaks.check_evaluation(
+        examples, memory, where, include_seen=include_seen, train=train
+    )
     if split == "train" and known.data_fingerprint and seen is None:
         log.warning(
             f"This model does not record what it was trained on. If that is in {data.name}, the "

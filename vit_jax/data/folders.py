@@ -4,6 +4,7 @@ import collections
 import contextlib
 import re
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -57,7 +58,7 @@ def read(listing: Listing, media: Media, columns: Columns) -> Dataset | None:
             "table. Its levels of folders are called folder1, folder2 and so on."
         )
     strict = not columns.as_released
-    runs = _without_masks(listing) if strict and media == IMAGES else listing.runs
+    runs = _without_masks(listing, columns) if strict and media == IMAGES else listing.runs
     splits = _by_split(_unwrapped(runs, is_image_folder), listing, columns)
     label = _label_level(splits, listing, columns)
     splits = {split: _labelled(runs, label, listing, media) for split, runs in splits.items()}
@@ -208,7 +209,7 @@ def _labelled(runs: list[Run], label: int, listing: Listing, media: Media) -> li
     return kept
 
 
-def _without_masks(listing: Listing) -> list[Run]:
+def _without_masks(listing: Listing, columns: Columns) -> list[Run]:
     """A folder of masks is so named, holds few colours, and lies beside photos."""
     named = [run for run in listing.runs if any(map(mentions_masks, run.parts))]
     masks = {run for run in named if _has_few_colours(listing.files[run.start])}
@@ -221,6 +222,15 @@ def _without_masks(listing: Listing) -> list[Run]:
             f"{listing.root} holds images and masks. It is for a segmenter: --config=segment."
         )
     names = some("/".join(run.parts) for run in sorted(masks))
+    photos = {Path(file).stem for run in rest for file in listing.files[run.start : run.stop]}
+    stems = (Path(listing.files[run.start]).stem for run in masks)
+    if not all(photos & {stem, stem.rpartition("_")[0]} for stem in stems):
+        if "label" in columns.given:
+            return listing.runs
+        raise UserError(
+            f"These folders of {listing.root} look as if they held masks: {names}. Move them away, "
+            "or if they hold examples, add --config.columns.label=folder1."
+        )
     log.info(f"These folders of {listing.root} hold masks, and are left out: {names}.")
     return rest
 

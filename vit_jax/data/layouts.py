@@ -17,7 +17,6 @@ from vit_jax.data.tables import examples as tables
 from vit_jax.data.tables.cells import SUFFIXES
 from vit_jax.errors import UserError, some
 from vit_jax.files import PathLike
-from vit_jax.log import log
 from vit_jax.text_files import suffix_of
 
 ROLES = ("file", "label", "split", "group")
@@ -42,6 +41,11 @@ def open_dataset(
                 f"{name} cannot give {media.plural}. They come from folders and tables."
             )
         columns.refuse_for(name)
+        if name == "digits" and not columns.as_released and _has_images(Path("digits")):
+            raise UserError(
+                "`digits` is scikit-learn's data set, and also a folder here. For the folder, "
+                "write ./digits. For the other, rename the folder."
+            )
         return (
             _digits()
             if name == "digits"
@@ -74,9 +78,12 @@ def _read_folder(root: Path, media: Media, columns: Columns) -> Dataset | None:
         if not columns.as_released:
             raise _beside_folders(error, root, media) from error
     listing = list_examples(root, media)
-    others = tables.naming_files(root, media) if not folders.has_splits(listing) else []
     if columns.as_released and (found := folders.read(listing, media, columns)):
         return found
+    try:
+        others = [] if folders.has_splits(listing) else tables.naming_files(root, media)
+    except UserError as error:
+        raise _beside_folders(error, root, media) from error
     if not others:
         return folders.read(listing, media, columns)
     if len({run.parts[:1] for run in listing.runs}) > 1 and not columns.given:
@@ -121,11 +128,13 @@ def _nothing_found(path: Path, media: Media) -> UserError:
     return UserError(f"Found no labelled {media.plural} in {path}.{has} {_LAYOUTS}{wanted}")
 
 
+def _has_images(folder: Path) -> bool:
+    return folder.is_dir() and len(list_examples(folder, IMAGES).runs) > 1
+
+
 def _digits() -> Dataset:
     from sklearn.datasets import load_digits
 
-    if Path("digits").exists():
-        log.warning("Using scikit-learn's digits. For the folder of that name, write ./digits.")
     digits = load_digits()
     pixels = np.round(digits.images[..., None] * (255 / 16)).astype(np.uint8)
     whole = Dataset.from_names("digits", {"all": Entries(pixels, [str(n) for n in digits.target])})

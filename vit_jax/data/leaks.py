@@ -62,18 +62,13 @@ def check_run(
     if has_changed:
         log.info(f"{config.dataset} has changed since the checkpoint. The run goes on with it.")
     memory = (past.memory or Memory()) | train.remembered()
-    scored = held_out.apart_from(train).unseen(memory)
+    scored = held_out.apart_from(train, memory).unseen(memory)
     seen = len(held_out) - len(scored)
     if past.memory is None and has_changed and is_holdout:
         log.warning("This run did not record what it was trained on, so its holdout is not scored.")
         scored = held_out.unseen(held_out.remembered())
     elif split == (config.train_split or "train") or split == "all":
         scored = held_out  # The score on the training data was asked for by name.
-    elif seen and not len(scored) and not is_holdout and past.fingerprint is None:
-        raise UserError(
-            f"The model is trained on every example of the split {split!r} of {config.dataset}, so "
-            "that can give no honest score. Choose another eval_split, such as holdout."
-        )
     elif seen:
         log.info(
             f"{seen:,} of the {len(held_out):,} examples of {split!r} are also trained on, and are "
@@ -86,14 +81,18 @@ def check_run(
 
 
 def check_evaluation(
-    examples: T, memory: Memory | None, where: str, *, include_seen: bool
+    examples: T, memory: Memory | None, where: str, *, include_seen: bool, train: T | None = None
 ) -> tuple[T, int | None]:
-    """The examples to score, and how many the model was trained on, if that is known."""
+    """The examples to score, and how many the model was trained on, if that is known.
+
+    `train` is the data's training split, where that tells which groups were trained on.
+    """
     if not len(examples):
         raise UserError(f"There is no example in {where}.")
     if memory is None:
         return examples, None
     unseen = examples.unseen(memory)
+    unseen = unseen if train is None else unseen.apart_from(train, memory)
     seen = len(examples) - len(unseen)
     if not (len(unseen) or include_seen):
         raise UserError(

@@ -96,8 +96,8 @@ class Divisible(abc.ABC):
     @abc.abstractmethod
     def unseen(self, memory: Memory) -> Self: ...
 
-    def apart_from(self, train: Self) -> Self:
-        """Without the groups that `train` has too."""
+    def apart_from(self, train: Self, memory: Memory) -> Self:
+        """Without the groups of which `memory` has an example of `train`."""
         return self
 
 
@@ -120,8 +120,8 @@ class Listed(Divisible):
         seen = self.manifest.seen(memory)
         return self.take(~seen) if seen.any() else self
 
-    def apart_from(self, train: Self) -> Self:
+    def apart_from(self, train: Self, memory: Memory) -> Self:
         own, other = self.manifest.groups, train.manifest.groups
         if own is None or other is None:
             return self
-        return self.take((own == 0) | ~np.isin(own, other))
+        return self.take((own == 0) | ~np.isin(own, other[train.manifest.seen(memory)]))

@@ -42,10 +42,12 @@ def _unwrapped(root: Path, is_zip: bool) -> Path:
     """Unpacking an archive often leaves `flowers/flowers/`, or one folder around the splits."""
     if len(below := subfolders(root)) != 1 or splits_among([(only := below[0]).name]):
         return root
-    if any(not is_hidden(x.name) and suffix_of(x) in SUFFIXES for x in files_in(root)):
+    files = [file for file in files_in(root) if not is_hidden(file.name)]
+    if any(suffix_of(x) in SUFFIXES or splits_among([x.name.partition(".")[0]]) for x in files):
         return root
     inner = [each.name for each in subfolders(only)]
-    is_packed = (is_zip and inner) or (root / "__MACOSX").exists() or only.name == root.name
+    is_packed = (is_zip and (inner or not files)) or (root / "__MACOSX").exists()
+    is_packed = is_packed or only.name == root.name
     if not (is_packed or splits_among(inner) or only.name.startswith("VOC")):
         return root
     log.info(f"Reading {only}, the only folder in {root}.")

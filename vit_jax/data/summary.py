@@ -74,10 +74,9 @@ class Inspection:
 
 def describe(examples: Divisible, train: Divisible | None) -> dict[str, Any]:
     """Its `count`, the `copies` within it, and how many are `shared` with another split `train`."""
-    is_other = train is not None and train is not examples
-    unseen = (
-        examples.apart_from(train).unseen(train.remembered()) if train and is_other else examples
-    )
+    unseen = examples
+    if train is not None and train is not examples:
+        unseen = examples.apart_from(train, memory := train.remembered()).unseen(memory)
     copies = examples.manifest.copies if isinstance(examples, Listed) else None
     return dict(count=len(examples), copies=copies, shared=len(examples) - len(unseen), classes={})
 

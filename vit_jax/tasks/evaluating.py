@@ -131,7 +131,10 @@ def examples_for(
     examples, where = data.split(split), f"the split {split!r} of {data.name}"
     if not len(examples) and data.is_slice_of_train(split):
         examples = leaks.holdout_of(data.whole_train(), data.memory)
-    return leaks.check_evaluation(examples, data.memory, where, include_seen=include_seen)
+    train = data.splits.get("train") if "group" in data.columns else None
+    return leaks.check_evaluation(
+        examples, data.memory, where, include_seen=include_seen, train=train
+    )
 
 
 def scorer(

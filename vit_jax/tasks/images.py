@@ -112,7 +112,7 @@ class ImageTask(Task):
         held_out, self.seen = checked.scored, checked.seen
         summary.log_run(data.summary(), train, held_out, config.eval_split)
         if not len(held_out):
-            log.warning(f"{data.name} has no example to hold out, so none is evaluated.")
+            log.warning(f"{data.name} has no example that is not trained on, so none is evaluated.")
         if config.use_best and not (len(held_out) and can_choose_by(config.eval_split)):
             log.info(f"Nothing is chosen by the split {config.eval_split!r}: the last step counts.")
             config.use_best = False

@@ -36,7 +36,8 @@ def export(
       out: a new folder; for "npz", a new file.
       format: "native", "npz", "transformers" or "stablehlo". What it cannot hold is refused.
       overwrite: replace an earlier export there.
-      approximate: write an "npz" although Google's code has another GELU or norm epsilon.
+      approximate: write it although the other library computes it differently, as Google's code
+        does with another GELU or norm epsilon.
     """
     if not isinstance(net, Pretrained):
         raise UserError(f"export takes what vit_jax.load gives, not a {type(net).__name__}.")
@@ -45,7 +46,7 @@ def export(
     packers: dict[str, Callable[[], Content]] = dict(
         native=lambda: native.pack(known.to_json(), arrays),
         npz=lambda: npz_writing.pack(known, arrays, approximate=approximate),
-        transformers=lambda: writing.pack(known, arrays),
+        transformers=lambda: writing.pack(known, arrays, approximate=approximate),
         stablehlo=lambda: _as_program(net),
     )
     publish(any_path(out), packers[format](), overwrite=overwrite)

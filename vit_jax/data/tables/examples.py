@@ -14,7 +14,7 @@ from vit_jax.data.listing import subfolders
 from vit_jax.data.media import Media, is_hidden
 from vit_jax.data.names import class_name, is_numeral, split_name, splits_among
 from vit_jax.data.tables import files, label_lists, roles
-from vit_jax.data.tables.cells import SUFFIXES
+from vit_jax.data.tables.cells import SUFFIXES, read_rows
 from vit_jax.data.tables.finding import Finder
 from vit_jax.data.tables.table import NoColumn, Table, column_name
 from vit_jax.errors import UserError, some
@@ -63,7 +63,7 @@ def naming_files(root: Path, media: Media) -> list[Path]:
     """The tables of any other name that have a column of files."""
     find, found = Finder(root, media), []
     for path in _tables_in(root):
-        if "submission" not in path.name.lower():
+        if "submission" not in path.name.lower() and len(read_rows(path)[0]) > 1:
             table = files.read_table(path, media, find)
             found += [path] * (files.file_column(table, media, find, Columns()) is not None)
     return found
@@ -92,7 +92,9 @@ def read(tables: Mapping[str, Path], name: Path, media: Media, columns: Columns)
         if split == "test" and rows and not _has_labels(table, chosen):
             log.info(f"{table.file} has no labels, and is left out.")
             continue
-        usual = dataclasses.replace(columns, usual={**columns.usual, **chosen})
+        # Only the first table must have the columns of the group and the split.
+        given = {k: v for k, v in columns.given.items() if k in ("file", "label") or not rows}
+        usual = dataclasses.replace(columns, given=given, usual={**columns.usual, **chosen})
         own, found = _read_rows(table, split, media, find, usual)
         rows, chosen = rows + found, own | chosen
     labels = _as_classes(rows, column_name(chosen["label"]), name)

@@ -42,6 +42,9 @@ def file_column(table: Table, media: Media, find: Finder, columns: Columns) -> i
     if (column := roles.named(table, columns, "file")) is not None:
         return column
 
+    if columns.as_released and table.names != ["1", "2"]:
+        return next((table.names.index(name) for name in _FILES if name in table.names), None)
+
     def rank(column: int) -> tuple[bool, int, bool, bool]:
         name = table.names[column]
         cells = [cells[column].strip() for _, cells in table.rows[:_TRIED_ROWS]]
@@ -52,7 +55,7 @@ def file_column(table: Table, media: Media, find: Finder, columns: Columns) -> i
 
     free = [n for n, name in enumerate(table.names) if name not in roles.LABELS + roles.LISTS]
     ranks = {column: rank(column) for column in free}
-    if not any(highest := max(ranks.values(), default=())):
+    if not any((highest := max(ranks.values(), default=()))[:3]):
         return None
     best = [column for column in free if ranks[column] == highest]
     if len({tuple(table.cells(column)) for column in best}) > 1:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from vit_jax.data.columns import NONE, Columns
 from vit_jax.data.names import splits_among
 from vit_jax.data.tables.label_lists import as_flag
-from vit_jax.data.tables.table import Table, as_number
+from vit_jax.data.tables.table import Table, as_number, column_name
 from vit_jax.errors import UserError, some
 
 # Each in order of preference. Any other column is the label only if no second one could be.
@@ -24,7 +24,8 @@ def named(table: Table, columns: Columns, role: str) -> int | None:
     """The column that the user gave for `role`, or that the model was trained with."""
     if role in columns.given:
         return table.require(columns.given[role], f"columns.{role}")
-    return table.find(columns.usual[role]) if role in columns.usual else None
+    usual = column_name(columns.usual.get(role, ""))
+    return table.find(usual) if usual and usual in table.names else None
 
 
 def label_candidates(
@@ -112,8 +113,10 @@ def _tells_split(table: Table, column: int) -> bool:
     name, distinct = table.names[column], set(cells := table.cells(column))
     if name in _SPLITS or (_flagged_split(name) and holds_flags(cells)):
         return True
-    kinds = set(splits_among(distinct).values()) if len(distinct) <= 10 else set()
-    return len(kinds) > 1 or (bool(kinds & {"train", "test"}) and 1 < len(distinct) <= 3)
+    found = splits_among(distinct) if len(distinct) <= 10 else {}
+    if len(kinds := set(found.values())) > 1 and 2 * len(found) > len(distinct):
+        return True
+    return bool(kinds & {"train", "test"}) and 1 < len(distinct) <= 3
 
 
 def _flagged_split(name: str) -> str | None:

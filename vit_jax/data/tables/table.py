@@ -18,7 +18,7 @@ _ERROR = re.compile(
 )
 _SUMMARY = re.compile(
     r"(grand |sub)?(totals?|totale|sum|summe|somme|suma|gesamt\w*|average|avg|mean|median|count|"
-    r"min|max|mittelwert|moyenne)\b.{0,15}",
+    r"min|max|mittelwert|moyenne)( (of \w+|result|general|count|score|label|rows|images))?[.:]?",
     re.I,
 )
 _MOST_SUMMARY_ROWS = 5
@@ -147,7 +147,7 @@ def _sums_up(last: list[str], rows: list[Row]) -> bool:
     words = [cell for column, cell in filled.items() if column not in figures]
     if not figures or len(words) > 1:
         return False
-    if words and _SUMMARY.fullmatch(words[0]) and "." not in words[0].rstrip("."):
+    if words and _SUMMARY.fullmatch(words[0]):
         return True
     for column, cell in figures.items():
         if (total := as_number(cell) or 0) > 2 and len(rows) >= 5:

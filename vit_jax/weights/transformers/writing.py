@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vit_jax.log import log
+from vit_jax.errors import UserError
 from vit_jax.models import registry
 from vit_jax.models.bit import BiT
 from vit_jax.models.convnext import ConvNeXt
@@ -46,7 +46,7 @@ _HEADS = ("classifier", "cls_classifier", "distillation_classifier")
 _ONLY_SQUARE = ("dinov2", "vivit", "timesformer")
 
 
-def pack(known: Description, arrays: Arrays) -> Content:
+def pack(known: Description, arrays: Arrays, *, approximate: bool) -> Content:
     write = next((x for kind, x in _WRITERS.items() if registry.is_kind(known.model, kind)), None)
     if write is None or (known.segmenting and write not in upernet.BACKBONE_WRITERS):
         raise cannot_hold("transformers", known.model)
@@ -58,6 +58,11 @@ def pack(known: Description, arrays: Arrays) -> Content:
         config, named = upernet.write(options, known, arrays, write)
     else:
         config, named = _with_head(write(options, known.picture, arrays), known, arrays)
+    if config.get("attention_type") == "space_only" and not approximate:
+        raise UserError(
+            "transformers' space-only TimeSformer classifies each frame by itself, so it would "
+            "compute other logits. Take --format=native, or accept that with --approximate."
+        )
     config |= label_fields(known.names)
     config |= {"problem_type": "multi_label_classification"} if known.multi_label else {}
     config |= {"problem_type": "regression"} if known.regression else {}
@@ -87,8 +92,6 @@ def _with_head(written: Written, known: Description, arrays: Arrays) -> Written:
     kind = config["model_type"]
     if kind in _ONLY_SQUARE and height != width:
         raise cannot_hold("transformers", f"{known.model} at {height}x{width} px, but only square")
-    if config.get("attention_type") == "space_only":
-        log.warning("transformers' space-only TimeSformer classifies each frame by itself.")
     head = "ForVideoClassification" if "num_frames" in config else "ForImageClassification"
     head += "WithTeacher" if HEAD + "distillation/kernel" in arrays else ""
     if known.num_classes:
