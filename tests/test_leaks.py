@@ -1,5 +1,6 @@
 """No scored example was trained on."""
 
+import hashlib
 import json
 import shutil
 import tempfile
@@ -165,3 +166,42 @@ def test_a_fine_tuning_holds_out_nothing_that_its_init_was_trained_on(trained, c
         "finetune", tmp_path / "run", init=trained, dataset=colours, total_steps=1
     )
     assert result["eval/count"] == 7 and "best_step" not in result
+
+
+@pytest.mark.long
+def test_a_resume_on_grown_data_holds_out_nothing_that_it_was_trained_on(tmp_path):
+    def trained_on(step):
+        memory = read_source(run / "checkpoints" / step).description.memory
+        return memory.has_trained(open_dataset(data).split("all").manifest.identities)
+
+    run, data = tmp_path / "run", tmp_path / "data"
+    photos(data, *(f"{name}/{name}{n}.png" for name in "abc" for n in range(10)))
+    train_tiny(run, data, total_steps=2, checkpoint_every=1)
+    shutil.rmtree(run / "checkpoints" / "2")
+    photos(data, *(f"{name}/{name}{n}.png" for name in "abc" for n in range(10, 30)))
+    result = train_tiny(run, data, total_steps=2, checkpoint_every=1)
+    before, after = trained_on("1"), trained_on("2")
+    assert (before.sum(), after.sum(), result["eval/count"]) == (24, 72, 18)
+    assert after[before].all()
+    scores = vit_jax.evaluate(vit_jax.load(run), data)
+    assert (scores["count"], scores["seen"]) == (18, 72)
+    assert scores["loss"] == pytest.approx(result["eval/loss"], abs=1e-5)
+
+
+def test_a_released_run_resumes_on_its_own_split(tmp_path):
+    """Its holdout went by names alone, and it read no column but `split`."""
+    files = photos(tmp_path, *(f"{n}.png" for n in range(10)))
+    files += [shutil.copy(file, file.with_stem(f"{file.stem} copy")) for file in files]
+    rows = (f"{x.name},a,{'bc'[n % 2]},{('train', 'test')[n % 2]}" for n, x in enumerate(files))
+    (table := tmp_path / "t.csv").write_text("\n".join(["file,label,category,set", *rows]))
+    data = open_dataset(table, columns=Columns(as_released=True)).knowing(None)
+    train, held = data.for_training("holdout")
+    by_name = sorted(files, key=lambda file: hashlib.sha256(file.name.encode()).digest())
+    assert set(held.images) == set(map(str, by_name[:4])) and data.classes == ("a",)
+
+    def scored(fingerprint):
+        past = leaks.Past.of({"data_fingerprint": fingerprint}, None)
+        return leaks.check_run(train, held, past, data.fingerprint(), RUN, is_holdout=True).scored
+
+    assert contents(scored(data.fingerprint())) == contents(held) - contents(train)
+    assert not len(scored("of other data"))

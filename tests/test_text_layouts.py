@@ -90,6 +90,15 @@ def test_a_totals_row_is_no_example(tmp_path, last):
     assert (len(data), Targets.of(data, (), None).classes) == (100, tuple("12345"))
 
 
+@pytest.mark.parametrize(
+    ("label", "message"), [("about 2", "numbers but one"), ("\uff12", "look like one")]
+)
+def test_a_stray_label_among_numbers_is_refused(tmp_path, label, message):
+    write(tmp_path, {"train.csv": f"text,label\na,1\nb,2\nc,{label}\nd,1"})
+    with pytest.raises(UserError, match=message):
+        Targets.of(LabelledSet(tmp_path).read("train"), (), None)
+
+
 def test_an_edited_table_holds_out_and_scores_nothing_that_was_trained_on(tmp_path):
     def read(rows):
         lines = (f"{text},{label},u{n // 5}" for n, text, label in rows)

@@ -8,6 +8,7 @@ from seq2seq.data.encoded import EncodedPairs
 from seq2seq.data.labelled import Labelled
 from seq2seq.data.wordpiece import WordPiece
 from vit_jax.data.loader import Batch
+from vit_jax.errors import UserError
 from vit_jax.log import log
 
 
@@ -28,6 +29,8 @@ class Rows:
         texts = EncodedPairs.encode(data.texts, vocabulary)
         rows = cls(texts, labels, vocabulary, 1 + data.is_paired, length)
         if empty := np.sum(texts.lengths[:, : rows.sides].min(1, initial=1) == 0):
+            if 2 * empty > len(rows):
+                raise UserError(f"Most texts in {data.name} are empty. See text_columns.")
             log.warning(
                 f"{empty:,} of the {len(rows):,} examples in {data.name} have an empty text."
             )

@@ -48,6 +48,11 @@ class Targets:
         names = sort_classes(map(_plain, spelled))
         if len(names) < 2:
             raise UserError(f"There is only the label {names[0]!r} in {data.name}; two are needed.")
+        words = [name for name in names if as_number(name) is None]
+        if len(words) == 1 and len(names) > 2 and data.labels.count(words[0]) == 1:
+            raise UserError(
+                f"All labels in {data.name} are numbers but one: {words[0]!r}. Mend it."
+            )
         check_classes(names, data.name)
         # Of two classes the second is the positive one, for F1.
         return cls(tuple(known or sorted(names, key=lambda x: not re.match("not[ _-]", x, re.I))))
