@@ -1,5 +1,6 @@
 """sacreBLEU and chrF on detokenised text, the same way during training and for `evaluate`."""
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -80,9 +81,10 @@ def evaluate(
         return evaluating.evaluate(net, dataset, split, batch, tfds_data_dir, include_seen, columns)
     known = net._description
     chosen = Columns.of_model(known.columns, columns, ROLES)
-    corpus = Corpus(dataset, *net.languages, tfds_data_dir, chosen)
+    read = functools.partial(Corpus, dataset, *net.languages, tfds_data_dir)
+    corpus, memory = splits.open_for(known, dataset, chosen, read)
     name = split or _default_split(corpus)
-    pairs, about = splits.for_evaluation(corpus, name, known, include_seen=include_seen)
+    pairs, about = splits.for_evaluation(corpus, name, known, memory, include_seen=include_seen)
     log.info(f"Translating {len(pairs):,} sentences of {corpus.name}, split {about['split']!r}.")
     translations = net.translate(pairs.sources, beam=beam, alpha=alpha, batch=batch)
     decoding = dict(beam=beam, alpha=alpha if beam > 1 else 0.0, average=net._averaged)

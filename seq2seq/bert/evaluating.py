@@ -1,5 +1,6 @@
 """`evaluate` for a BERT."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -37,9 +38,11 @@ def evaluate(
     )
     evaluator: Any
     if known.targets:
-        tables = LabelledSet(dataset, known.reading.get("text_columns", ()), chosen, tfds_data_dir)
+        text_columns = known.reading.get("text_columns", ())
+        read = functools.partial(LabelledSet, dataset, text_columns, tfds_data_dir=tfds_data_dir)
+        tables, memory = splits.open_for(known, dataset, chosen, read)
         name = split or _default_split(tables)
-        data, more = splits.for_evaluation(tables, name, known, include_seen=include_seen)
+        data, more = splits.for_evaluation(tables, name, known, memory, include_seen=include_seen)
         if known.reading.get("is_paired", data.is_paired) != data.is_paired:
             kind = "single" if data.is_paired else "pairs of"
             raise UserError(f"This model takes {kind} texts, unlike those in {data.name}.")
@@ -51,7 +54,9 @@ def evaluate(
         chosen.refuse_for(dataset)
         texts = DocumentSet(dataset, find_splits(dataset), known.vocabulary)
         name = split or next(each for each in ("test", "val", "train") if each in texts.splits)
-        documents, more = splits.for_evaluation(texts, name, known, include_seen=include_seen)
+        documents, more = splits.for_evaluation(
+            texts, name, known, known.memory, include_seen=include_seen
+        )
         if len(documents) < 2:
             raise UserError(f"{dataset} has too few documents that the model was not trained on.")
         pairs = MaskedPairs(documents, known.vocabulary, known.max_length)

@@ -1,16 +1,20 @@
 """From a reader of text to the examples of a run, of an evaluation, or of `inspect`."""
 
 import collections
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from ml_collections import ConfigDict
 
 from vit_jax.data import leaks, summary
+from vit_jax.data.columns import Columns
 from vit_jax.data.memory import Memory
 from vit_jax.data.summary import Inspection, Sample, Summary
 from vit_jax.data.tables.table import NoColumn
+from vit_jax.errors import UserError
+from vit_jax.files import PathLike, any_path
 from vit_jax.log import log
 
 _SAMPLES = 6
@@ -29,6 +33,9 @@ class Reader(Protocol):
     def summary(self, sizes: dict[str, int]) -> Summary: ...
 
 
+R = TypeVar("R", bound=Reader)
+
+
 def for_run(data: Reader, config: ConfigDict, past: leaks.Past) -> tuple[Any, leaks.Checked[Any]]:
     """The examples to train on, and those to evaluate on."""
     name, is_holdout = config.train_split or "train", data.is_slice_of_train(config.eval_split)
@@ -45,13 +52,26 @@ def for_run(data: Reader, config: ConfigDict, past: leaks.Past) -> tuple[Any, le
     return train, checked
 
 
+def open_for(
+    known: Any, dataset: PathLike, columns: Columns, read: Callable[[Columns], R]
+) -> tuple[R, Memory | None]:
+    """The data for a model of the description `known`, and what that was trained on."""
+    memory = known.memory
+    if known.data_fingerprint and not memory and any_path(dataset).is_file():
+        with contextlib.suppress(UserError):  # Only its own reading has its fingerprint.
+            former = read(dataclasses.replace(columns, as_released=True))
+            columns = dataclasses.replace(columns, usual=former.summary({}).columns)
+            memory = _recalled(former.read("train"), known.data_fingerprint)
+    return read(columns), memory
+
+
 def for_evaluation(
-    data: Reader, split: str, known: Any, *, include_seen: bool
+    data: Reader, split: str, known: Any, memory: Memory | None, *, include_seen: bool
 ) -> tuple[Any, dict[str, Any]]:
     """The examples to score a model of the description `known` on, and `split` and `seen`."""
     is_holdout = data.is_slice_of_train(split)
     examples = data.read("train" if is_holdout else split)
-    memory = known.memory or _recalled(examples, known.data_fingerprint)
+    memory = memory or _recalled(examples, known.data_fingerprint)
     examples = leaks.holdout_of(examples, memory) if is_holdout else examples
     where = f"the split {split!r} of {data.name}"
     train = (

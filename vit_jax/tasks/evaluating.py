@@ -1,5 +1,6 @@
 """`evaluate`, for a classifier or a segmenter."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -105,17 +106,27 @@ def open_for(
     if known.segmenting:
         chosen.refuse_for(dataset)
         ignored = known.segmenting.ignore_label if ignore_label == _AS_TRAINED else ignore_label
-        data: Dataset = open_masks(dataset, ignored, known.num_classes)
-    else:
-        data = open_dataset(dataset, tfds_data_dir, known.preprocessing.media, chosen)
-    return data.knowing(known.memory or _recalled(known, data))
+        masks = open_masks(dataset, ignored, known.num_classes)
+        former: Dataset | None = masks if known.data_fingerprint else None
+        return masks.knowing(known.memory or _recalled(known, masks, former))
+    media, former = known.preprocessing.media, None
+    if known.data_fingerprint and not known.memory:  # Only its own reading has its fingerprint.
+        with contextlib.suppress(UserError):
+            former = open_dataset(dataset, tfds_data_dir, media, Columns(as_released=True))
+            chosen = dataclasses.replace(chosen, usual=former.columns)
+    data = open_dataset(dataset, tfds_data_dir, media, chosen)
+    return data.knowing(known.memory or _recalled(known, data, former))
 
 
-def _recalled(known: Description, data: Dataset) -> Memory:
+def _recalled(known: Description, data: Dataset, former: Dataset | None) -> Memory:
     """What can be told of a model that does not list what it was trained on."""
+    if (
+        former
+        and former.splits.keys() & {"train", "all"}
+        and former.fingerprint() == known.data_fingerprint
+    ):
+        return leaks.recovered(former.whole_train(), was_held_out=known.kept_a_holdout)
     has_train = data.splits.keys() & {"train", "all"}
-    if known.data_fingerprint and has_train and data.fingerprint() == known.data_fingerprint:
-        return leaks.recovered(data.whole_train(), was_held_out=known.kept_a_holdout)
     if known.data_fingerprint and data.classes == known.labels and has_train == data.splits.keys():
         log.warning(
             "This model does not record what it was trained on. If that is in "

@@ -57,7 +57,7 @@ def only_label(table: Table, candidates: list[int], columns: Columns, more: str 
         names = [table.header[column] for column in candidates]
         raise UserError(
             f"Each of these columns of {table.file} could be the label: {some(names, 20)}. Choose "
-            f"one, as in --config.columns.label={names[0]}.{more}"
+            f"one, as in --config.columns.label={names[0]} (for `evaluate`: --columns.label).{more}"
         )
     return table.require(table.header[candidates[0]], "columns.label")  # Refuses a twin.
 
