@@ -53,7 +53,8 @@ def imagenet() -> ConfigDict:
     config = _paper(classification_config(), rate=4e-3)
     config.update(num_classes=1000, train_size=1_281_167, resolution=224, epochs=120.0)
     config.update(decay_type="steps", decay_at=(0.7, 0.85, 0.95), weight_decay=0.1)
-    config.preprocess.crop_fraction = 0.875
+    config.preprocess.update(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+    config.preprocess.update(crop_fraction=0.875, interpolation="bicubic")
     config.augment.update(
         min_crop_area=0.08, flip=True, randaugment_ops=4, randaugment_magnitude=5.0
     )
@@ -75,7 +76,7 @@ def audioset() -> ConfigDict:
 def modelnet40() -> ConfigDict:
     """The Perceiver on 2,000 points of each ModelNet40 shape, on v3-32. The paper's: 85.7%."""
     config = _paper(points_config(), rate=1e-3)
-    config.model.update(cross_attends=2, max_resolution=1120)
+    config.model.update(cross_attends=2, max_resolution=2240)  # Frequencies up to 1120.
     config.update(num_classes=40, train_size=9843, points=2000, total_steps=50_000)
     config.decay_type = "constant"
     config.augment.scale = 0.01

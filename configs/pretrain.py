@@ -84,12 +84,12 @@ def augreg() -> ConfigDict:
 def augreg21k() -> ConfigDict:
     """ViT-B/16 on ImageNet-21k with AugReg for 300 epochs, on v3-128.
 
-    Steiner et al. (2022): "medium1", without dropout. The paper's: 85.49% on ImageNet-1k after
-    fine-tuning at 384 px. See `imagenet21k` for the size of the data.
+    Steiner et al. (2022): "medium1", without dropout or the head's hidden layer. The paper's:
+    85.49% on ImageNet-1k after fine-tuning at 384 px. See `imagenet21k` for the size of the data.
     """
     config = augreg()
     config.update(num_classes=None, train_size=None, warmup_share=0.00975)
-    config.model.update(dropout=0.0, drop_path=0.0, head_bias=-10.0)
+    config.model.update(dropout=0.0, drop_path=0.0, head_bias=-10.0, pre_logits=False)
     config.augment.mixup = 0.2
     return config
 

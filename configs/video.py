@@ -44,6 +44,8 @@ def vivit_ssv2() -> ConfigDict:
     config.update(train_size=168_913, stride=1, resolution=256, label_smoothing=0.3)
     config.augment.update(mixup=0.3, randaugment_ops=2, randaugment_magnitude=20.0)
     config.model.drop_path = 0.3
+    config.preprocess.crop_fraction = 256 / 288
+    config.augment.crop_shares = (0.67, 0.99)  # A short side of 288 px, scaled by 0.9 to 1.33.
     return config
 
 
@@ -87,7 +89,8 @@ def _vivit(model: str, *, classes: int, epochs: int, rate: float) -> ConfigDict:
 def _timesformer(*, classes: int) -> ConfigDict:
     config = _paper("timesformer_b16", classes)
     config.model.drop_path = 0.1
-    config.update(frames=8, views="1x3", batch=8, epochs=15.0, warmup_share=0.0)
+    # The official configs name a batch of 8, which their trainer accumulates to 64.
+    config.update(frames=8, views="1x3", batch=64, epochs=15.0, warmup_share=0.0)
     config.update(optimizer="nesterov", base_lr=0.005, l2_penalty=1e-4, grad_norm_clip=0.0)
     config.update(decay_type="steps", decay_at=(11 / 15, 14 / 15))
     config.preprocess.crop_fraction = 1.0

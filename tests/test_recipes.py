@@ -104,6 +104,25 @@ def test_the_length_and_the_warm_up_are_the_papers(name, fields, steps, warmup):
     assert (config.total_steps, config.warmup_steps) == (steps, pytest.approx(warmup, rel=1e-3))
 
 
+@pytest.mark.parametrize(
+    ("name", "field", "value"),
+    [
+        ("pretrain:augreg", "model.pre_logits", True),
+        ("pretrain:augreg21k", "model.pre_logits", False),
+        ("video:timesformer_kinetics400", "batch", 64),
+        ("video:timesformer_ssv2", "batch", 64),
+        ("video:vivit_ssv2", "preprocess.crop_fraction", 256 / 288),
+        ("video:vivit_ssv2", "augment.crop_shares", (0.67, 0.99)),
+        ("perceiver:imagenet", "preprocess.mean", (0.485, 0.456, 0.406)),
+        ("perceiver:imagenet", "preprocess.std", (0.229, 0.224, 0.225)),
+        ("perceiver:imagenet", "preprocess.interpolation", "bicubic"),
+        ("perceiver:modelnet40", "model.max_resolution", 2 * 1120),
+    ],
+)
+def test_a_value_is_that_of_its_source(name, field, value):
+    assert vit_jax.load_config(name)[field] == value
+
+
 def test_a_sample_is_the_same_for_every_seed_and_spares_the_holdout(colours):
     def task(count, seed=0):
         fields = dict(dataset=colours / "train", train_examples=count, seed=seed)
