@@ -14,12 +14,15 @@ import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 RUNTIMES = {"v5litepod": "v2-alpha-tpuv5-lite", "v5p": "v2-alpha-tpuv5", "v6e": "v2-alpha-tpuv6e"}
 GONE = ("ABSENT", "PREEMPTED", "TERMINATED", "STOPPED")
+REQUEST_OVER = ("ABSENT", "FAILED", "SUSPENDED")  # A queued request that will give no slice.
+_QUEUE = "queued-resources"
 _LONG_RUN = 3600  # Seconds after which a failure no longer counts with those before it.
 ACTIONS = {
     "launch": "create the slice unless it is there, install this checkout, and start the job",
@@ -50,34 +53,76 @@ _JOB = (
 )
 
 
+class Busy(SystemExit):
+    pass
+
+
 class Slice:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
         self._commit = ""  # Fixed at the first launch, so that a run keeps its code.
+        self._created = (
+            False  # Whether the slice is of this process's making, and holds no job yet.
+        )
 
     def launch(self) -> None:
         args, state = self.args, self.state()
         if state == "READY" and "running" in self.statuses():
-            sys.exit(f"A job is running on {args.name}. Use relaunch to replace it.")
+            raise Busy(f"A job is running on {args.name}. Use relaunch to replace it.")
         git = ["git", "-C", str(ROOT)]
         self._commit = self._commit or self.run([*git, "rev-parse", args.revision], True).strip()
-        if state in GONE:
-            if state != "ABSENT":
-                self.gcloud("delete", args.name, "--quiet")
-            runtime = args.runtime or RUNTIMES.get(args.type.split("-")[0], "tpu-ubuntu2204-base")
-            options = [f"--accelerator-type={args.type}", f"--version={runtime}"]
-            self.gcloud("create", args.name, *options, *(["--spot"] if args.spot else []))
         with tempfile.TemporaryDirectory() as folder:
             archive = f"{folder}/vit-job.tar.gz"
             self.run([*git, "archive", f"--output={archive}", self._commit or args.revision])
-            self.gcloud("scp", archive, f"{args.name}:vit-job.tar.gz", "--worker=all")
+            if state in GONE:
+                self.create(state)
+            copy = archive, f"{args.name}:vit-job.tar.gz"
+            self.gcloud("scp", *copy, "--worker=all", *args.ssh_flags)
         self.ssh(_INSTALL)
         # The cache goes beside the workdir, so that a new slice need not index the data again.
         cache = f"VIT_JAX_CACHE={_workdir(args.command)}/cache"
-        job = shlex.join(
-            ["flock", "running", "bash", "-c", _JOB, "job", "env", cache, *args.command]
+        job = [
+            "flock",
+            "-w",
+            "5",
+            "running",
+            "bash",
+            "-c",
+            _JOB,
+            "job",
+            "env",
+            cache,
+            *args.command,
+        ]
+        self._created = False
+        # gcloud repeats a command whose connection drops. Only the first gets to make the folder.
+        self.ssh(
+            f"mkdir -p launches; mkdir launches/{uuid.uuid4().hex} 2> /dev/null || exit 0; "
+            f"rm -f status && {{ setsid nohup {shlex.join(job)} >> log 2>&1 < /dev/null & }} "
+            "&& sleep 1"
         )
-        self.ssh(f"rm -f status && {{ setsid nohup {job} >> log 2>&1 < /dev/null & }} && sleep 1")
+
+    def create(self, state: str) -> None:
+        args = self.args
+        runtime = args.runtime or RUNTIMES.get(args.type.split("-")[0], "tpu-ubuntu2204-base")
+        options = [f"--accelerator-type={args.type}", *["--spot"] * args.spot, *args.create_flags]
+        if not args.queued:
+            if state != "ABSENT":
+                self.gcloud("delete", args.name, "--quiet")
+            self.gcloud("create", args.name, f"--version={runtime}", *options)
+            self._created = True
+            return
+        if (request := self.request_state()) in REQUEST_OVER or state != "ABSENT":
+            if request != "ABSENT" or state != "ABSENT":
+                self.remove()
+            options += [f"--node-id={args.name}", f"--runtime-version={runtime}"]
+            self.gcloud("create", args.name, *options, group=_QUEUE)
+            self._created = True
+        print(f"Waiting for {args.name}. The request stays until you delete it.", file=sys.stderr)
+        while not args.dry_run and (request := self.request_state()) != "ACTIVE":
+            if request in REQUEST_OVER:
+                raise subprocess.CalledProcessError(1, ["The request for", args.name])
+            time.sleep(args.poll)
 
     def relaunch(self) -> None:
         self.stop()
@@ -85,25 +130,40 @@ class Slice:
 
     def keep(self) -> None:
         launched, failures, since = False, 0, time.monotonic()
+        false_starts = 0  # Launches in a row that left a slice without a job.
         while True:
             try:
                 state = self.state()
-                statuses = self.statuses() if state == "READY" else []
+                statuses = []
+                # A lost connection says nothing of a job that was started, so it is asked again.
+                with contextlib.suppress(*[subprocess.CalledProcessError] * (not launched)):
+                    statuses = self.statuses() if state == "READY" else []
                 if "running" in statuses:
-                    launched = True
-                elif statuses or state in GONE:
+                    launched, false_starts = True, 0
+                elif state == "READY" or state in GONE:
                     if launched and statuses:
                         failures = 1 if time.monotonic() - since > _LONG_RUN else failures + 1
                         if set(statuses) == {"0"} or failures > self.args.retries:
                             self.finish(statuses)
-                    launched = False
+                    if state == "READY" and false_starts > self.args.retries:
+                        self.give_up()
+                    launched, false_starts = False, false_starts + 1 if state == "READY" else 1
                     self.launch()
-                    launched, since = True, time.monotonic()
+                    launched, false_starts, since = True, 0, time.monotonic()
+            except Busy:
+                launched, false_starts = True, 0
             except subprocess.CalledProcessError as error:  # No capacity, or preempted meanwhile.
                 print(f"{shlex.join(error.cmd[:5])} failed; trying again.", file=sys.stderr)
             if self.args.dry_run:
                 return
             time.sleep(self.args.poll)
+
+    def give_up(self) -> None:
+        cost = f"{self.args.name} is charged for until you delete it."
+        if self._created:
+            self.remove()
+            cost = f"{self.args.name}, which was created for it, is deleted."
+        sys.exit(f"Error: The job could not be installed and started; see above. {cost}")
 
     def finish(self, statuses: Sequence[str]) -> None:
         print(
@@ -123,11 +183,30 @@ class Slice:
     def delete(self) -> None:
         with contextlib.suppress(subprocess.CalledProcessError):  # A stuck slice must go too.
             self.stop()
-        self.gcloud("delete", self.args.name, "--quiet")
+        self.remove()
+
+    def remove(self) -> None:
+        """With its queued request, which could else be granted later, and charged for."""
+        if self.request_state() != "ABSENT":
+            self.gcloud("delete", self.args.name, "--force", "--quiet", group=_QUEUE)
+        else:
+            self.gcloud("delete", self.args.name, "--quiet")
 
     def state(self) -> str:
-        listed = self.gcloud("list", "--format=value(name.basename(),state)", capture=True)
-        states = dict(line.split() for line in listed.splitlines() if len(line.split()) == 2)
+        return self._listed("state", "tpu-vm")
+
+    def request_state(self) -> str:
+        try:
+            return self._listed("state.state", _QUEUE)
+        except subprocess.CalledProcessError:
+            if self.args.queued:
+                raise
+            return "ABSENT"  # Not every account may list the queue.
+
+    def _listed(self, field: str, group: str) -> str:
+        columns = f"--format=value(name.basename(),{field})"
+        lines = self.gcloud("list", columns, capture=True, group=group).splitlines()
+        states = dict(line.split() for line in lines if len(line.split()) == 2)
         return states.get(self.args.name, "ABSENT")
 
     def statuses(self) -> list[str]:
@@ -135,13 +214,13 @@ class Slice:
         return self.ssh(f"{{ {_STATUS}; }} 2> /dev/null", capture=True).split()
 
     def ssh(self, script: str, capture: bool = False) -> str:
-        options = ("--worker=all", f"--command={_PLACE}{script}")
+        options = ("--worker=all", f"--command={_PLACE}{script}", *self.args.ssh_flags)
         return self.gcloud("ssh", self.args.name, *options, capture=capture)
 
-    def gcloud(self, *words: str, capture: bool = False) -> str:
+    def gcloud(self, *words: str, capture: bool = False, group: str = "tpu-vm") -> str:
         where = [f"--zone={self.args.zone}"]
         where += [f"--project={self.args.project}"] if self.args.project else []
-        return self.run(["gcloud", "compute", "tpus", "tpu-vm", *words, *where], capture)
+        return self.run([*self.args.gcloud, "compute", "tpus", group, *words, *where], capture)
 
     def run(self, command: list[str], capture: bool = False) -> str:
         if self.args.dry_run:
@@ -169,6 +248,11 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--type", help="such as v3-32 or v5e-16")
     parser.add_argument("--runtime", help="the VM's image; default: the usual one for the type")
     parser.add_argument("--spot", action="store_true", help="cheaper, and can be preempted")
+    parser.add_argument("--queued", action="store_true", help="wait in Google's queue for a slice")
+    words = {"--create-flags": "for gcloud's create", "--ssh-flags": "for gcloud's ssh and scp"}
+    for flag, purpose in words.items():
+        parser.add_argument(flag, type=shlex.split, default="", help=f'{purpose}: ="--a --b=c"')
+    parser.add_argument("--gcloud", type=shlex.split, default="gcloud", help='or "gcloud alpha"')
     parser.add_argument("--revision", default="HEAD", help="the commit to install (default: HEAD)")
     parser.add_argument("--poll", type=float, default=60, help="seconds between the checks of keep")
     parser.add_argument("--retries", type=int, default=2, help="of keep, after failures in a row")

@@ -6,12 +6,14 @@
 #
 # One task on each node drives all of its GPUs. Five minutes before the time limit, and on
 # preemption, the tasks get SIGTERM, save together and end with status 143. The job is then queued
-# again, and goes on from that step.
+# again, and goes on from that step. --mem=0 asks for all of a node's memory, which --exclusive
+# does not.
 #
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
 #SBATCH --gpus-per-node=8
 #SBATCH --exclusive
+#SBATCH --mem=0
 #SBATCH --time=24:00:00
 #SBATCH --signal=TERM@300
 #SBATCH --requeue

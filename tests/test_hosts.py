@@ -150,7 +150,7 @@ SLURM = dict(SLURM_NTASKS="2", SLURM_STEP_NUM_TASKS="2", SLURM_STEP_NUM_NODES="2
         ({"SLURM_NTASKS": "8", "SLURM_JOB_ID": "1"}, 0, None),
         (SLURM, 0, dict(cluster_detection_method="slurm")),
         (
-            SLURM | {"CUDA_VISIBLE_DEVICES": "2,3"},
+            SLURM | {"CUDA_VISIBLE_DEVICES": "2,3", "SLURM_LOCALID": "0"},
             0,
             dict(cluster_detection_method="slurm", local_device_ids=[0, 1]),
         ),
@@ -163,6 +163,29 @@ SLURM = dict(SLURM_NTASKS="2", SLURM_STEP_NUM_TASKS="2", SLURM_STEP_NUM_NODES="2
 )
 def test_only_a_slice_or_srun_counts_as_a_cluster(environment, chips, expected):
     assert hosts.detect(environment, chips) == expected
+
+
+@pytest.mark.parametrize(
+    ("tasks", "visible", "others", "expected"),
+    [
+        (8, 1, dict(SLURM_GPUS_PER_TASK="1"), [0]),
+        (2, 4, dict(SLURM_GPUS_PER_TASK="a100:4"), [0, 1, 2, 3]),
+        (2, 4, dict(SLURM_GPUS_ON_NODE="8"), [0, 1, 2, 3]),
+        (2, 8, dict(SLURM_GPUS_ON_NODE="8"), [4, 5, 6, 7]),
+        (2, 8, dict(SLURM_GPUS_PER_TASK="4"), [4, 5, 6, 7]),
+        (8, 8, {}, [1]),
+        (2, 8, dict(JAX_LOCAL_DEVICE_IDS="3"), None),
+    ],
+)
+def test_the_second_task_of_a_node_takes_its_share_of_gpus(tasks, visible, others, expected):
+    environment = SLURM | others | dict(SLURM_STEP_NUM_TASKS=str(2 * tasks), SLURM_LOCALID="1")
+    environment["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(visible)))
+    assert hosts.detect(environment, 0).get("local_device_ids") == expected
+
+
+def test_gpus_that_do_not_divide_among_the_tasks_are_refused():
+    with pytest.raises(vit_jax.UserError, match="4 GPUs of a node do not divide among its 3"):
+        hosts.detect(SLURM | dict(SLURM_STEP_NUM_TASKS="6", CUDA_VISIBLE_DEVICES="0,1,2,3"), 0)
 
 
 @pytest.mark.slow

@@ -13,11 +13,20 @@ from helpers import ROOT
 # Keeps the slice's state in a file, and runs what ssh is given, except for the installation.
 GCLOUD = """
 import json, os, pathlib, subprocess, sys
-home, verb = pathlib.Path.home(), sys.argv[4]
-state = home / "state"
+home, (group, verb) = pathlib.Path.home(), sys.argv[3:5]
+state, request = home / "state", home / "request"
 with open(home / "calls", "a") as calls:
-    print(verb, file=calls)
-if verb == "list":
+    print(verb if group == "tpu-vm" else f"queue-{verb}", file=calls)
+if group == "queued-resources":
+    if verb == "create":
+        request.write_text("WAITING_FOR_RESOURCES")
+    elif verb == "delete":
+        request.unlink(), state.unlink(missing_ok=True)
+    elif request.exists():
+        print("pod", now := request.read_text())
+        if now.startswith("WAITING"):
+            request.write_text("ACTIVE"), state.write_text("READY")
+elif verb == "list":
     print("pod-2 READY")
     print(f"pod {state.read_text()}" if state.exists() else "")
 elif verb == "create":
@@ -26,7 +35,10 @@ elif verb == "delete":
     state.unlink()
 elif verb == "ssh":
     (script,) = (word[10:] for word in sys.argv if word.startswith("--command="))
-    script = "mkdir -p ~/vit-job/code" if "pip install" in script else script
+    if "pip install" in script:
+        script = "test ! -e ~/broken && mkdir -p ~/vit-job/code"
+    if "setsid" in script and (home / "drops").exists():  # gcloud then sends it again.
+        subprocess.run(["bash", "-c", script])
     sys.exit(subprocess.run(["bash", "-c", script]).returncode)
 """
 # Waits for SIGTERM at its first launch, and finishes at its second.
@@ -63,11 +75,14 @@ def tpu(tmp_path):
 
 
 def test_a_dry_run_prints_and_runs_nothing(tpu, tmp_path):
-    printed = [shlex.split(line) for line in tpu("launch", "--dry-run", *JOB).stdout.splitlines()]
+    flags = "--dry-run", "--create-flags=--network='a b'", "--ssh-flags=--internal-ip"
+    printed = [shlex.split(line) for line in tpu("launch", *flags, *JOB).stdout.splitlines()]
     assert [words[4] for words in printed if words[0] == "gcloud"] == [
         *("list", "create", "scp", "ssh", "ssh")
     ]
-    assert {"--accelerator-type=v5litepod-16", "--spot", "--zone=z"} <= set(printed[2])
+    create, *copy_and_ssh = (set(words) for words in printed[3:])
+    assert {"--accelerator-type=v5litepod-16", "--spot", "--zone=z", "--network=a b"} <= create
+    assert all("--internal-ip" in words for words in copy_and_ssh)
     assert not (tmp_path / "calls").exists()
     assert "gs://" in tpu("launch", "--type=v3-8", "--", "trainer", "--workdir=run").stderr
 
@@ -105,6 +120,35 @@ def test_keep_gives_up_on_a_job_that_keeps_failing_and_then_takes_a_mended_one(t
     assert tpu("delete").returncode == 0
     assert not (tmp_path / "state").exists()
     assert not (tmp_path / "running").exists()  # Nothing ran outside the job's folder.
+
+
+ONCE = ["--type=v3-8", "--poll=0.1", "--", "sh", "-c", "echo >> ~/tries", "--workdir=gs://b/run"]
+
+
+@pytest.mark.parametrize("was_there", [False, True])
+def test_keep_gives_up_on_an_install_and_deletes_only_its_own_slice(tpu, tmp_path, was_there):
+    (tmp_path / "broken").touch()
+    if was_there:
+        (tmp_path / "state").write_text("READY")
+    kept = tpu("keep", "--retries=1", *ONCE)
+    assert kept.returncode == 1 and "could not be installed" in kept.stderr
+    assert (tmp_path / "calls").read_text().split().count("scp") == 2
+    assert (tmp_path / "state").exists() is ("is charged for" in kept.stderr) is was_there
+
+
+def test_a_command_that_is_sent_twice_starts_one_job(tpu, tmp_path):
+    (tmp_path / "drops").touch()
+    assert tpu("keep", *ONCE).returncode == 0
+    assert (tmp_path / "tries").read_text() == "\n"
+
+
+def test_a_queued_slice_is_waited_for_replaced_and_deleted_with_its_request(tpu, tmp_path):
+    (tmp_path / "request").write_text("SUSPENDED")  # As after a preemption.
+    assert tpu("keep", "--queued", *ONCE).returncode == 0
+    assert tpu("delete").returncode == 0
+    calls = (tmp_path / "calls").read_text().split()
+    changes = [verb for verb in calls if verb.endswith(("create", "delete", "scp"))]
+    assert changes == ["queue-delete", "queue-create", "scp", "queue-delete"]
 
 
 @pytest.mark.parametrize(("status", "printed"), [(143, "requeue 7\n"), (0, ""), (2, "")])

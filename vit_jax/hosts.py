@@ -51,16 +51,31 @@ def detect(environment: Mapping[str, str], tpu_chips: int) -> dict[str, Any] | N
     # SLURM_NTASKS alone is also set in the batch script itself, which is a single process.
     if int(environment.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
         options: dict[str, Any] = dict(cluster_detection_method="slurm")
-        gpus = environment.get("CUDA_VISIBLE_DEVICES")
-        # jax would take the one GPU that has the task's number, and leave the others idle.
-        if gpus and environment.get("SLURM_STEP_NUM_NODES") == environment["SLURM_STEP_NUM_TASKS"]:
-            options["local_device_ids"] = list(range(len(gpus.split(","))))
+        if environment.get("CUDA_VISIBLE_DEVICES") and "JAX_LOCAL_DEVICE_IDS" not in environment:
+            options["local_device_ids"] = _own_gpus(environment)
         return options
     if not tpu_chips or "tpu" not in (environment.get("JAX_PLATFORMS") or "tpu"):
         return None
     if workers := environment.get("TPU_WORKER_HOSTNAMES"):  # GKE, Colab and Kaggle.
         return {} if "," in workers else None
     return None if "TPU_SKIP_MDS_QUERY" in environment else {}
+
+
+def _own_gpus(environment: Mapping[str, str]) -> list[int]:
+    """A Slurm task's share of the GPUs that it sees. jax would take the one of its own number."""
+    visible = len(environment["CUDA_VISIBLE_DEVICES"].split(","))
+    tasks = -(-int(environment["SLURM_STEP_NUM_TASKS"]) // int(environment["SLURM_STEP_NUM_NODES"]))
+    per_task = environment.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2]  # As in "a100:4".
+    on_node = int(environment.get("SLURM_GPUS_ON_NODE", visible))
+    if per_task == str(visible) or visible < on_node or visible == 1:  # Slurm hides the others'.
+        return list(range(visible))
+    if visible % tasks:
+        raise UserError(
+            f"The {visible} GPUs of a node do not divide among its {tasks} tasks. Start the job "
+            "with --ntasks-per-node=1."
+        )
+    first = int(environment["SLURM_LOCALID"]) * visible // tasks
+    return list(range(first, first + visible // tasks))
 
 
 def _explicit(coordinator: str | None, count: int | None, index: int | None) -> dict[str, Any]:
