@@ -1,8 +1,9 @@
 """Each notebook runs as it is, but for smaller values in its cell that is tagged `parameters`."""
 
 import ast
+import glob
+import importlib.metadata
 import importlib.util
-import os
 import re
 import shutil
 import subprocess
@@ -61,7 +62,7 @@ def test_only_the_public_api_is_used(name):
         if isinstance(node, ast.ImportFrom) and node.module.startswith(tuple(public)):
             assert {each.name for each in node.names} <= set(public[node.module])
         if isinstance(node, ast.Attribute):
-            assert not node.attr.startswith("_")
+            assert not node.attr.startswith("_") or node.attr == "__version__"
             assert node.attr in public.get(getattr(node.value, "id", ""), [node.attr])
 
 
@@ -74,14 +75,26 @@ def test_the_install_cell_suits_the_machine(name, machine, needs, monkeypatch, t
     commands, installed = [], dict(present="vit_jax", gpu="jax_cuda12_plugin").get(machine)
     with monkeypatch.context() as patch:
         patch.chdir(tmp_path)
-        patch.setattr(os, "environ", {"TPU_WORKER_ID": "0"} if machine == "tpu" else {})
+        patch.setenv("TPU_SKIP_MDS_QUERY", "1")  # jax sets it on a machine without a TPU.
+        patch.setattr(glob, "glob", lambda name: machine == "tpu" and "vfio" in name)
         patch.setattr(importlib.util, "find_spec", lambda module: module == installed)
         patch.setattr(shutil, "which", lambda _: machine == "gpu")
         patch.setattr(subprocess, "run", lambda words, check: commands.append(words[5:]))
         exec(code(name)[0], {"input": lambda _: "URL "})
-    if needs is not None and name == "plan_a_pod_job":
-        needs = ["jax[tpu]"]
-    assert commands == ([] if needs is None else [["git+URL", *needs]])
+    loaded = [f"{x}=={importlib.metadata.version(x)}" for x in ("numpy", "scipy", "jax", "jaxlib")]
+    assert commands == ([] if needs is None else [["git+URL", *needs, *loaded]])
+
+
+@pytest.mark.slow
+def test_the_install_cell_works_as_on_colab(tmp_path):
+    """In a new Python 3.13, with NumPy 2.1 imported first. It installs from the package index."""
+    subprocess.run(["python3.13", "-m", "venv", tmp_path], check=True)
+    python = tmp_path / "bin/python"
+    subprocess.run([python, "-m", "pip", "install", "-q", "numpy==2.1.*"], check=True)
+    use = f"import vit_jax; vit_jax.train('pretrain:digits', {str(tmp_path / 'run')!r}, epochs=1)"
+    script = "\n".join(["import numpy.random", code(NOTEBOOKS[0])[0], use])
+    subprocess.run([python, "-c", script], cwd=ROOT / "notebooks", check=True)
+    assert (tmp_path / "run/checkpoints").is_dir()
 
 
 @pytest.mark.long
