@@ -61,6 +61,7 @@ setup(
         "gcs": ["gcsfs>=2025.5"],
         "tfds-build": ["tensorflow>=2.20", "apache-beam", "mlcroissant"],  # What `tfds` imports.
         "cuda": ["jax[cuda13]"],
+        "cuda12": ["jax[cuda12]"],  # For drivers before 580, and cards before Turing.
         "test": [
             "gcsfs>=2025.5",
             "hypothesis",

@@ -16,6 +16,7 @@ from seq2seq.alignment import Alignment
 from seq2seq.data.vocabulary import Vocabulary
 from seq2seq.tokens import END, PAD, START, UNKNOWN, pad, power_of_two
 from vit_jax import hosts, meshes
+from vit_jax.compiling import jit_exact
 from vit_jax.data.memory import Memory
 from vit_jax.errors import UserError, check_count, check_number, some
 from vit_jax.log import log
@@ -136,7 +137,7 @@ class Translator:
             translation = vocabulary.decode(target)
         else:
             (target,) = self.encode([translation])
-        inspect = jax.jit(functools.partial(self.model.apply, mutable="intermediates"))
+        inspect = jit_exact(functools.partial(self.model.apply, mutable="intermediates"))
         _, state = inspect(self.variables, np.array([source]), np.array([[START, *target[:-1]]]))
         weights = np.asarray(named_leaves(state["intermediates"])[self.model.alignment], np.float32)
         pieces = map(vocabulary.pieces, (source, target))
@@ -175,7 +176,8 @@ class Translator:
             )
             decode = _compiled(self.model, self._mesh, self._limit(width), beam, alpha)
             on_devices = meshes.place(arrays, meshes.batch_sharding(self._mesh))
-            best = np.asarray(decode(self.variables, *on_devices).ids)
+            with jax.set_mesh(self._mesh):
+                best = np.asarray(decode(self.variables, *on_devices).ids)
             for index, ids in zip(indices, best, strict=False):
                 found[index] = ids[ids != PAD].tolist()
             stopping.check()
@@ -187,7 +189,7 @@ def _compiled(
     model: nn.Module, mesh: Mesh, length: int, beam: int, alpha: float
 ) -> Callable[..., search.Result]:
     decode = functools.partial(search.decode, model, length=length, beam=beam, alpha=alpha)
-    return jax.jit(decode, out_shardings=meshes.replicated(mesh))
+    return jit_exact(decode, out_shardings=meshes.replicated(mesh))
 
 
 def _as_list(sentences: Iterable[str]) -> list[str]:

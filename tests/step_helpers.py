@@ -8,6 +8,7 @@ from vit_jax.tasks.classification import Classification, classification_config
 from vit_jax.training.config import check_given, derive_schedule
 from vit_jax.training.fitting import fit
 from vit_jax.training.metrics import average
+from vit_jax.training.task import find_task
 from vit_jax.trees import named_leaves
 
 PLAIN = dict(total_steps=10, warmup_steps=0, decay_type="constant", grad_norm_clip=0)
@@ -28,6 +29,12 @@ def classifier(model, **fields):
     )
     check_given(config := vit_jax.load_config(classification_config(), **fields))
     return fit(Classification.for_plan(config))
+
+
+def planned(config, **fields):
+    """A shipped recipe, fitted without its data."""
+    check_given(config := vit_jax.load_config(config, **fields))
+    return fit(find_task(config.task).for_plan(config))
 
 
 def one_step(fitted):

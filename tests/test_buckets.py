@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from etils.epath import gpath
 from helpers import (
     assert_trees_close,
     flip_weight_bit,
@@ -16,6 +17,7 @@ from tfds_helpers import prepare_images
 
 import vit_jax
 from seq2seq.data.corpus import Corpus
+from vit_jax import cloud
 from vit_jax.data import cache
 from vit_jax.data.images import decode
 from vit_jax.data.layouts import open_dataset
@@ -60,6 +62,18 @@ def test_tfds_in_a_bucket(bucket, colours, kind):
     there, here = (open_dataset("tfds:colours", f"{r}/tfds") for r in (bucket.url, bucket.folder))
     for remote, local in zip(there.split("train"), here.split("train"), strict=True):
         assert (remote[0].data, remote[1]) == (local[0].data, local[1])
+
+
+def test_tensorflow_is_passed_by_where_it_is_installed(bucket, tmp_path, monkeypatch):
+    (tmp_path / "tensorflow.py").write_text("raise RuntimeError('epath chose TensorFlow.')")
+    (bucket.folder / "file").write_bytes(b"abc")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delenv("EPATH_USE_TF", raising=False)
+    for cached in (gpath._is_tf_installed, cloud.filesystem, cloud._check_bucket):
+        cached.cache_clear()
+    assert gpath._is_tf_installed()  # As after the user's own use of epath.
+    with any_path(f"{bucket.url}/file").open("rb") as file:
+        assert (file.seek(1), file.read()) == (1, b"bc")
 
 
 def test_tables_and_text_in_a_bucket(bucket, colours):

@@ -19,7 +19,6 @@ import vit_jax
 from vit_jax import compiling, hardware
 from vit_jax.data.images import decode, decode_crop
 from vit_jax.data.preprocessing import Preprocessing
-from vit_jax.layers import attention_kernels as kernels
 from vit_jax.layers.attention import Attention, attend
 from vit_jax.layers.convolution import DepthwiseConv
 from vit_jax.layers.mlp import Mlp
@@ -31,7 +30,7 @@ QKV = [random_images(2, 3, tokens, 2, 8, seed=n) * 3 for n, tokens in enumerate(
 
 
 def plain(query, key, value):
-    return attend(query, key, value, mask=np.True_)  # No kernel takes a mask.
+    return attend(query, key, value, mask=np.True_)  # A short sequence with a mask has no other.
 
 
 def with_derivatives(function, inputs, forward_mode=True):
@@ -48,9 +47,7 @@ def with_derivatives(function, inputs, forward_mode=True):
 @pytest.fixture
 def on(monkeypatch):
     """Makes the layers choose as they would on a platform."""
-    kernels._cudnn_takes.cache_clear()
-    yield lambda platform: monkeypatch.setattr(hardware, "platform", lambda: platform)
-    kernels._cudnn_takes.cache_clear()
+    return lambda platform: monkeypatch.setattr(hardware, "platform", lambda: platform)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +55,7 @@ def on(monkeypatch):
 )
 def test_a_kernel_equals_plain_attention(on, platform, lean):
     on(platform)
-    assert kernels.choose(*QKV[:2], lean)
+    assert str(jax.make_jaxpr(attend)(*QKV)).count("select_n") == 0  # As the plain one has.
     expected = with_derivatives(plain, QKV)
     assert_trees_close(with_derivatives(lambda *x: attend(*x, lean=lean), QKV), expected)
 
@@ -90,29 +87,6 @@ def test_a_lean_kernel_keeps_no_scores(on):
 
     assert (21, 17) in kept(False)
     assert (21, 17) not in kept(True)
-
-
-def test_cudnn_equals_plain_attention(on, monkeypatch):
-    """Without a GPU, XLA's version of the same call stands in, which checks only the call."""
-    asked, real = [], jax.nn.dot_product_attention
-
-    def spy(*inputs, implementation, **options):
-        asked.append(implementation)
-        here = implementation if jax.default_backend() == "gpu" else "xla"
-        return real(*inputs, implementation=here, **options)
-
-    on("gpu")
-    monkeypatch.setattr(jax.nn, "dot_product_attention", spy)
-    inputs = [(x / 3).astype(jnp.bfloat16) for x in QKV]
-    expected = with_derivatives(plain, inputs, False)
-    assert_trees_close(with_derivatives(attend, inputs, False), expected, 2e-2)
-    assert asked == ["cudnn", "cudnn"]  # Once to ask, and once to run.
-
-
-def test_what_cudnn_refuses_takes_the_plain_path(on):
-    on("gpu")
-    assert kernels.choose(*QKV[:2], False) is None
-    assert_close(attend(*QKV), plain(*QKV))
 
 
 @pytest.mark.parametrize("qkv_bias", [True, False])

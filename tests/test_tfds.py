@@ -139,7 +139,7 @@ def test_an_unprepared_set_gets_its_command(tmp_path):
     with pytest.raises(vit_jax.UserError) as raised:
         open_dataset("tfds:imagenet2012", tmp_path / "my data")
     flags = f"'--data_dir={tmp_path}/my data' --file_format=array_record"
-    assert str(raised.value).endswith(f"[tfds-build]'\n  tfds build imagenet2012 {flags}")
+    assert f"\n  tfds build imagenet2012 {flags} --manual_dir=FOLDER\n" in str(raised.value)
     assert not list(tmp_path.iterdir())
     with pytest.raises(vit_jax.UserError, match="must look like"):
         open_dataset("tfds:../x; ls")

@@ -26,10 +26,13 @@ def remote_path(url: str) -> Path:
 @functools.cache
 def filesystem() -> Any:
     """The fsspec file system that epath and orbax use too."""
-    from etils.epath import backend
+    from etils.epath import backend, gpath
 
     if importlib.util.find_spec("gcsfs") is None:
-        raise UserError("Paths on gs:// need the extra `gcs`: pip install 'vit-seq2seq[gcs]'.")
+        raise UserError("Paths on gs:// need gcsfs: pip install gcsfs")
+    # epath prefers TensorFlow where that is installed, whose files cannot seek and do not retry.
+    os.environ["EPATH_USE_TF"] = "0"
+    gpath._is_tf_installed.cache_clear()
     gcs = backend.fsspec_backend.fs(SCHEME)
     # It would remember listings for ever, while tensorstore and the other hosts write past it.
     gcs.dircache.use_listings_cache = False

@@ -13,6 +13,7 @@ from jax.experimental.compilation_cache import compilation_cache
 from vit_jax import hardware
 from vit_jax.files import cache_folders
 from vit_jax.machine import cpu_flags
+from vit_jax.precision import true_float32
 
 _MOST_BYTES = 2**30
 
@@ -35,15 +36,28 @@ def keep_compiled() -> None:
         jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
     jax.config.update("jax_compilation_cache_dir", str(shared or local))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    # Or a program that holds cuDNN's attention would have another key in every process.
+    jax.config.update("jax_remove_custom_partitioning_ptr_from_cache_key", True)
     compilation_cache.reset_cache()  # jax decides at its first compilation whether it has a cache.
 
 
+def jit_exact(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit`, with float32 products computed in float32 on every device."""
+
+    @functools.wraps(function)
+    def exact(*arguments: Any) -> Any:
+        with true_float32():
+            return function(*arguments)
+
+    return jax.jit(exact, **options)
+
+
 def jit_forward(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jax.jit`, for a function that takes no gradient."""
-    plain = jax.jit(function)
+    """`jit_exact`, for a function that takes no gradient."""
+    plain = jit_exact(function)
     if not (options := _forward_options()):
         return plain
-    tuned = jax.jit(function, compiler_options=options)
+    tuned = jit_exact(function, compiler_options=options)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:

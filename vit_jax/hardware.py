@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 import importlib.util
 import os
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,8 @@ from typing import Any, NamedTuple
 import jax
 from jax._src import hardware_utils
 
+from vit_jax.errors import UserError, first_line
+from vit_jax.log import log
 from vit_jax.machine import usable_memory
 
 
@@ -61,9 +64,50 @@ def pretending(devices: Sequence[Any]) -> Iterator[None]:
         _planned.reset(token)
 
 
+def is_pretending() -> bool:
+    return bool(_planned.get())
+
+
 def devices() -> Sequence[Any]:
     """Those of all hosts."""
-    return _planned.get() or jax.devices()
+    return _planned.get() or _real_devices()
+
+
+@functools.cache
+def _real_devices() -> Sequence[Any]:
+    try:
+        found = jax.devices()
+    except RuntimeError as error:
+        raise UserError(f"jax cannot start: {first_line(error)} {_how_to_install()}") from error
+    if message := unseen_accelerator():
+        log.warning(message)
+    return found
+
+
+def unseen_accelerator() -> str:
+    """What to tell a user whose GPU or TPU lies idle; "" if none does, or if that was asked for."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    is_wanted = is_hidden or jax.config.values["jax_platforms"]
+    if is_wanted or jax.default_backend() != "cpu" or not (cure := _how_to_install()):
+        return ""
+    kind = "a TPU" if TPU_CHIPS else "an NVIDIA GPU"
+    return f"This machine has {kind}, but jax cannot see it, so all runs on the CPU. {cure}"
+
+
+def _how_to_install() -> str:
+    """It names jax, and not an extra of ours, since pip would look for this package on PyPI."""
+
+    def command(extra: str) -> str:
+        return f"pip install 'jax[{extra}]=={jax.__version__}'"
+
+    if TPU_CHIPS:
+        return f"Run {command('tpu')}, and check that no other process holds the TPU."
+    if hardware_utils.has_visible_nvidia_gpu():
+        return (
+            f"Run {command('cuda13')}. If nvidia-smi shows a driver before 580, or the card is "
+            f"older than a T4, run {command('cuda12')} instead."
+        )
+    return ""
 
 
 def platform() -> str:

@@ -1,6 +1,7 @@
 """Chooses the type that models compute in. Weights are always float32."""
 
 import collections
+import contextlib
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -32,6 +33,16 @@ def bfloat16_is_faster(device: Any) -> bool:
         return capability.startswith("gfx") or float(capability) >= 8
     # XLA uses the processor's bfloat16 instructions from jax 0.12 on.
     return jax.__version_info__ >= (0, 12) and bool({"avx512_bf16", "amx_bf16"} & cpu_flags())
+
+
+def true_float32() -> contextlib.AbstractContextManager[Any]:
+    """Float32 products that are traced within it stay float32, unless the user has told jax else.
+
+    By default a TPU rounds their inputs to bfloat16, and an A100 or a newer card to TF32.
+    """
+    if hardware.platform() == "cpu" or jax.config.values["jax_default_matmul_precision"]:
+        return contextlib.nullcontext()
+    return jax.default_matmul_precision("highest")
 
 
 def rounding_once(forward: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from vit_jax.errors import UserError
-from vit_jax.layers.attention import masked_softmax
+from vit_jax.layers.kernels.plain import masked_softmax
 
 SCORES = ("none", "additive", "dot", "general", "qkv", "location")
 SPANS = ("global", "local_monotonic", "local_predictive", "hard")

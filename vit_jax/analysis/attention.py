@@ -5,7 +5,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -13,6 +12,7 @@ from vit_jax import figures
 from vit_jax.analysis import attention_layers
 from vit_jax.analysis.attention_layers import PADDING, Layout
 from vit_jax.analysis.results import Result
+from vit_jax.compiling import jit_exact
 from vit_jax.data.images import ImageLike
 from vit_jax.errors import UserError
 from vit_jax.weights import Pretrained
@@ -68,7 +68,9 @@ class AttentionMaps(Result):
 def attention_maps(net: Pretrained, image: ImageLike) -> AttentionMaps:
     """Of a ViT or a Swin, on a file, a Pillow image or a uint8 array."""
     layouts, picture = attention_layers.layouts(net), net.preprocess.view(image)
-    found = jax.jit(functools.partial(attention_layers.weights, net))(net.variables, picture[None])
+    found = jit_exact(functools.partial(attention_layers.weights, net))(
+        net.variables, picture[None]
+    )
     weights = [np.asarray(each[0], np.float64) for each in found]
     has_token = bool(layouts[-1].prefix) and not net._description.segmenting
 

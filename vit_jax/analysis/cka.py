@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from vit_jax import figures
 from vit_jax.analysis import probing, samples
 from vit_jax.analysis.results import Result
+from vit_jax.compiling import jit_exact
 from vit_jax.errors import UserError, check_count, some
 from vit_jax.log import log
 from vit_jax.trees import Variables
@@ -121,7 +122,7 @@ class _Grams:
 
     def __init__(self, net: Pretrained, every_layer: bool) -> None:
         self.names: list[str] = []
-        self._net, self._every_layer, self._compiled = net, every_layer, jax.jit(self._compute)
+        self._net, self._every_layer, self._compiled = net, every_layer, jit_exact(self._compute)
 
     def __call__(self, views: Any) -> np.ndarray:
         return np.asarray(self._compiled(self._net.variables, views))
@@ -134,4 +135,4 @@ class _Grams:
             raise UserError(f"This {self._net._description.model} has no modules to compare.")
         # A shift does not change the result, and this one keeps a large mean from drowning it.
         shifted = (x - x[0] for x in (layer.output.reshape(rows, -1) for layer in layers))
-        return jnp.stack([jnp.matmul(x, x.T, precision="highest") for x in shifted])
+        return jnp.stack([x @ x.T for x in shifted])

@@ -14,6 +14,7 @@ from vit_jax import figures
 from vit_jax.analysis import attention_layers, samples
 from vit_jax.analysis.attention_layers import Layout
 from vit_jax.analysis.results import Result
+from vit_jax.compiling import jit_exact
 from vit_jax.trees import Variables
 from vit_jax.weights import Pretrained
 
@@ -66,7 +67,7 @@ def attention_distance(
     layouts = attention_layers.layouts(net)
     sample = samples.unlabelled(net, images, count, split)
 
-    @jax.jit
+    @jit_exact
     def sums(variables: Variables, views: Any, mask: Any) -> list[jax.Array]:
         weights = attention_layers.weights(net, variables, views)
         each = map(mean_distance, weights, layouts)

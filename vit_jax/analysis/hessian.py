@@ -14,6 +14,7 @@ from vit_jax import figures, hosts
 from vit_jax.analysis import samples
 from vit_jax.analysis.losses import summed_loss
 from vit_jax.analysis.results import Result
+from vit_jax.compiling import jit_exact
 from vit_jax.data.loader import Batch
 from vit_jax.errors import UserError, check_count
 from vit_jax.log import log
@@ -60,7 +61,7 @@ def hessian_eigenvalue(
     check_count("steps", steps)
     sample = samples.labelled(net, examples, count, split, trained_on=True)
 
-    @jax.jit
+    @jit_exact
     def add_product(total: Any, vector: Any, variables: Variables, batch: Batch) -> Any:
         gradient = jax.grad(lambda params: summed_loss(net, params, variables, batch) / len(sample))
         return optax.tree.add(total, jax.jvp(gradient, [variables["params"]], [vector])[1])
@@ -110,7 +111,7 @@ def lanczos(
         before, vector = vector, after
 
 
-@jax.jit
+@jit_exact
 def _next(product: Any, vector: Any, before: Any, overlap: float) -> tuple[Any, Any, Any]:
     along = sum(jax.tree.leaves(jax.tree.map(lambda p, v: (p * v).sum(), product, vector)))
     rest = jax.tree.map(lambda p, v, b: p - along * v - overlap * b, product, vector, before)
@@ -118,7 +119,7 @@ def _next(product: Any, vector: Any, before: Any, overlap: float) -> tuple[Any, 
     return after, along, length
 
 
-@jax.jit
+@jit_exact
 def _unit(vector: Any) -> tuple[Any, jax.Array]:
     length = optax.tree.norm(vector)
     return optax.tree.scale(1 / length, vector), length

@@ -11,6 +11,7 @@ from vit_jax import figures, hosts
 from vit_jax.analysis import samples
 from vit_jax.analysis.losses import summed_loss
 from vit_jax.analysis.results import Result
+from vit_jax.compiling import jit_exact
 from vit_jax.data.loader import Batch
 from vit_jax.errors import UserError, check_count, check_number
 from vit_jax.training.optimizers import input_axes
@@ -75,7 +76,7 @@ def loss_landscape(
     rng = np.random.default_rng(seed)
     directions = jax.device_put([direction(net.variables["params"], rng) for _ in range(2)])
 
-    @jax.jit
+    @jit_exact
     def loss(variables: Variables, directions: Any, place: Any, batch: Batch) -> jax.Array:
         moved = jax.tree.map(
             lambda w, a, b: w + place[0] * a + place[1] * b, variables["params"], *directions

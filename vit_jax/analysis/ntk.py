@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from vit_jax import figures, hosts
 from vit_jax.analysis import probing, samples
 from vit_jax.analysis.results import Result
+from vit_jax.compiling import jit_exact
 from vit_jax.errors import UserError, check_count
 from vit_jax.log import log
 from vit_jax.machine import usable_memory
@@ -65,7 +66,7 @@ def ntk_spectrum(
     width = jax.eval_shape(lambda: probing.logits(net, net.variables, views[0])).shape[-1]
     chosen = np.linspace(0, width - 1, min(outputs, width)).round().astype(int)
 
-    @jax.jit
+    @jit_exact
     def gradient(variables: Variables, view: Any, output: Any) -> jax.Array:
         def logit(params: Any) -> jax.Array:
             return probing.logits(net, {**variables, "params": params}, view)[0, output]

@@ -36,17 +36,15 @@ class Layer(NamedTuple):
 
 
 def plain_model(net: Pretrained) -> nn.Module:
-    """In float32, which has second derivatives, and without `remat`, which hides its layers."""
+    """In float32, and without `remat`, which hides its layers."""
     fields = {field.name for field in dataclasses.fields(net.model)}
     changes: dict[str, Any] = dict(dtype="float32", remat=False)
     return net.model.clone(**{name: value for name, value in changes.items() if name in fields})
 
 
 def logits(net: Pretrained, variables: Variables, views: Any) -> jax.Array:
-    """At full precision on every device."""
-    with jax.default_matmul_precision("highest"):
-        inputs = net.preprocess.normalize(views)
-        return jnp.float32(plain_model(net).apply(variables, inputs, train=False))
+    inputs = net.preprocess.normalize(views)
+    return jnp.float32(plain_model(net).apply(variables, inputs, train=False))
 
 
 def run(net: Pretrained, variables: Variables, inputs: Any) -> tuple[list[Layer], Variables]:

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from vit_jax import figures
 from vit_jax.analysis import probing, samples
 from vit_jax.analysis.results import Result
+from vit_jax.compiling import jit_exact
 from vit_jax.errors import UserError
 from vit_jax.trees import Variables
 from vit_jax.weights import Pretrained
@@ -77,12 +78,12 @@ def receptive_fields(
         units = (x[:, x.shape[1] // 2, x.shape[2] // 2] for x in maps.values())
         return jnp.stack([(x * _signs(numbers, x.shape[-1])).sum() for x in units])
 
-    @jax.jit
+    @jit_exact
     def forward(variables: Variables, views: Any, numbers: Any) -> Any:
         inputs = net.preprocess.normalize(views)
         return jax.vjp(lambda x: centres(variables, x, numbers), inputs)[1]
 
-    @jax.jit
+    @jit_exact
     def gradient(backward: Any, chosen: Any, mask: Any) -> jax.Array:
         return (abs(backward(chosen)[0]).sum(-1) * mask[:, None, None]).sum(0)
 

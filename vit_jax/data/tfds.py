@@ -229,11 +229,18 @@ def _find(name: str, data_dir: PathLike | None) -> Path:
         return fitting[-1]
     there = f" (only version {some(each.name for each in found)})" if found else ""
     command = [name.removeprefix(PREFIX), f"--data_dir={root}", "--file_format=array_record"]
+    by_hand = ""
+    if match[1].startswith("imagenet2012"):
+        command.append("--manual_dir=FOLDER")
+        by_hand = (
+            "\nImageNet cannot be downloaded for you. FOLDER must hold ILSVRC2012_img_train.tar "
+            "and ILSVRC2012_img_val.tar, from image-net.org."
+        )
     raise UserError(
         f"{name} is not prepared in {root}{there}. If it lies elsewhere, set tfds_data_dir. To "
         "prepare it, which downloads it and needs TensorFlow:\n"
-        "  pip install 'vit-seq2seq[tfds-build]'\n"
-        f"  tfds build {shlex.join(command)}"
+        "  pip install tensorflow apache-beam mlcroissant\n"
+        f"  tfds build {shlex.join(command)}{by_hand}"
     )
 
 

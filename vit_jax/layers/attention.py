@@ -8,26 +8,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from vit_jax.layers import attention_kernels
-from vit_jax.layers.dropout import drop
+from vit_jax.layers.dropout import Noise
 from vit_jax.layers.intermediates import expose, is_inspected
+from vit_jax.layers.kernels.choosing import compute, plain_only
+from vit_jax.layers.kernels.plain import Inputs, Limits, masked_softmax, weigh
 from vit_jax.layers.linear import Linear, kernel_init
-
-
-def masked_softmax(scores: Array, mask: Array | None) -> Array:
-    """In float32, over the last axis. Where `mask` is False the weight is zero, even for a row."""
-    scores = scores.astype(jnp.float32)
-    if mask is None:
-        return jax.nn.softmax(scores)
-    return jnp.where(mask, jax.nn.softmax(jnp.where(mask, scores, jnp.finfo(scores.dtype).min)), 0)
 
 
 def attention_weights(
     query: Array, key: Array, mask: Array | None = None, bias: Array | None = None
 ) -> Array:
     """softmax(QK^T / sqrt(d)) as [..., heads, Q, K], for the arguments of `attend`."""
-    scores = jnp.einsum("...qhd,...khd->...hqk", query * query.shape[-1] ** -0.5, key)
-    return masked_softmax(scores if bias is None else scores + bias, mask).astype(query.dtype)
+    return weigh(query * query.shape[-1] ** -0.5, key, mask, bias)
 
 
 def attend(
@@ -54,14 +46,12 @@ def attend(
       dropout_key: needed if `dropout` is not 0.
       lean: allows a kernel to compute the scores again for the gradient, and not keep them.
     """
-    kernel = mask is None and not dropout and attention_kernels.choose(query, key, lean, bias)
-    if kernel:
-        return kernel(query * query.shape[-1] ** -0.5, key, value)
-    weights = attention_weights(query, key, mask, bias)
+    *batch, queries, heads, width = query.shape
+    noise = None
     if dropout:
         assert dropout_key is not None
-        weights = drop(weights, dropout, dropout_key)
-    return jnp.einsum("...hqk,...khd->...qhd", weights, value)
+        noise = Noise.of((*batch, heads, queries, key.shape[-3]), dropout, dropout_key)
+    return compute(Inputs(query * width**-0.5, key, value, bias), Limits(mask, noise), lean)
 
 
 class Attention(nn.Module):
@@ -123,7 +113,8 @@ class Attention(nn.Module):
             key, value = project("key"), project("value")
             noise = self.make_rng("dropout") if dropout else None
             options: dict[str, Any] = dict(dropout=dropout, dropout_key=noise, lean=self.lean)
-            y = attend(query, key, value, mask=mask, bias=bias, **options)
+            with plain_only(plain_only.value or self.is_initializing()):
+                y = attend(query, key, value, mask=mask, bias=bias, **options)
             if is_inspected(self):
                 expose(self, "weights", attention_weights(query, key, mask, bias))
         return linear(width, axis=(-2, -1), name="out")(y)

@@ -7,6 +7,7 @@ its mask, this one does not depend on how the array is sharded.
 import math
 
 import flax.linen as nn
+import flax.struct
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,12 +24,36 @@ def drop(x: Array, rate: float, key: Array) -> Array:
 
     `key` must come from `split` or `fold_in`: those of the seeds 0 and 1 give related masks.
     """
-    words = jax.random.key_data(key)
-    # MurmurHash3's finaliser, keyed, without the last shift, which changes only the low bits.
-    bits = flat_index(x.shape) + words[0]
-    bits = ((bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)) ^ words[-1]
-    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
-    return jnp.where(bits >= np.uint32(rate * 2**32), x * (1 / (1 - rate)), 0)
+    return Noise.of(x.shape, rate, key).drop(x)
+
+
+@flax.struct.dataclass
+class Noise:
+    """The mask of `drop`, as a number for each row, so that any part can be drawn by itself.
+
+    Attributes:
+      starts: [..., 1], the number that the row's first element hashes.
+      salt: the rest of the key; it broadcasts to `starts`.
+    """
+
+    starts: Array
+    salt: Array
+    rate: float = flax.struct.field(pytree_node=False)
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], rate: float, key: Array) -> "Noise":
+        words = jax.random.key_data(key)
+        return cls(flat_index((*shape[:-1], 1)) * np.uint32(shape[-1]) + words[0], words[-1], rate)
+
+    def kept(self, columns: int) -> Array:
+        # MurmurHash3's finaliser, keyed, without the last shift, which changes only the low bits.
+        bits = self.starts + jnp.arange(columns, dtype=jnp.uint32)
+        bits = ((bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)) ^ self.salt
+        bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
+        return bits >= np.uint32(self.rate * 2**32)
+
+    def drop(self, x: Array) -> Array:
+        return jnp.where(self.kept(x.shape[-1]), x * (1 / (1 - self.rate)), 0)
 
 
 def flat_index(shape: tuple[int, ...]) -> Array:

@@ -22,6 +22,7 @@ MAY_CHANGE = (
     "log_every",
     "eval_every",
     "checkpoint_every",
+    "checkpoint_minutes",
     "keep_checkpoints",
     "profile_steps",
     "max_unreadable",
@@ -69,6 +70,7 @@ def trainer_config(task: str) -> ConfigDict:
     config.log_every = placeholder(int)
     config.eval_every = placeholder(int)
     config.checkpoint_every = placeholder(int)
+    config.checkpoint_minutes = 8.0  # With the save itself, a preemption costs under ten.
     config.keep_checkpoints = 3
     config.best_metric = placeholder(str)
     config.use_best = False
@@ -111,7 +113,7 @@ def check_given(config: ConfigDict) -> None:
         check_count(field, config[field])
     for field in ("adam_eps", "weight_decay", "grad_norm_clip"):
         check_number(field, config[field])
-    for field in ("end_lr", "l2_penalty", "sam.rho"):
+    for field in ("end_lr", "l2_penalty", "sam.rho", "checkpoint_minutes"):
         check_number(field, config[field])
     for field in ("momentum", "beta2", "warmup_share", "ema_decay"):
         check_number(field, config[field], below=1)

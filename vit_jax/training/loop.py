@@ -15,6 +15,7 @@ from vit_jax.data.loader import Batch, prefetch
 from vit_jax.errors import TrainingDiverged, UserError
 from vit_jax.log import log
 from vit_jax.training import stopping
+from vit_jax.training.alarm import Alarm
 from vit_jax.training.logs import RunLog
 from vit_jax.training.metrics import Mean, average
 from vit_jax.training.optimizers import learning_rate
@@ -43,6 +44,7 @@ class Loop:
         self._rate = jax.jit(learning_rate(self._config))
         self._pending: list[dict[str, Mean]] = []  # Still on the device: reading would wait for it.
         self._clock = 0.0
+        self._unsaved = Alarm(60 * self._config.checkpoint_minutes)
 
     def run(self, keep_first: bool) -> None:
         """Until the last step, or until a signal, for which it saves before it raises `Stopped`.
@@ -76,13 +78,15 @@ class Loop:
                 self._trace.after_step(self._step - start, means)
                 # Two steps ahead keeps the devices busy, and leaves little to finish on a signal.
                 jax.block_until_ready(self._pending[-3:-2])
-                if any(
-                    is_due(config, event, self._step) for event in ("log", "checkpoint", "eval")
-                ):
+                is_late = self._unsaved.rings()
+                events = ("log", "checkpoint", "eval")
+                if is_late or any(is_due(config, event, self._step) for event in events):
                     self._report()
                     # Saving comes first, so that a fault in evaluation costs no training.
                     if is_due(config, "checkpoint", self._step):
                         self._save()
+                    elif is_late:
+                        self._save(extra=True)
                     if self._evaluators and is_due(config, "eval", self._step):
                         self._evaluate()
                     self._clock = time.perf_counter()
@@ -114,10 +118,11 @@ class Loop:
         self._log.train(self._step, values)
         self._pending = []
 
-    def _save(self, *, as_best: bool = False) -> None:
+    def _save(self, *, extra: bool = False) -> None:
         self._report()
         self._log.flush()
-        self._writer.save(self._step, self._state, as_best=as_best)
+        self._writer.save(self._step, self._state, extra=extra)
+        self._unsaved.restart()
 
     def _evaluate(self) -> None:
         variables = self._state.model_variables()
@@ -131,7 +136,7 @@ class Loop:
                 f"best_metric is {metric!r}, but evaluation gives only {', '.join(values)}."
             )
         if self._writer.is_best(self._step, score(self._config, values)):
-            self._save(as_best=True)
+            self._save(extra=True)
             self._writer.tidy()
 
 

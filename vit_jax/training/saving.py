@@ -40,10 +40,11 @@ class CheckpointWriter:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="checkpoints")
         self._background: list[Future[None]] = []
 
-    def save(self, step: int, state: TrainState, *, as_best: bool = False) -> None:
+    def save(self, step: int, state: TrainState, *, extra: bool = False) -> None:
         """Returns once the state is copied off the devices. A step is saved only once.
 
-        One that is saved only `as_best` does not count among the newest.
+        An `extra` one does not count towards `keep_checkpoints`. It stays while it is the best or
+        the very newest.
         """
         if step == self.latest:
             return
@@ -52,7 +53,7 @@ class CheckpointWriter:
         }
         listed = {item: _list_arrays(arrays, step) for item, arrays in items.items()}
         metadata = checkpoints.seal(
-            {**self._metadata, "step": step, "arrays": listed, "as_best": as_best}
+            {**self._metadata, "step": step, "arrays": listed, "as_best": extra}
         )
         checkpoint = self._workdir / checkpoints.FOLDER / str(step)
         hosts.everywhere(self.wait)

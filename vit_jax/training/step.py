@@ -1,5 +1,6 @@
 """The training state, and the one compiled step that advances it."""
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -15,8 +16,10 @@ from vit_jax import meshes
 from vit_jax.compiling import large_matrix_options
 from vit_jax.data.loader import Batch
 from vit_jax.errors import some
+from vit_jax.layers.kernels.choosing import plain_only
 from vit_jax.log import log
 from vit_jax.macs import count_macs
+from vit_jax.precision import true_float32
 from vit_jax.training import averaging, freezing, gradients, optimizers, sharding, stacking
 from vit_jax.training.gradients import Params
 from vit_jax.training.metrics import Mean
@@ -103,7 +106,8 @@ class Stepper:
             loss = functools.partial(self._whole_loss, variables=variables, batch=batch)
             return jax.vjp(loss, self._params(variables), has_aux=True)[1]
 
-        kept = jax.eval_shape(residuals, self.abstract_state.variables, batch)
+        with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):  # It decides the kernels.
+            kept = jax.eval_shape(residuals, self.abstract_state.variables, batch)
         return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(kept))
 
     def useful_macs(self, batch: Batch) -> int:
@@ -111,7 +115,8 @@ class Stepper:
         variables = self.abstract_state.variables
 
         def count(function: Any) -> int:
-            traced = jax.make_jaxpr(function)(self._params(variables), variables, batch)
+            with plain_only(True):
+                traced = jax.make_jaxpr(function)(self._params(variables), variables, batch)
             return count_macs(traced.jaxpr)
 
         # The backward pass costs twice the forward pass, or less where weights are not trained.
@@ -145,7 +150,8 @@ class Stepper:
         optimizer: Any = dict(state.optimizer)
         variables = replace_leaves(state.variables, optimizer.pop(averaging.LIVE, {}))
         params = self._params(variables)
-        grads, means, variables = self._gradient(params, variables, batch, key)
+        with true_float32() if self.config.dtype == "float32" else contextlib.nullcontext():
+            grads, means, variables = self._gradient(params, variables, batch, key)
         updates, optimizer = self.optimizer.update(grads, optimizer, params)
         variables = _with_params(variables, optax.apply_updates(params, updates))
         means["grad_norm"] = Mean(optax.tree.norm(grads), 1.0)

@@ -26,7 +26,8 @@ def pack(
         )
     on_host = jax.device_get(variables)
     whole = jax.jit(lambda *given: function(jax.tree.map(jax.numpy.asarray, on_host), *given))
-    program = jax.export.export(whole, platforms=("cpu", "cuda", "tpu"))(*inputs)
+    with jax.default_matmul_precision("highest"):  # Or a TPU would multiply in bfloat16.
+        program = jax.export.export(whole, platforms=("cpu", "cuda", "tpu"))(*inputs)
     return {"model.stablehlo": bytes(program.serialize()), "model.json": json_bytes(about)}
 
 

@@ -1,34 +1,13 @@
-"""Faster ways to the result of `attend`, for attention with no mask and no dropout.
+"""Faster forms for short sequences with no mask and no dropout. They keep the scores.
 
 Each takes a scaled query [..., Q, heads, d], and a key and a value [..., K, heads, d].
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-
-from vit_jax import hardware
-
-Kernel = Callable[[Array, Array, Array], Array]
-
-_FEWEST_QUERIES = 16  # Below that, the scores are no larger than the keys.
-
-
-def choose(query: Array, key: Array, lean: bool, bias: Array | None = None) -> Kernel | None:
-    """None where the plain equations are as fast, or nothing else will do."""
-    if isinstance(query.shape[-3], int) and query.shape[-3] < _FEWEST_QUERIES:
-        return None
-    if hardware.platform() == "cpu":
-        return functools.partial(normalised_last, bias=bias)
-    if bias is not None:
-        return None
-    if hardware.platform() == "tpu":
-        return functools.partial(summed_by_product, lean=lean)
-    return cudnn if _cudnn_takes(query.shape[-3:], key.shape[-3:], query.dtype) else None
 
 
 def normalised_last(query: Array, key: Array, value: Array, bias: Array | None) -> Array:
@@ -60,21 +39,3 @@ def summed_by_product(query: Array, key: Array, value: Array, lean: bool) -> Arr
     numerator, denominator = (jax.checkpoint(weigh) if lean else weigh)(query, key, value)
     output = numerator.astype(jnp.float32) / denominator
     return jnp.moveaxis(output.astype(value.dtype), -1, -3)
-
-
-def cudnn(query: Array, key: Array, value: Array) -> Array:
-    """NVIDIA's fused kernel, which never stores the scores. It has first derivatives only."""
-    flat = (each.reshape(-1, *each.shape[-3:]) for each in (query, key, value))
-    output = jax.nn.dot_product_attention(*flat, scale=1.0, implementation="cudnn")
-    return output.reshape(query.shape)
-
-
-@functools.cache
-def _cudnn_takes(query: tuple[int, ...], key: tuple[int, ...], dtype: Any) -> bool:
-    """Asks jax, since the limits depend on the card and on the version of cuDNN."""
-    shapes = [jax.ShapeDtypeStruct((1, *shape), dtype) for shape in (query, key, key)]
-    try:
-        jax.eval_shape(jax.grad(lambda inputs: cudnn(*inputs).sum()), shapes)
-    except (NotImplementedError, RuntimeError, ValueError):
-        return False
-    return True
