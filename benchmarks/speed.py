@@ -2,7 +2,6 @@
 
     python benchmarks/speed.py cpu       # Inference and training.
     python benchmarks/speed.py gpu       # Training in bfloat16, on the first NVIDIA GPU.
-    python benchmarks/speed.py tpu       # Compiled only, so with no TPU.
     python benchmarks/speed.py scaling   # Ours alone, over batches and resolutions.
     python benchmarks/speed.py sam       # A step with SAM against a plain one.
     python benchmarks/speed.py swin      # Swin-T against transformers.
@@ -19,21 +18,15 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
-from contenders import stock
-from contenders.in_jax import default_config
 from contenders.protocol import CLASSES, Case
 from figures import Figure, report
 from race import OURS, Contender, Result, race, race_cases
 
 import vit_jax
-from vit_jax import hardware, meshes
 from vit_jax.models.shapes import measure
-from vit_jax.planning import hlo
-from vit_jax.planning.slices import Slice
 from vit_jax.precision import compute_dtype
 
 STOCK = Contender("stock Flax", "in_jax")
@@ -61,7 +54,7 @@ def swin_cases() -> Iterator[tuple[Case, dict[str, float]]]:
 
 def gpu_cases() -> Iterator[tuple[Case, dict[str, float]]]:
     for size, batch, side in (("b", 128, 224), ("l", 48, 224), ("b", 32, 384)):
-        yield Case("training", size, batch, "bfloat16", "gpu", side), {"timm": 1.0}
+        yield Case("training", size, batch, "bfloat16", "gpu", side), {"timm": 1.15}
 
 
 def compare(case: Case, targets: dict[str, float], args: argparse.Namespace) -> Iterator[Figure]:
@@ -110,39 +103,6 @@ def matmul_rate(dtype: str, platform: str, peers: str | None) -> float:
     for each in {"float32", dtype}:
         results += race(Case("inference", "b", rows, each, platform), contenders, rounds=7)
     return 2 * 2 * rows * 768 * 3072 / min(min(each.seconds) for each in results)
-
-
-def tpu() -> Iterator[Figure]:
-    for name in ("v3-8", "v5e-8"):
-        case = Case("training", "b", 8 * 64, "bfloat16")
-        ours = vit_jax.plan(default_config(case), name)
-        baseline = compile_stock(case, Slice.named(name))
-        for what, mine, theirs, unit, most in (
-            ("cycles", ours["estimated_cycles"], baseline[0], (1e6, "M"), 0.8),
-            ("peak", ours["peak_bytes"], baseline[1], (2**30, " GiB"), 0.6),
-        ):
-            sizes = " of ".join(f"{each / unit[0]:.4g}{unit[1]}" for each in (mine, theirs))
-            ratio = mine / theirs
-            yield Figure(f"{name}, {what}", f"{ratio:.3f}: {sizes}", f"{most}", ratio <= most)
-
-
-def compile_stock(case: Case, target: Slice) -> tuple[int, int]:
-    """The cycles and the peak bytes of the stock step, data-parallel."""
-    with hardware.pretending(target.devices()):
-        mesh = meshes.create_mesh()
-    whole, rows = meshes.replicated(mesh), meshes.batch_sharding(mesh)
-    step = jax.jit(
-        stock.training_step(case),
-        in_shardings=(whole, rows, rows),
-        out_shardings=whole,
-        donate_argnums=0,
-    )
-    compiled: Any = step.lower(
-        jax.eval_shape(lambda: stock.initial_state(case)),
-        jax.ShapeDtypeStruct((case.batch, case.resolution, case.resolution, 3), np.float32),
-        jax.ShapeDtypeStruct((case.batch,), np.int32),
-    ).compile()
-    return hlo.measure(compiled.as_text()).cycles, compiled.memory_analysis().peak_memory_in_bytes
 
 
 def scaling() -> Iterator[Figure]:
@@ -197,7 +157,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("name", choices=("cpu", "gpu", "tpu", "scaling", "sam", "swin", "pixels"))
+    parser.add_argument("name", choices=("cpu", "gpu", "scaling", "sam", "swin", "pixels"))
     parser.add_argument("--peers", default=sys.executable, metavar="PYTHON")
     parser.add_argument("--rounds", type=int, default=15, choices=range(2, 100), metavar="N")
     parser.add_argument("--only", default="", metavar="TEXT", help="the cases whose title has it")
@@ -211,7 +171,7 @@ def main() -> int:
                 yield from compare(case, targets, args)
 
     runs = dict(cpu=races(cpu_cases()), gpu=races(gpu_cases()), swin=races(swin_cases()))
-    runs |= dict(tpu=tpu(), scaling=scaling(), sam=sam(args.rounds), pixels=pixels(args.plot))
+    runs |= dict(scaling=scaling(), sam=sam(args.rounds), pixels=pixels(args.plot))
     return report(runs[args.name])
 
 

@@ -26,7 +26,7 @@ PADDING, CAUSAL = (True, False, False, True), (False, False, True, True)
 @pytest.fixture(autouse=True)
 def forget():
     """What was traced or checked with another test's stand-ins."""
-    cached = checking.fault, choosing._announce, choosing._warn
+    cached = checking.fault, choosing._say_once
     yield
     for each in cached:
         each.cache_clear()
@@ -36,7 +36,7 @@ def forget():
 @pytest.fixture
 def said(caplog, monkeypatch):
     monkeypatch.setattr(log, "propagate", True)
-    choosing._announce.cache_clear()
+    choosing._say_once.cache_clear()
     caplog.set_level(logging.INFO, log.name)
     return caplog
 

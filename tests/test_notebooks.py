@@ -137,4 +137,4 @@ def test_translate_from_rnn_to_transformer(run):
 def test_plan_a_pod_job(run):
     shown = run("plan_a_pod_job", MODEL="ViT-Ti/32", TARGETS=["v3-8"])
     assert "ViT-G/14: 1,844M weights, 27.5 GiB" in shown.text
-    assert ("core-days" if importlib.util.find_spec("libtpu") else "no plan") in shown.text
+    assert "core-days" in shown.text

@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,9 @@ from vit_jax import hardware, meshes
 from vit_jax.hardware import GENERATIONS
 from vit_jax.main import main
 from vit_jax.planning import hlo
+from vit_jax.planning.cards import Cards
 from vit_jax.planning.slices import Slice
+from vit_jax.planning.walking import Walk
 from vit_jax.training.config import check_given
 from vit_jax.training.fitting import fit
 from vit_jax.training.task import find_task
@@ -26,9 +27,9 @@ TINY = {f"model.{option}": value for option, value in SMALL.items()} | dict(reso
 
 
 @pytest.fixture
-def stand_in_slice(monkeypatch):
-    """This machine's devices in a slice's place, for what happens before the compiler is asked."""
-    monkeypatch.setattr(Slice, "devices", lambda _: jax.devices())
+def no_compiler(monkeypatch):
+    for kind in (Slice, Cards):
+        monkeypatch.setattr(kind, "devices", lambda _: None)
 
 
 def loop_cycles(report, trips):
@@ -104,21 +105,71 @@ def test_names_give_topologies(name, topology):
     ("config", "target", "fields", "message"),
     [
         ("pretrain:imagenet", "v9-8", {}, "generations v2"),
+        ("pretrain:imagenet", "h100-12", {}, "up to 8, or a multiple"),
+        ("pretrain:imagenet", "rtx-1", {}, "cards v100, t4"),
         ("pretrain:imagenet", "v3-12", {}, "sizes of v3 are v3-8, v3-32"),
-        ("pretrain:imagenet", "v3-8", {"batch": 47, "mesh.fsdp": 1}, "multiple of 2"),
+        ("pretrain:imagenet", "v3-8", {"batch": 47, "mesh.fsdp": 1}, "multiple of 8"),
         ("finetune", "v3-8", {"init": "google/vit-base-patch16-224"}, "downloads nothing"),
         ("finetune", "v3-8", {"model.name": "vit_b16"}, "num_classes=N --config.train_size=N"),
     ],
 )
-def test_mistakes_are_named(stand_in_slice, config, target, fields, message):
+def test_mistakes_are_named(no_compiler, config, target, fields, message):
     with pytest.raises(vit_jax.UserError, match=message):
         vit_jax.plan(config, target, **fields)
 
 
-def test_a_plan_without_the_compiler_says_how_to_get_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "libtpu", None)
-    with pytest.raises(vit_jax.UserError, match=r"needs the TPU compiler.*\[tpu\]"):
-        vit_jax.plan("pretrain:imagenet", "v3-8")
+@pytest.mark.parametrize(
+    ("target", "devices", "dtype", "unit"),
+    [
+        ("v4-8", 4, "bfloat16", "core"),
+        ("h100-8", 8, "bfloat16", "GPU"),
+        ("t4-1", 1, "float32", "GPU"),
+    ],
+)
+def test_without_a_compiler_a_plan_is_an_estimate_that_says_so(
+    no_compiler, capsys, target, devices, dtype, unit
+):
+    flags = [f"--config.{field}={value}" for field, value in TINY.items()]
+    assert main(["plan", "--config=pretrain:imagenet", f"--target={target}", *flags]) == 0
+    printed = capsys.readouterr().out
+    assert f"{devices} devices" in printed and dtype in printed and f"{unit}-days" in printed
+    assert "An estimate, made without the compiler" in printed
+    assert ("all-reduce" in printed) == (devices > 1)
+
+
+def test_a_compiler_that_fails_leaves_an_estimate(monkeypatch):
+    def fail(*_):
+        raise RuntimeError("No driver.")
+
+    monkeypatch.setattr(Cards, "devices", fail)
+    assert vit_jax.plan("pretrain:imagenet", "l4-1", **TINY)["method"] == "estimate"
+
+
+@pytest.mark.long
+def test_the_estimate_is_near_what_the_tpu_compiler_gave(no_compiler):
+    plan = vit_jax.plan("pretrain:imagenet", "v3-8", batch=512, model=dict(dropout=0.0))
+    assert (plan["accum_steps"], plan["scan"], plan["remat"]) == (1, False, False)
+    assert plan["peak_bytes"] == pytest.approx(4.044 * 2**30, rel=0.25)
+    assert plan["estimated_step_seconds"] == pytest.approx(160.3e6 / 940e6, rel=0.25)
+    assert plan["collectives"]["all-reduce"]["bytes"] == 2 * plan["parameters"]
+
+
+def test_an_estimate_that_does_not_fit_gets_overrides_that_do(no_compiler):
+    fields = TINY | {"batch": 8192, "resolution": 256, "model.patch_size": 8, "accum_steps": 1}
+    plan = vit_jax.plan("pretrain:imagenet", "t4-1", **fields)
+    assert plan["peak_bytes"] > plan["hbm_bytes"] > plan["alternative"]["peak_bytes"]
+    assert not plan["fits"] and "accum_steps" in plan["alternative"]["overrides"]
+
+
+@pytest.mark.parametrize(("fuses_operands", "arrays"), [(True, 2), (False, 3)])
+def test_the_walk_counts_what_is_alive_at_once(fuses_operands, arrays):
+    def chain(x):
+        first = x @ x
+        return jnp.tanh(first) @ x + first  # `first` outlives the second product.
+
+    jaxpr = jax.make_jaxpr(chain)(jnp.ones((8, 8))).jaxpr
+    totals = Walk(lambda array: array.size, fuses_operands).totals(jaxpr)
+    assert (totals.peak, totals.macs) == (arrays * 64, 2 * 8**3)
 
 
 @pytest.mark.parametrize(
@@ -152,12 +203,12 @@ def test_training_checks_what_a_pod_recipe_states(colours, tmp_path):
 
 def fitted(config, target, **fields):
     config = vit_jax.load_config(config, **fields)
-    with hardware.pretending(Slice.named(target).devices()):
+    with hardware.pretending(Slice.named(target).imagined()):
         check_given(config)
         return fit(find_task(config.task).for_plan(config))
 
 
-def test_a_bucketed_task_plans_its_largest_bucket(stand_in_slice):
+def test_a_bucketed_task_plans_its_largest_bucket():
     small = dict(name="transformer_small", encoder_depth=1, decoder_depth=1)
     result = fitted("translate:wmt14_base", "v3-8", model=small, accum_steps=1)
     assert {x.shape for x in result.batch.values()} == {(896, 128)}

@@ -24,16 +24,26 @@ class Generation(NamedTuple):
     cores_per_chip: int  # What a slice's name counts.
     dimensions: int
     chips: tuple[int, ...]
+    gibibytes: int
+    gigabytes_per_second: int
+
+
+class Imagined(NamedTuple):
+    """Stands for a device that there is no compiler for."""
+
+    platform: str
+    device_memory_bytes_limit: int
+    compute_capability: str = ""
 
 
 _POWERS = tuple(2**n for n in range(13))
 GENERATIONS = {
-    "v2": Generation(700e6, 2**15, 2, 2, (4, 16, 64, 128, 256)),
-    "v3": Generation(940e6, 2**16, 2, 2, (4, *_POWERS[4:11])),
-    "v4": Generation(1050e6, 2**18, 2, 3, _POWERS[2:12]),
-    "v5e": Generation(1500e6, 2**17, 1, 2, (1, *_POWERS[2:9])),
-    "v5p": Generation(1750e6, 2**18, 2, 3, _POWERS[2:13]),
-    "v6e": Generation(1750e6, 2**19, 1, 2, (1, *_POWERS[2:9])),
+    "v2": Generation(700e6, 2**15, 2, 2, (4, 16, 64, 128, 256), 8, 300),
+    "v3": Generation(940e6, 2**16, 2, 2, (4, *_POWERS[4:11]), 16, 450),
+    "v4": Generation(1050e6, 2**18, 2, 3, _POWERS[2:12], 32, 1200),
+    "v5e": Generation(1500e6, 2**17, 1, 2, (1, *_POWERS[2:9]), 16, 819),
+    "v5p": Generation(1750e6, 2**18, 2, 3, _POWERS[2:13], 95, 2765),
+    "v6e": Generation(1750e6, 2**19, 1, 2, (1, *_POWERS[2:9]), 32, 1640),
 }
 
 # With these libtpu asks no metadata server, writes no logs, and lets two plans run at once.

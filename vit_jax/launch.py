@@ -10,8 +10,7 @@ from vit_jax.compiling import keep_compiled
 from vit_jax.config_files import flatten_overrides, list_configs, load_config
 from vit_jax.data.summary import Inspection
 from vit_jax.files import PathLike, any_path
-from vit_jax.planning import plan_run
-from vit_jax.planning.slices import Slice
+from vit_jax.planning import find_target, plan_run
 from vit_jax.training.run import run
 from vit_jax.training.task import find_task
 from vit_jax.training.workdir import Launch, as_config, flat_fields
@@ -29,8 +28,8 @@ def train(config: PathLike | ConfigDict, workdir: PathLike, /, **overrides: Any)
 
 
 def plan(config: PathLike | ConfigDict, target: str, /, **overrides: Any) -> dict[str, Any]:
-    """Compiles the step of `train` for a slice such as "v3-8"; gives what `plan --json` prints."""
-    chosen = Slice.named(target)
+    """What `train` would cost on a target such as "v3-8" or "h100-8", as `plan --json` has it."""
+    chosen = find_target(target)
     return plan_run(_launch(config, overrides).fields, chosen)
 
 

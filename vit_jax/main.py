@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from vit_jax.commands import (
     analyze,
     configs,
+    doctor,
     evaluate,
     export,
     inspect,
@@ -23,6 +24,7 @@ COMMANDS = dict(
     evaluate=evaluate,
     predict=predict,
     plan=plan,
+    doctor=doctor,
     export=export,
     soup=soup,
     analyze=analyze,

@@ -1,12 +1,12 @@
 """The (data, fsdp, model) mesh, and where a batch lies on it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 from jax.experimental import mesh_utils
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
 
 from vit_jax import hardware
 from vit_jax.errors import UserError
@@ -24,9 +24,12 @@ def create_mesh(fsdp: int = 1, model: int = 1) -> Mesh:
             "device(s)."
         )
     shape = (len(devices) // (fsdp * model), fsdp, model)
+    types = (AxisType.Auto,) * 3
+    if isinstance(devices[0], hardware.Imagined):
+        return cast(Mesh, AbstractMesh(shape, AXES, axis_types=types))  # Enough to trace a step.
     # Unlike `jax.make_mesh`, this may split a ring of the slice between two axes.
     grid = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
-    return Mesh(grid, AXES, axis_types=(AxisType.Auto,) * 3)
+    return Mesh(grid, AXES, axis_types=types)
 
 
 def describe(mesh: Mesh) -> str:

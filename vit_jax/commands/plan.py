@@ -1,4 +1,4 @@
-"""Tell whether a run fits a TPU slice and what it will cost, with no TPU and no data."""
+"""Tell whether a run fits TPUs or GPUs and what it will cost, without them and without data."""
 
 import argparse
 import json
@@ -11,7 +11,7 @@ from vit_jax.commands import arguments
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_config(parser)
-    parser.add_argument("--target", required=True, help="a slice, such as v3-8, v4-32 or v5e-256")
+    parser.add_argument("--target", required=True, help="such as v3-8, v5e-256, h100-8 or t4-1")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -26,12 +26,15 @@ def run(args: argparse.Namespace) -> None:
 def _lines(report: Mapping[str, Any]) -> Iterator[str]:
     mesh = " x ".join(f"{size} {axis}" for axis, size in report["mesh"].items())
     loops = "".join(f", {option}" for option in ("scan", "remat") if report[option])
-    yield f"Slice        {report['target']}: {report['devices']} devices as {mesh}"
+    yield f"Target       {report['target']}: {report['devices']} devices as {mesh}"
     yield (
         f"Run          {report['parameters']:,} parameters; {report['total_steps']:,} steps of "
         f"batch {report['batch']}; accum_steps {report['accum_steps']}, {report['dtype']}{loops}"
     )
     verdict = "Fits: a peak of" if report["fits"] else "Does not fit: at least"
+    if report["method"] == "estimate":
+        yield "Method       An estimate, made without the compiler; allow a quarter more memory"
+        verdict = "Should fit: a peak of about" if report["fits"] else "Does not fit: about"
     yield (
         f"Memory       {verdict} {_gib(report['peak_bytes'])} of {_gib(report['hbm_bytes'])} a "
         f"device; weights and optimizer take {_gib(report['state_bytes'])}"
@@ -43,26 +46,33 @@ def _lines(report: Mapping[str, Any]) -> Iterator[str]:
         yield f"\nIt fits with {' '.join(flags)}\n"
         yield from _lines(alternative)
     else:
-        yield "\nNo FSDP, remat or accumulation makes it fit. Try mesh.model, or a larger slice."
+        yield "\nNo FSDP, remat or accumulation makes it fit. Try mesh.model, or more devices."
 
 
 def _cost_lines(report: Mapping[str, Any]) -> Iterator[str]:
+    from vit_jax.planning.cards import CARDS
+
     collectives = [
         f"{each['count']:,} {kind} ({each['bytes'] / 2**20:,.0f} MiB)"
         for kind, each in report["collectives"].items()
     ]
     yield f"Collectives  {', '.join(collectives) or 'None'}, for each step and device"
+    cycles = report["estimated_cycles"]
     yield (
-        f"Step         An estimated {report['estimated_step_seconds']:.3g} s "
-        f"({report['estimated_cycles'] / 1e6:,.1f}M cycles), at "
-        f"{report['estimated_utilisation']:.0%} of the peak rate"
+        f"Step         An estimated {report['estimated_step_seconds']:.3g} s"
+        + (f" ({cycles / 1e6:,.1f}M cycles)" if cycles else "")
+        + f", at {report['estimated_utilisation']:.0%} of the peak rate"
     )
+    unit = "GPU" if report["target"].rpartition("-")[0] in CARDS else "core"
     yield (
         f"Whole run    An estimated {report['estimated_hours']:,.1f} hours, or "
-        f"{report['estimated_core_days']:,.1f} core-days"
+        f"{report['estimated_core_days']:,.1f} {unit}-days"
     )
-    yield "Times are the compiler's estimates of compute. They leave out collectives, input,"
-    yield "evaluation and checkpoints, so a real run takes longer."
+    source = (
+        "the compiler's estimates" if cycles else "from the step's arithmetic and memory traffic"
+    )
+    yield f"Times are {source}. They leave out"
+    yield "collectives, input, evaluation and checkpoints, so a real run takes longer."
 
 
 def _gib(size: int) -> str:

@@ -19,7 +19,7 @@ from vit_jax.machine import reuse_freed_memory
 def run(
     name: str, description: str, commands: Mapping[str, ModuleType], argv: Sequence[str] | None
 ) -> int:
-    """The exit status: 2 for a mistake in the input, 1 for a run that diverged."""
+    """The exit status: 2 for a mistake in the input, 1 for a diverged run or a failed check."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale cannot spell.
     reuse_freed_memory()
@@ -31,7 +31,7 @@ def run(
             args = parse(parser, commands, list(sys.argv[1:] if argv is None else argv))
             arguments.connect_hosts(args)  # Before any user's code can start jax.
             arguments.run_imports(args)
-            commands[args.command].run(args)
+            return commands[args.command].run(args) or 0
     except (UserError, TrainingDiverged, PermissionError) as error:
         print(printable_lines(f"Error: {error}"), file=sys.stderr)
         return 1 if isinstance(error, TrainingDiverged) else 2
@@ -41,7 +41,6 @@ def run(
     except BrokenPipeError:  # As in `vit-jax predict ... | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    return 0
 
 
 def parse(

@@ -1,5 +1,12 @@
-"""Compiles a run's step for a TPU slice that is not there, and reads off what it will cost."""
+"""Tells what a run will cost on TPUs or GPUs that are not there."""
 
 from vit_jax.planning.advice import plan_run
+from vit_jax.planning.cards import CARDS, Cards
+from vit_jax.planning.slices import Slice
+from vit_jax.planning.target import Target
 
-__all__ = ["plan_run"]
+__all__ = ["find_target", "plan_run"]
+
+
+def find_target(name: str) -> Target:
+    return Cards.named(name) if name.lower().rpartition("-")[0] in CARDS else Slice.named(name)

@@ -1,32 +1,42 @@
 """Plans a run, and if it does not fit, finds overrides with which it does."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vit_jax import hardware, meshes
+from vit_jax.errors import first_line
 from vit_jax.log import log
-from vit_jax.planning.estimate import Estimate, estimate
-from vit_jax.planning.slices import Slice
+from vit_jax.planning.report import Plan, plan_once
+from vit_jax.planning.target import Target
 from vit_jax.training.fitting import choose_fsdp, divisors
 
 _MARGIN = 1.1  # Memory does not fall quite in proportion to the rows.
 
 
-def plan_run(fields: Mapping[str, Any], target: Slice) -> dict[str, Any]:
-    """The report. Its `alternative` is that of a compiled run that fits, with its `overrides`."""
-    with hardware.pretending(target.devices()):
-        first = last = estimate(fields, target)
+def plan_run(fields: Mapping[str, Any], target: Target) -> dict[str, Any]:
+    """The report. Its `alternative` is that of a run that fits, with its `overrides`."""
+    try:
+        if devices := target.devices():
+            return plan_on(devices, fields, target)
+    except RuntimeError as error:  # As when cuDNN finds no driver to compile with.
+        log.warning(f"The compiler failed, so this plan is an estimate: {first_line(error)}")
+    return plan_on(target.imagined(), fields, target)
+
+
+def plan_on(devices: Sequence[Any], fields: Mapping[str, Any], target: Target) -> dict[str, Any]:
+    with hardware.pretending(devices):
+        first = last = plan_once(fields, target)
         overrides: dict[str, Any] = {}
         while not last.report["fits"] and (more := _next_overrides(last)):
             needed = last.report["peak_bytes"] / 2**30
             log.info(f"That needs at least {needed:.1f} GiB a device. Trying to fit it.")
             overrides |= more
-            last = estimate({**fields, **overrides}, target)
+            last = plan_once({**fields, **overrides}, target)
     found = overrides and last.report["fits"]
     return first.report | {"alternative": last.report | {"overrides": overrides} if found else None}
 
 
-def _next_overrides(failed: Estimate) -> dict[str, Any]:
+def _next_overrides(failed: Plan) -> dict[str, Any]:
     """The cheapest step that is left: FSDP, then accumulation, then remat, then more FSDP."""
     stepper, report = failed.fitted.stepper, failed.report
     config, shards = stepper.config, meshes.batch_shards(stepper.mesh)

@@ -10,8 +10,11 @@ from typing import Any
 
 from jax.experimental import topologies
 
-from vit_jax.errors import UserError, first_line
-from vit_jax.hardware import GENERATIONS, OFFLINE_LIBTPU, Generation
+from vit_jax.errors import UserError
+from vit_jax.hardware import GENERATIONS, OFFLINE_LIBTPU, Generation, Imagined
+from vit_jax.planning.cards import CARDS
+
+_USABLE = 0.96  # Of the memory. The runtime keeps the rest.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +28,8 @@ class Slice:
         if not match or match[1] not in GENERATIONS:
             raise UserError(
                 f"Unknown target {name!r}. Name a slice such as v3-8 or v5e-256, of the "
-                f"generations {', '.join(GENERATIONS)}."
+                f"generations {', '.join(GENERATIONS)}; or GPUs such as h100-8, of the cards "
+                f"{', '.join(CARDS)}."
             )
         facts = GENERATIONS[match[1]]
         sizes = [chips * facts.cores_per_chip for chips in facts.chips]
@@ -49,13 +53,27 @@ class Slice:
         sides = [2 ** ((doublings + axis) // dimensions) for axis in range(dimensions)]
         return "x".join(map(str, [2, 2, 1] if sides == [1, 2, 2] else sides))
 
-    def devices(self) -> Sequence[Any]:
-        """They can be compiled for, and nothing else."""
+    @property
+    def bytes_per_second(self) -> float:
+        return self.facts.gigabytes_per_second * 1e9
+
+    def flops(self, dtype: str) -> float:
+        passes = 6 if dtype == "float32" else 1  # Of the matrix unit, which takes bfloat16.
+        return self.facts.hertz * self.facts.flops_per_cycle / passes
+
+    def imagined(self) -> Sequence[Imagined]:
+        count = self.cores // (2 if self.generation in ("v4", "v5p") else 1)
+        return [Imagined("tpu", int(_USABLE * self.facts.gibibytes * 2**30))] * count
+
+    def compile(self, lowered: Any) -> Any:
+        return lowered.compile()
+
+    def seconds(self, cycles: int) -> float:
+        return cycles / self.facts.hertz
+
+    def devices(self) -> Sequence[Any] | None:
         if importlib.util.find_spec("libtpu") is None:
-            raise UserError(
-                "A plan needs the TPU compiler, which runs on Linux without a TPU: "
-                "pip install 'vit-seq2seq[tpu]'."
-            )
+            return None
         options: dict[str, Any] = {}
         if self.generation == "v4":
             options["chip_config_name"] = "megacore"  # As it is rented: both cores are one device.
@@ -66,10 +84,6 @@ class Slice:
         try:
             name = f"{self.generation}:{self.topology}"
             return topologies.get_topology_desc(name, "tpu", **options).devices
-        except RuntimeError as error:
-            raise UserError(
-                f"The TPU compiler cannot describe {self}: {first_line(error)}"
-            ) from error
         finally:
             for variable in added:  # They would mislead a real job that this process starts.
                 del os.environ[variable]

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import math
 import os
 import time
@@ -92,7 +93,7 @@ class RunLog:
             total=total,
             bar_format=_BAR,
             dynamic_ncols=True,
-            disable=not (self._writes and total),
+            disable=not (self._writes and total and log.isEnabledFor(logging.INFO)),
         )
 
     def train(self, step: int, values: Mapping[str, float]) -> None:

@@ -1,6 +1,7 @@
 """Chooses the way to compute an attention, by the device and the shapes, and says which it is."""
 
 import functools
+import logging
 
 import jax
 from jax import Array
@@ -48,18 +49,25 @@ def compute(inputs: Inputs, limits: Limits, lean: bool) -> Array:
     return plain(inputs, limits)
 
 
-def _choose(inputs: Inputs, limits: Limits, is_long: bool) -> Kernel | None:
+def best_kernel(inputs: Inputs, limits: Limits) -> Kernel:
+    """For long sequences in four axes, before any check."""
     platform, is_local = hardware.platform(), arranging.sees_one_device()
-    if platform == "cpu":
-        return blockwise.for_cache
-    fused: Kernel | None = None
     if platform == "gpu" and cudnn.runs_on(hardware.devices()[0]) and cudnn.takes(inputs, limits):
         # jax's own rules shard its tokens, but not reliably a bias or a mask.
-        fused = cudnn.attend if is_local or not jax.tree.leaves((inputs.bias, limits)) else None
+        if is_local or not jax.tree.leaves((inputs.bias, limits)):
+            return cudnn.attend
     elif platform == "tpu" and is_local and splash.takes(inputs, limits):
-        fused = splash.attend
-    if fused and _agrees(fused, checking.Trial.like(inputs, limits, TRIAL_TOKENS[fused])):
-        return fused
+        return splash.attend
+    return blockwise.for_cache if platform == "cpu" else blockwise.for_accelerator
+
+
+def _choose(inputs: Inputs, limits: Limits, is_long: bool) -> Kernel | None:
+    if (kernel := best_kernel(inputs, limits)) not in TRIAL_TOKENS:
+        return kernel if is_long else None
+    if isinstance(hardware.devices()[0], hardware.Imagined):
+        return blockwise.for_accelerator  # It keeps the same arrays, and needs no library.
+    if _agrees(kernel, checking.Trial.like(inputs, limits, TRIAL_TOKENS[kernel])):
+        return kernel
     return blockwise.for_accelerator if is_long else None
 
 
@@ -67,15 +75,16 @@ def _agrees(kernel: Kernel, trial: checking.Trial) -> bool:
     if hardware.is_pretending():  # Nothing can run on a device that is only planned for.
         return True
     if fault := checking.fault(kernel, trial):
-        _warn(f"Attention does without {NAMES[kernel]}, which failed its check here: {fault}")
+        message = f"Attention does without {NAMES[kernel]}, which failed its check here: {fault}"
+        _say_once(logging.WARNING, message)
     return not fault
 
 
-@functools.cache
 def _announce(path: str) -> None:
-    log.info(f"Attention uses {path}.")
+    if not hardware.is_pretending():
+        _say_once(logging.INFO, f"Attention uses {path}.")
 
 
 @functools.cache
-def _warn(message: str) -> None:
-    log.warning(message)
+def _say_once(level: int, message: str) -> None:
+    log.log(level, message)

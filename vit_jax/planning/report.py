@@ -1,4 +1,4 @@
-"""Compiles one config's step for a slice, and turns the compiler's figures into a plan."""
+"""Compiles or estimates one config's step for a target, and turns the figures into a plan."""
 
 import dataclasses
 import re
@@ -10,7 +10,8 @@ import jax
 from vit_jax import hardware, meshes
 from vit_jax.log import log
 from vit_jax.planning import hlo
-from vit_jax.planning.slices import Slice
+from vit_jax.planning.estimating import estimate
+from vit_jax.planning.target import Target
 from vit_jax.training.config import check_given
 from vit_jax.training.fitting import Fitted, fit
 from vit_jax.training.task import find_task
@@ -20,22 +21,24 @@ _SIZE = r"([\d.]+)([KMGT])"
 
 
 @dataclasses.dataclass(frozen=True)
-class Estimate:
+class Plan:
     """`report` is what `plan --json` prints."""
 
     fitted: Fitted
     report: dict[str, Any]
 
 
-def estimate(fields: Mapping[str, Any], target: Slice) -> Estimate:
-    """Call it while `hardware.pretending` to have the slice's devices."""
+def plan_once(fields: Mapping[str, Any], target: Target) -> Plan:
+    """Call it while `hardware.pretending` to have the target's devices."""
     config = as_config(fields)
     check_given(config)
     fitted = fit(find_task(config.task).for_plan(config))
     stepper = fitted.stepper
     model = config.get("model") or {}
+    compiles = not isinstance(hardware.devices()[0], hardware.Imagined)
     report: dict[str, Any] = dict(
         target=str(target),
+        method="compiler" if compiles else "estimate",
         devices=stepper.mesh.size,
         mesh=dict(stepper.mesh.shape),
         parameters=sum(x.size for x in jax.tree.leaves(stepper.abstract_state.variables["params"])),
@@ -55,40 +58,51 @@ def estimate(fields: Mapping[str, Any], target: Slice) -> Estimate:
         time_includes_collectives=False,
     )
     if stepper.state_bytes > report["hbm_bytes"]:
-        return Estimate(fitted, report)  # The compiler would take minutes to say so.
+        return Plan(fitted, report)  # The compiler would take minutes to say so.
 
+    report |= _compiled(fitted, target, report["remat"]) if compiles else {}
+    if compiles and report["collectives"] is None:
+        return Plan(fitted, report)  # It ran out of memory.
+    if not (seconds := target.seconds(report["estimated_cycles"] or 0)):
+        cost = estimate(fitted, target)
+        seconds = cost.seconds
+        if not compiles:
+            report.update(peak_bytes=cost.peak_bytes, collectives=cost.collectives, loops=[])
+    possible_flops = seconds * target.flops("bfloat16") * stepper.mesh.size
+    report.update(
+        fits=report["peak_bytes"] <= report["hbm_bytes"],
+        estimated_step_seconds=seconds,
+        estimated_utilisation=2 * stepper.useful_macs(fitted.batch) / possible_flops,
+        estimated_hours=seconds * config.total_steps / 3600,
+        estimated_core_days=seconds * config.total_steps * target.cores / 86_400,
+    )
+    return Plan(fitted, report)
+
+
+def _compiled(fitted: Fitted, target: Target, remat: bool) -> dict[str, Any]:
+    stepper = fitted.stepper
     log.info(
-        f"Compiling for {target}: {meshes.describe(stepper.mesh)}, accum_steps {config.accum_steps}"
-        f"{', remat' * report['remat']}. This can take a few minutes."
+        f"Compiling for {target}: {meshes.describe(stepper.mesh)}, accum_steps "
+        f"{stepper.config.accum_steps}{', remat' * remat}. This can take a few minutes."
     )
     try:
         with jax.set_mesh(stepper.mesh):
-            compiled: Any = stepper.step.lower(stepper.abstract_state, fitted.batch).compile()
+            compiled = target.compile(stepper.step.lower(stepper.abstract_state, fitted.batch))
     except jax.errors.JaxRuntimeError as error:
         if (needed := _needed_bytes(str(error), stepper.state_bytes)) is None:
             raise
-        return Estimate(fitted, report | {"peak_bytes": needed})
-
-    peak = compiled.memory_analysis().peak_memory_in_bytes
+        return dict(peak_bytes=needed)
     cost = hlo.measure(compiled.as_text())
     if cost.unknown_loops:
         log.warning(f"{cost.unknown_loops} loop(s) of unknown length are counted as one trip.")
-    seconds = cost.cycles / target.facts.hertz
-    possible_flops = cost.cycles * target.facts.flops_per_cycle * stepper.mesh.size
-    report.update(
-        peak_bytes=peak,
-        fits=peak <= report["hbm_bytes"],
+    return dict(
+        peak_bytes=compiled.memory_analysis().peak_memory_in_bytes,
         collectives={
             kind: dict(count=count, bytes=cost.bytes[kind]) for kind, count in cost.counts.items()
         },
         loops=cost.loops,
-        estimated_cycles=cost.cycles,
-        estimated_step_seconds=seconds,
-        estimated_utilisation=2 * stepper.useful_macs(fitted.batch) / max(possible_flops, 1),
-        estimated_hours=seconds * config.total_steps / 3600,
-        estimated_core_days=seconds * config.total_steps * target.cores / 86_400,
+        estimated_cycles=cost.cycles or None,
     )
-    return Estimate(fitted, report)
 
 
 def _needed_bytes(message: str, state_bytes: int) -> int | None:
