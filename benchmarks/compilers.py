@@ -141,7 +141,7 @@ def estimates(_: Path) -> Iterator[Figure]:
         measured = f"{error:+.0%}: {_gib(estimate)} for {_gib(compiled)}"
         return Figure(title, measured, "within 25%", abs(error) <= 0.25)
 
-    usual = {"batch": 512, "accum_steps": 1, "mesh.fsdp": 1}
+    usual: dict[str, Any] = {"batch": 512, "accum_steps": 1, "mesh.fsdp": 1}
     usual |= {"model.dropout": 0.0, "model.scan": False, "model.remat": False}
     for title, (target, gibibytes, fields) in RECORDED.items():
         estimate = planned(IMAGES, target, usual | fields, compiles=False)["peak_bytes"]

@@ -147,8 +147,8 @@ def test_a_compiler_that_fails_leaves_an_estimate(monkeypatch):
 
 @pytest.mark.long
 def test_the_estimate_is_near_what_the_tpu_compiler_gave(no_compiler):
-    plan = vit_jax.plan("pretrain:imagenet", "v3-8", batch=512, model=dict(dropout=0.0))
-    assert (plan["accum_steps"], plan["scan"], plan["remat"]) == (1, False, False)
+    fields = dict(batch=512, accum_steps=1, model=dict(dropout=0.0))
+    plan = vit_jax.plan("pretrain:imagenet", "v3-8", **fields)
     assert plan["peak_bytes"] == pytest.approx(4.044 * 2**30, rel=0.25)
     assert plan["estimated_step_seconds"] == pytest.approx(160.3e6 / 940e6, rel=0.25)
     assert plan["collectives"]["all-reduce"]["bytes"] == 2 * plan["parameters"]

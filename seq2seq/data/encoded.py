@@ -34,7 +34,7 @@ class EncodedPairs:
             lines, end = pairs.interleaved(), 0
             while encoded := vocabulary.encode(list(itertools.islice(lines, 2 * _PAIRS_AT_ONCE))):
                 bounds = end + np.cumsum([len(ids) for ids in encoded], dtype=np.int64)
-                end = bounds[-1]
+                end = int(bounds[-1])
                 yield {"ids": np.fromiter(itertools.chain(*encoded), np.int32), "bounds": bounds}
 
         key = ["encoded", pairs.fingerprint, hashlib.sha256(vocabulary.model).hexdigest()]

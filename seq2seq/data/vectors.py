@@ -53,7 +53,7 @@ def _read_file(path: Path, wanted: set[str], width: int) -> dict[str, np.ndarray
         try:
             vector = np.array(values, np.float32)
         except ValueError:
-            vector = np.array([np.nan])
+            vector = np.array([np.nan], np.float32)
         if not np.isfinite(vector).all():
             raise UserError(f"{path}, line {number} holds something other than finite numbers.")
         checked = True

@@ -203,9 +203,9 @@ class Dataset:
             rows = (
                 [index[n] for n in row] + [NO_LABEL] * (most - len(row)) for row in named[split]
             )
-            labels = np.array(list(rows), np.int32).reshape(len(images), most)
+            table = np.array(list(rows), np.int32).reshape(len(images), most)
             array = images if isinstance(images, np.ndarray) else Strings.of(images)
-            labels = labels if multi_label else labels[:, 0]
+            labels = table if multi_label else table[:, 0]
             examples[split] = ListedExamples(array, labels, identities.of_groups(groups))
         return cls(name, examples, tuple(classes), multi_label=multi_label, **more)
 

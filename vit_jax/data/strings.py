@@ -35,7 +35,7 @@ class Strings(Sequence[str]):
         remaining, end = iter(texts), 0
         while chunk := [t.encode(errors=_ERRORS) for t in itertools.islice(remaining, _AT_ONCE)]:
             bounds = end + np.cumsum([len(text) for text in chunk], dtype=np.int64)
-            end = bounds[-1]
+            end = int(bounds[-1])
             yield {name: np.frombuffer(b"".join(chunk), np.uint8), f"{name}_bounds": bounds}
 
     @classmethod

@@ -69,9 +69,9 @@ def _mix_sides(maps: Array, rows: np.ndarray, columns: np.ndarray) -> Array:
 def linear_taps(old: int, new: int, align_corners: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """For each new place, the indices of two old ones and their weights: [new, 2] each."""
     centres = ((np.arange(new) + 0.5) * old / new - 0.5).clip(0, old - 1)
-    centres = (np.linspace(0, old - 1, new) if align_corners else centres)[:, None]
-    indices = np.floor(centres).astype(int) + np.arange(2)
-    return indices.clip(max=old - 1), (1 - np.abs(centres - indices)).astype(np.float32)
+    places = (np.linspace(0, old - 1, new) if align_corners else centres)[:, None]
+    indices = np.floor(places).astype(int) + np.arange(2)
+    return indices.clip(max=old - 1), (1 - np.abs(places - indices)).astype(np.float32)
 
 
 def _nearest_taps(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:

@@ -87,8 +87,7 @@ class Cards:
 
     def _description(self) -> str:
         """As XLA's `GpuTargetConfigProto`. What does not bear on memory is the same for all."""
-        from jax._src.lib import cuda_versions
-
+        cuda_versions: Any = importlib.import_module("jax._src.lib").cuda_versions
         card, cudnn = CARDS[self.model], cuda_versions.cudnn_get_version()
         major, minor = card.capability.split(".")
         fields = dict(

@@ -14,6 +14,8 @@ from vit_jax.training.fitting import Fitted
 from vit_jax.training.step import Stepper
 
 _OF_PEAK = 0.85  # What large products and long reads reach, of a device's published rates.
+# The GPU compiler also copies arrays into other layouts. Fitted to small ViTs, a BERT and a ResNet.
+_GPU_COPIES = 1.12
 
 
 class Cost(NamedTuple):
@@ -30,11 +32,13 @@ def estimate(fitted: Fitted, target: Target) -> Cost:
         traced = stepper.step.trace(stepper.abstract_state, fitted.batch).jaxpr.jaxpr
     jaxpr, _ = partial_eval.dce_jaxpr(traced, [True] * len(traced.outvars), instantiate=True)
     sizes = _Sizes(stepper)
-    totals = Walk(sizes, fuses_operands=hardware.platform() == "tpu").totals(jaxpr)
+    is_tpu = hardware.platform() == "tpu"
+    totals = Walk(sizes, fuses_operands=is_tpu).totals(jaxpr)
+    peak = totals.peak * (1 if is_tpu else _GPU_COPIES)
     held = stepper.state_bytes + sum(map(sizes, jax.tree.leaves(fitted.batch)))
     arithmetic = 2 * totals.macs / stepper.mesh.size / target.flops(stepper.config.dtype)
     seconds = (arithmetic + totals.traffic / target.bytes_per_second) / _OF_PEAK
-    return Cost(int(held + totals.peak), seconds, _collectives(stepper, fitted.batch))
+    return Cost(int(held + peak), seconds, _collectives(stepper))
 
 
 class _Sizes:
@@ -60,7 +64,7 @@ class _Sizes:
         return whole / self._rows / (self._model if self._model_sizes & set(shape[1:]) else 1)
 
 
-def _collectives(stepper: Stepper, batch: Any) -> dict[str, dict[str, int]]:
+def _collectives(stepper: Stepper) -> dict[str, dict[str, int]]:
     """One for each array and use, though a compiler joins them. Bytes are those of the results."""
     config, mesh = stepper.config, stepper.mesh.shape
     found = collections.defaultdict[str, dict[str, int]](lambda: dict(count=0, bytes=0))

@@ -1,4 +1,4 @@
-"""Adds up the cycles and the collectives in the text of a program compiled for a TPU."""
+"""Adds up the cycles and the collectives in the text of a compiled program."""
 
 import collections
 import dataclasses

@@ -75,7 +75,7 @@ def typical_size(arrays: Arrays) -> float:
     """The median root mean square of the matrices, or else of all arrays."""
     matrices = [array for name, array in arrays.items() if name.endswith("kernel")]
     sizes = [np.linalg.norm(x.ravel()) / math.sqrt(x.size) for x in matrices or arrays.values()]
-    return float(np.median([size for size in sizes if size] or [1]))
+    return float(np.median([float(size) for size in sizes if size] or [1.0]))
 
 
 def relative_rate(parameters: int, batch: int, steps: int) -> float:

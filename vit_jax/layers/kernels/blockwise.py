@@ -86,7 +86,7 @@ class _Block:
     def inputs(self, inputs: Inputs, limits: Limits) -> tuple[Inputs, Limits]:
         """With the heads before the tokens."""
         query, key, value = (
-            self.read(x, axes).swapaxes(1, 2) for x, axes in zip(inputs, _AXES[:3], strict=False)
+            self.read(x, axes).swapaxes(1, 2) for x, axes in zip(inputs[:3], _AXES, strict=False)
         )
         bias, limits = jax.tree.map(self.read, (inputs.bias, limits))
         return Inputs(query, key, value, bias), limits
@@ -158,7 +158,7 @@ def _backward(grid: Grid, kept: Any, slope: Array) -> tuple[Inputs, None]:
         if own.bias is not None:
             shared = [axis for axis, size in enumerate(own.bias.shape) if size == 1]
             parts.append(to_scores.sum(shared, keepdims=True))
-        added = zip(sums, _AXES, parts, strict=False)
+        added: Any = zip(sums, _AXES, parts, strict=False)
         return Inputs(
             *(block.write(x, axes, block.read(x, axes) + part) for x, axes, part in added)
         )

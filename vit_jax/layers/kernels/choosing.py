@@ -35,10 +35,10 @@ def compute(inputs: Inputs, limits: Limits, lean: bool) -> Array:
     if is_fixed and not plain_only.value:
         is_long = queries * inputs.key.shape[-3] >= _LONG.get(platform, _LONG["gpu"]) ** 2
         if is_long or platform == "gpu":
-            *arranged, restore = arranging.in_four_axes(inputs, limits)
-            if kernel := _choose(*arranged, is_long):
+            arranged, its_limits, restore = arranging.in_four_axes(inputs, limits)
+            if kernel := _choose(arranged, its_limits, is_long):
                 _announce(NAMES[kernel])
-                return restore(arranging.run(kernel, *arranged))
+                return restore(arranging.run(kernel, arranged, its_limits))
         if platform != "cpu":
             _announce("the plain equations")
     if limits.mask is None and limits.noise is None:

@@ -59,7 +59,8 @@ class _Passes:
     def backward(self, state: Any, slope: Array) -> Inputs:
         def fast(state: Any, slope: Array) -> Inputs:
             arrays = jax.tree.leaves(state)
-            return self._pullback_tree.unflatten(arrays[n] for n in self._places)(slope)[0]
+            pullback = jax.tree.unflatten(self._pullback_tree, [arrays[n] for n in self._places])
+            return pullback(slope)[0]
 
         def slow(state: Any, slope: Array) -> Inputs:
             return jax.vjp(lambda x: plain(x, state[1]), state[0])[1](slope)[0]
@@ -70,12 +71,12 @@ class _Passes:
         def push(state: Any, tangents: Inputs) -> Array:
             return jax.jvp(lambda x: plain(x, state[1]), [state[0]], [tangents])[1]
 
-        tree = jax.tree.structure(state)
+        leaves, tree = jax.tree.flatten(state)
 
         def pull(arrays: Sequence[Array], slope: Array) -> list[Array]:
-            return jax.tree.leaves(self.backward(tree.unflatten(arrays), slope))
+            return jax.tree.leaves(self.backward(jax.tree.unflatten(tree, arrays), slope))
 
-        return self._call(push, push, (state, tangents), (tree.num_leaves, pull))
+        return self._call(push, push, (state, tangents), (len(leaves), pull))
 
     def _call(self, fast: Function, slow: Function, arguments: Any, linear: Any = None) -> Any:
         """`fast(*arguments)`, with the derivatives of `slow`. Results that it lacks have none."""
@@ -83,13 +84,13 @@ class _Passes:
 
         def flat(function: Function, arrays: Sequence[Array]) -> Any:
             with jax.default_matmul_precision(self._precision):
-                return function(*tree.unflatten(arrays))
+                return function(*jax.tree.unflatten(tree, arrays))
 
         program, result = jax.make_jaxpr(lambda x: flat(fast, x), return_shape=True)(arrays)
         results = _pass_p.bind(
             *arrays, program=program, slow=lambda *x: jax.tree.leaves(flat(slow, x)), linear=linear
         )
-        return jax.tree.structure(result).unflatten(results)
+        return jax.tree.unflatten(jax.tree.structure(result), results)
 
 
 # It runs `program`. If `linear` is (count, pull), it is linear in the operands after the first

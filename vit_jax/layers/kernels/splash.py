@@ -36,7 +36,7 @@ def attend(inputs: Inputs, limits: Limits) -> Array:
     )
     query, key, value = (
         pad_axis(x, 1, length).swapaxes(1, 2)
-        for x, length in zip(inputs, (rows, columns, columns), strict=False)
+        for x, length in zip(inputs[:3], (rows, columns, columns), strict=True)
     )
     output = jax.vmap(kernel)(query, key, value, segments)
     return zero_blind_rows(output.swapaxes(1, 2)[:, :queries], mask)
