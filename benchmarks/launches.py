@@ -20,7 +20,7 @@ from figures import Figure, command, report
 
 import vit_jax
 from vit_jax import meshes
-from vit_jax.machine import reuse_freed_memory
+from vit_jax.allocator import reuse_freed_memory
 from vit_jax.tasks.classification import Classification
 from vit_jax.training.config import check_given
 from vit_jax.training.fitting import fit

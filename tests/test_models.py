@@ -16,7 +16,7 @@ from helpers import (
 )
 
 import vit_jax
-from vit_jax import precision
+from vit_jax import hardware, precision
 from vit_jax.models.registry import canonical_name
 
 IMAGES = random_images(4, 8, 12, 3)
@@ -121,7 +121,7 @@ def test_auto_takes_bfloat16_where_it_pays(
     monkeypatch, platform, capability, version, flags, faster
 ):
     device = SimpleNamespace(platform=platform, compute_capability=capability)
-    monkeypatch.setattr(jax, "devices", lambda: [device])
+    monkeypatch.setattr(hardware, "devices", lambda: [device])
     monkeypatch.setattr(jax, "__version_info__", version)
     monkeypatch.setattr(precision, "cpu_flags", lambda: flags)
     assert vit_jax.create_model("vit_b16").dtype == ("bfloat16" if faster else "float32")

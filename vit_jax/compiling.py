@@ -72,12 +72,20 @@ def _forward_options() -> dict[str, Any]:
         return {}
     if "avx512f" in cpu_flags():
         return {"xla_cpu_prefer_vector_width": 512}  # XLA's own loops would use half of it.
-    return large_matrix_options()
+    return _large_matrix_options()
 
 
-def large_matrix_options() -> dict[str, Any]:
+def large_step_options() -> dict[str, Any]:
+    """For the training step of a large model, whose every product keeps all cores busy."""
+    if jax.__version_info__ < (0, 12) or hardware.platform() != "cpu":
+        return {}
+    # The default order runs operations side by side, and needs a third more memory for that.
+    order = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    return order | _large_matrix_options()
+
+
+def _large_matrix_options() -> dict[str, Any]:
     """With AVX2 alone, Eigen beats YNNPACK, the default, on large matrices, and loses on small."""
-    is_cpu = jax.__version_info__ >= (0, 12) and hardware.platform() == "cpu"
-    if is_cpu and "avx2" in cpu_flags() and "avx512f" not in cpu_flags():
+    if "avx2" in cpu_flags() and "avx512f" not in cpu_flags():
         return {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
     return {}

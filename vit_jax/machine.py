@@ -1,17 +1,14 @@
 """The cores and the memory that this process may use, in a container too."""
 
 import contextlib
-import ctypes
 import functools
 import math
 import os
-import platform
 from pathlib import Path
 
 import psutil
 
 _CGROUP = Path("/sys/fs/cgroup")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From malloc.h.
 
 
 def usable_cores() -> int:
@@ -30,21 +27,6 @@ def cpu_flags() -> frozenset[str]:
     """The processor's instruction sets, such as "avx2", among other words. Empty but on Linux."""
     info = Path("/proc/cpuinfo")
     return frozenset(info.read_text().split() if info.exists() else ())
-
-
-def reuse_freed_memory() -> None:
-    """Makes glibc keep freed blocks of up to 1 GiB. Call it before any thread starts.
-
-    XLA allocates a step's scratch memory anew each time, and faulting those pages in costs a small
-    model on a CPU up to a third of its time. Only the main arena can hold such blocks, and on a
-    large host the threads would queue for it, so there nothing is changed.
-    """
-    if platform.libc_ver()[0] != "glibc" or usable_cores() > 16:
-        return
-    mallopt = ctypes.CDLL(None).mallopt
-    if mallopt(_M_MMAP_THRESHOLD, 2**30):  # Refused before glibc 2.35.
-        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-        mallopt(_M_ARENA_MAX, 1)
 
 
 def allow_open_files() -> None:

@@ -1,5 +1,6 @@
 """Our ViT as the commands run it, and the stock one."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -12,9 +13,9 @@ import vit_jax
 from contenders import stock
 from contenders.protocol import CLASSES, Case, Entry, serve
 from vit_jax import meshes
+from vit_jax.allocator import restart_for_huge_pages, reuse_freed_memory
 from vit_jax.data.clips import Clips
 from vit_jax.data.preprocessing import Preprocessing
-from vit_jax.machine import reuse_freed_memory
 from vit_jax.models.shapes import initializer
 from vit_jax.tasks.classification import Classification, classification_config
 from vit_jax.training.config import check_given
@@ -104,4 +105,6 @@ def _entry(precision: str, advance: Callable[[Any], tuple[Any, Any]], state: Any
 
 
 if __name__ == "__main__":
+    if sys.argv[1] == "ours":
+        restart_for_huge_pages()
     serve({"ours": ours, "stock Flax": stock_flax, "matmul": matmul})

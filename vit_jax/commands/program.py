@@ -10,16 +10,18 @@ from collections.abc import Mapping, Sequence
 from types import ModuleType
 
 import vit_jax
+from vit_jax.allocator import restart_for_huge_pages, reuse_freed_memory
 from vit_jax.commands import arguments
 from vit_jax.errors import TrainingDiverged, UserError, printable_lines, unknown
 from vit_jax.log import log
-from vit_jax.machine import reuse_freed_memory
 
 
 def run(
     name: str, description: str, commands: Mapping[str, ModuleType], argv: Sequence[str] | None
 ) -> int:
     """The exit status: 2 for a mistake in the input, 1 for a diverged run or a failed check."""
+    if argv is None and "jax" not in sys.modules:  # A command, and not a call from a program.
+        restart_for_huge_pages()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale cannot spell.
     reuse_freed_memory()

@@ -13,7 +13,7 @@ import optax
 from jax.sharding import Mesh
 
 from vit_jax import meshes
-from vit_jax.compiling import large_matrix_options
+from vit_jax.compiling import large_step_options
 from vit_jax.data.loader import Batch
 from vit_jax.errors import some
 from vit_jax.layers.kernels.choosing import plain_only
@@ -74,7 +74,7 @@ class Stepper:
             in_shardings=(self.shardings, meshes.batch_sharding(mesh)),
             out_shardings=(self.shardings, meshes.replicated(mesh)),
             donate_argnums=0,
-            compiler_options=large_matrix_options() if is_large else None,
+            compiler_options=large_step_options() if is_large else None,
         )
 
     def create_state(self, pretrained: Mapping[str, np.ndarray]) -> TrainState:
