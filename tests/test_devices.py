@@ -17,7 +17,7 @@ from helpers import (
 EVALUATE = """
 import json, sys, jax, vit_jax
 net = vit_jax.load(sys.argv[1])
-results = [vit_jax.evaluate(net, sys.argv[2], batch=batch) for batch in (4, 8, 512)]
+results = [vit_jax.evaluate(net, sys.argv[2], include_seen=True, batch=n) for n in (4, 8, 512)]
 print(json.dumps([jax.device_count(), results]))
 """
 
