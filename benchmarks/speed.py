@@ -35,15 +35,12 @@ _MATMUL_ROWS = dict(cpu=1536, gpu=32768)
 
 def cpu_cases() -> Iterator[tuple[Case, dict[str, float]]]:
     """Each with the least speed-up over the best peer, or over one by name."""
-    current, default = jax.__version_info__ >= (0, 12), compute_dtype("auto")
-    for dtype, least in (("float32", 1.1), ("bfloat16", 1.2))[: 1 + current]:
+    for dtype in sorted({"float32", compute_dtype("auto")}, reverse=True):
         for batch in (1, 8):
-            yield (
-                Case("inference", "b", batch, dtype),
-                {"": least} if current else {STOCK.name: 1.0},
-            )
-    targets = {"": 1.1, STOCK.name: 1.5} if current else {STOCK.name: 1.0}
-    yield Case("training", "s", 8, default), targets
+            yield Case("inference", "b", batch, dtype), {"": 1.1}
+        torch_peers = {"timm": 1.4, "transformers": 1.4}
+        yield Case("training", "s", 8, dtype), torch_peers | {STOCK.name: 1.5}
+        yield Case("training", "b", 4, dtype, resolution=384), torch_peers
 
 
 def swin_cases() -> Iterator[tuple[Case, dict[str, float]]]:
@@ -65,7 +62,7 @@ def compare(case: Case, targets: dict[str, float], args: argparse.Namespace) -> 
     if missing := {name or "transformers" for name in targets} - {STOCK.name, *names}:
         sys.exit(f"{args.peers} cannot import torch and {missing.pop()}. Give --peers=PYTHON.")
     rate = matmul_rate(case.dtype, case.platform, args.peers if peers else None)
-    rivals = peers if is_swin else [STOCK] if set(targets) == {STOCK.name} else [STOCK, *peers]
+    rivals = peers if is_swin else [STOCK, *peers]
     ours, *others = race(case, [OURS, *rivals], args.rounds)
 
     print(f"\n{case}. This machine multiplies matrices at {rate / 1e9:,.0f} GFLOP/s.")
@@ -85,6 +82,9 @@ def compare(case: Case, targets: dict[str, float], args: argparse.Namespace) -> 
         yield Figure(
             f"over {name or 'the best peer'}", f"{ratio:.2f}x", f"{least}x", ratio >= least
         )
+    if case.work == "training":
+        share = ours.peak_bytes / min(each.peak_bytes for each in others if each.name in names)
+        yield Figure("memory, of the leanest torch peer's", f"{share:.2f}", "at most 1", share <= 1)
 
 
 def flops(case: Case) -> float:
@@ -109,11 +109,16 @@ def scaling() -> Iterator[Figure]:
     base = Case("training", "ti", 2, compute_dtype("auto"))
     cases = [dataclasses.replace(base, batch=batch) for batch in (2, 8, 32)]
     cases += [dataclasses.replace(base, resolution=side) for side in (384, 512, 768)]
-    for case, ours in zip(cases, race_cases(cases, OURS, rounds=5), strict=True):
+    results = race_cases(cases, OURS, rounds=5)
+    for case, ours in zip(cases, results, strict=True):
         measured = (
             f"{1000 * ours.median / case.batch:.0f} ms an image, {ours.peak_bytes / 2**30:.2f} GiB"
         )
         yield Figure(str(case), measured)
+    smaller, larger = results[-2:]
+    time, memory = smaller.speed_up_over(larger), larger.peak_bytes / smaller.peak_bytes
+    yield Figure("768 over 512 px, time", f"{time:.2f}", "at most 4", time <= 4)
+    yield Figure("768 over 512 px, memory", f"{memory:.2f}", "at most 2.6", memory <= 2.6)
 
 
 def sam(rounds: int) -> Iterator[Figure]:
