@@ -81,7 +81,7 @@ def test_classes_are_matched_by_name_whatever_the_order(colours):
     assert distillation._columns(teacher, data, wider).tolist() == [1, 3, 0, 2]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_student_learns_from_the_teacher_alone_and_resumes_without_it(tmp_path, colours, trained):
     teacher, run = shutil.copytree(trained, tmp_path / "teacher"), tmp_path / "student"
     fields = {"teacher.source": teacher, "teacher.alpha": 1.0, "ema_decay": 0.5, **DISTILLED}

@@ -91,7 +91,8 @@ class Teacher:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any], dtype: str) -> "Teacher":
-        return cls(Description.from_json(data), tuple(data["columns"]), dtype)
+        own = {name: value for name, value in data.items() if name != "columns"}
+        return cls(Description.from_json(own), tuple(data["columns"]), dtype)
 
     def placeholders(self) -> Variables:
         abstract = shapes.abstract_variables(self._model, self.description.preprocessing.shape)
