@@ -18,8 +18,8 @@ import transformers
 from figures import Figure, report
 
 import seq2seq
-from seq2seq import search
-from seq2seq.tokens import END, PAD, START
+from vit_jax.core.tokens import END, PAD, START
+from vit_jax.layers import search
 
 VOCAB_SIZES = {"small": 4000, "base": 37_000}
 BEAM, SOURCE_LENGTH, OUTPUT_LENGTH, ROUNDS = 4, 16, 20, 5

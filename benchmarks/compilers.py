@@ -22,11 +22,11 @@ from contenders.protocol import Case
 from figures import Figure, run_named
 
 import vit_jax
-from vit_jax import hardware, meshes
-from vit_jax.errors import first_line
-from vit_jax.planning import find_target, hlo
-from vit_jax.planning.report import plan_once
-from vit_jax.training.workdir import flat_fields
+from vit_jax.core.errors import first_line
+from vit_jax.runtime import hardware, meshes
+from vit_jax.training.planning import find_target, hlo
+from vit_jax.training.planning.report import plan_once
+from vit_jax.training.workdir.launches import flat_fields
 
 IMAGES, SIZES = "pretrain:imagenet", dict(num_classes=10, train_size=100_000)
 # Two blocks hold every kind of operation that twelve do, and compile in a sixth of the time.

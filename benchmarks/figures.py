@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from vit_jax.intervals import wilson_interval
-from vit_jax.machine import usable_cores
+from vit_jax.core.intervals import wilson_interval
+from vit_jax.core.machine import usable_cores
 
 
 class Figure(NamedTuple):

@@ -15,7 +15,7 @@ import png
 from figures import Figure, run_named, timed_training
 
 import vit_jax
-from vit_jax.data.images import decode
+from vit_jax.data.image.decoding import decode
 from vit_jax.data.media import IMAGES
 
 # Each gets the export, the images and a file for the logits, and cannot import this package.

@@ -35,9 +35,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import vit_jax
-from vit_jax.allocator import reuse_freed_memory
-from vit_jax.data.layouts import open_dataset
-from vit_jax.trees import named_leaves
+from vit_jax.core.trees import named_leaves
+from vit_jax.data.sources.layouts import open_dataset
+from vit_jax.runtime.allocator import reuse_freed_memory
 
 DINO, VIT = "facebook/dinov2-small", "google/vit-base-patch16-224"
 SEEDS = {

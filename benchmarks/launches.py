@@ -19,12 +19,12 @@ import jax
 from figures import Figure, command, report
 
 import vit_jax
-from vit_jax import meshes
-from vit_jax.allocator import reuse_freed_memory
+from vit_jax.runtime import meshes
+from vit_jax.runtime.allocator import reuse_freed_memory
 from vit_jax.tasks.classification import Classification
 from vit_jax.training.config import check_given
 from vit_jax.training.fitting import fit
-from vit_jax.training.logs import read_metrics
+from vit_jax.training.workdir.logs import read_metrics
 
 ROUNDS = 5
 MODEL = "google/vit-base-patch16-224"

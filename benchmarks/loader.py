@@ -21,9 +21,9 @@ from typing import Any
 from figures import Figure, report
 
 import vit_jax
-from vit_jax.data import tfrecord
-from vit_jax.data.layouts import open_dataset
 from vit_jax.data.loader import prefetch
+from vit_jax.data.sources import tfrecord
+from vit_jax.data.sources.layouts import open_dataset
 from vit_jax.tasks.classification import Classification
 
 LAYOUTS = ("folders", "tfrecord", "array_record")

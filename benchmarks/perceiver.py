@@ -21,7 +21,7 @@ from clips import write_video
 from figures import Figure, run_named, timed_training
 
 import vit_jax
-from vit_jax.allocator import reuse_freed_memory
+from vit_jax.runtime.allocator import reuse_freed_memory
 
 
 def trained(recipe: str, run: Path, target: float, **fields: object) -> Iterator[Figure]:

@@ -27,9 +27,9 @@ from figures import Figure, command, report
 import vit_jax
 from seq2seq.data.corpus import Corpus
 from vit_jax.config_files import list_configs, named_slice
+from vit_jax.core.trees import named_leaves
 from vit_jax.training.checkpoints import list_checkpoints, read_metadata
-from vit_jax.training.logs import read_metrics
-from vit_jax.trees import named_leaves
+from vit_jax.training.workdir.logs import read_metrics
 from vit_jax.weights.hub import Repository
 
 TIMES = 20

@@ -15,7 +15,7 @@ from pathlib import Path
 from figures import Figure, run_named
 from PIL import Image
 
-from vit_jax.data.layouts import open_dataset
+from vit_jax.data.sources.layouts import open_dataset
 
 FILES, CLASSES = 200_000, 100
 

@@ -20,10 +20,10 @@ STEPS = 150
 # In a process of its own, since a child's peak counts what its parent held.
 WRITE_RANDOM = """
 import sys, pathlib, jax, vit_jax
-from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.models.shapes import initializer
-from vit_jax.publishing import publish
-from vit_jax.trees import named_leaves
+from vit_jax.io.publishing import publish
+from vit_jax.core.trees import named_leaves
 from vit_jax.weights import native, stored
 folder, name, classes, crop = *sys.argv[1:3], *map(int, sys.argv[3:])
 view = Preprocessing(crop)

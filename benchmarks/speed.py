@@ -19,7 +19,6 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import jax
 import numpy as np
 from contenders.protocol import CLASSES, Case
 from figures import Figure, report
@@ -27,7 +26,7 @@ from race import OURS, Contender, Result, race, race_cases
 
 import vit_jax
 from vit_jax.models.shapes import measure
-from vit_jax.precision import compute_dtype
+from vit_jax.runtime.precision import compute_dtype
 
 STOCK = Contender("stock Flax", "in_jax")
 _MATMUL_ROWS = dict(cpu=1536, gpu=32768)

@@ -29,7 +29,7 @@ VARIANTS = [f"{name}_{each}" for name, kind in FAMILIES.items() for each in kind
 # In a process of its own, for its own peak.
 READ_CLIP = """
 import re, sys, time
-from vit_jax.data.clips import Clips
+from vit_jax.data.video.preprocessing import Clips
 clips = Clips(frames=32, stride=2, crop_fraction=1)
 clips.view(sys.argv[1])
 began = time.perf_counter()

@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 from seq2seq.bert.finetuning import finetuning_config
 from seq2seq.bert.pretraining import pretraining_config
-from vit_jax.errors import check_choice
+from vit_jax.core.errors import check_choice
 
 
 def pretrain() -> ConfigDict:

@@ -7,7 +7,7 @@ been rerun here. All take `resolution=512`.
 
 from ml_collections import ConfigDict
 
-from vit_jax.errors import check_choice
+from vit_jax.core.errors import check_choice
 from vit_jax.tasks.classification import classification_config
 
 

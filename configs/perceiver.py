@@ -6,7 +6,7 @@ been rerun here, and docs/recipes.md says which values are unchecked.
 
 from ml_collections import ConfigDict
 
-from vit_jax.errors import check_choice
+from vit_jax.core.errors import check_choice
 from vit_jax.tasks.classification import classification_config
 from vit_jax.tasks.signals import audio_config, audio_video_config, points_config
 

@@ -6,7 +6,7 @@ has been run at that scale here. docs/recipes.md says where each departs from it
 
 from ml_collections import ConfigDict
 
-from vit_jax.errors import check_choice
+from vit_jax.core.errors import check_choice
 from vit_jax.models.registry import default_options
 from vit_jax.tasks.classification import classification_config
 

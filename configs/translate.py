@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from seq2seq.task import translation_config
-from vit_jax.errors import check_choice
+from vit_jax.core.errors import check_choice
 
 
 def transformer_small() -> ConfigDict:

@@ -6,7 +6,7 @@ published one: none has been rerun here.
 
 from ml_collections import ConfigDict
 
-from vit_jax.errors import check_choice
+from vit_jax.core.errors import check_choice
 from vit_jax.tasks.video import video_config
 
 

@@ -23,7 +23,7 @@ class Alignment:
 
     def plot(self) -> "Figure":
         """A heat map; show it in a notebook, or call `savefig`."""
-        from vit_jax.figures import new_figure
+        from vit_jax.core.figures import new_figure
 
         rows, columns = self.weights.shape
         figure = new_figure(3 + 0.28 * columns, 2 + 0.28 * rows)

@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from seq2seq import search
 from seq2seq.bert import exporting as bert_exporting
 from seq2seq.bert.encoder import TextEncoder
 from seq2seq.models import create_model
-from seq2seq.tokens import PAD
 from seq2seq.translator import Translator
-from vit_jax.errors import UserError, check_count
-from vit_jax.files import PathLike, any_path
-from vit_jax.publishing import Content, publish
-from vit_jax.trees import Variables
+from vit_jax.core.errors import UserError, check_count
+from vit_jax.core.tokens import PAD
+from vit_jax.core.trees import Variables
+from vit_jax.io.files import PathLike, any_path
+from vit_jax.io.publishing import Content, publish
+from vit_jax.layers import search
 from vit_jax.weights import exporting, native, stablehlo
 from vit_jax.weights.outgoing import cannot_hold
 

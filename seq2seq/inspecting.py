@@ -5,14 +5,14 @@ from collections.abc import Mapping
 
 from seq2seq.data.corpus import Corpus
 from seq2seq.data.labelled import LabelledSet
-from vit_jax.data import tfds
-from vit_jax.data.places import locate
-from vit_jax.data.tables import roles
-from vit_jax.data.tables.cells import SUFFIXES
-from vit_jax.data.tables.table import Table
-from vit_jax.errors import UserError
-from vit_jax.files import files_in
-from vit_jax.text_files import suffix_of
+from vit_jax.core.errors import UserError
+from vit_jax.data.sources import tfds
+from vit_jax.data.sources.places import locate
+from vit_jax.data.sources.tables import roles
+from vit_jax.io.cells import SUFFIXES
+from vit_jax.io.files import files_in
+from vit_jax.io.table import Table
+from vit_jax.io.text_files import suffix_of
 
 _PARALLEL, _LABELLED, _PLAIN = "translate:transformer_small", "bert:classify", "bert:pretrain"
 

@@ -11,10 +11,10 @@ from seq2seq.data import splits
 from seq2seq.data.corpus import Corpus
 from seq2seq.data.pair_files import ROLES
 from seq2seq.translator import Translator
+from vit_jax.core.errors import UserError, a_few
+from vit_jax.core.log import log
 from vit_jax.data.columns import Columns
-from vit_jax.errors import UserError, some
-from vit_jax.files import PathLike
-from vit_jax.log import log
+from vit_jax.io.files import PathLike
 
 _CHINESE = re.compile("[\u3400-\u9fff\uf900-\ufaff]")
 # The other scripts without spaces: kana, Thai, Lao, Tibetan, Burmese, Khmer, the Tai scripts,
@@ -96,5 +96,5 @@ def _default_split(corpus: Corpus) -> str:
     tests = [name for name in names if "test" in name.lower()]
     choices = ["test"] if "test" in names else tests or (["val"] if "val" in names else names)
     if len(choices) > 1:
-        raise UserError(f"{corpus.name} has the splits {some(choices, 10)}. Choose with --split.")
+        raise UserError(f"{corpus.name} has the splits {a_few(choices, 10)}. Choose with --split.")
     return choices[0]

@@ -10,10 +10,10 @@ from seq2seq.bert.description import FINETUNING, PRETRAINING
 from seq2seq.bert.encoder import TextEncoder
 from seq2seq.models import create_model
 from seq2seq.translator import Description, Translator
-from vit_jax import meshes
-from vit_jax.errors import UserError, check_count, settings_of, some
-from vit_jax.files import PathLike
-from vit_jax.log import log
+from vit_jax.core.errors import UserError, a_few, check_count, settings_of
+from vit_jax.core.log import log
+from vit_jax.io.files import PathLike
+from vit_jax.runtime import meshes
 from vit_jax.training import checkpoints
 from vit_jax.weights import native
 from vit_jax.weights.sources import check_declared, find_repository
@@ -56,7 +56,7 @@ def read_source(source: PathLike, average: int = 1) -> tuple[Description, Arrays
     for checkpoint in found[1:average]:
         arrays = _read_checkpoint(checkpoint)[1]
         total = {name: x + arrays[name] for name, x in total.items()}
-    log.info(f"Averaged the steps {some((each.name for each in found[:average]), 20)}.")
+    log.info(f"Averaged the steps {a_few((each.name for each in found[:average]), 20)}.")
     return description, {name: x / average for name, x in total.items()}
 
 

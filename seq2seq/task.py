@@ -21,19 +21,20 @@ from seq2seq.data.encoded import EncodedPairs
 from seq2seq.data.pair_files import ROLES
 from seq2seq.data.pairs import Pairs
 from seq2seq.data.vectors import read_vectors
-from seq2seq.data.vocabulary import Vocabulary
 from seq2seq.models import registry
 from seq2seq.sources import read_source
-from seq2seq.tokens import PAD, START, UNKNOWN
 from seq2seq.translator import Description, Translator
+from vit_jax.core.errors import UserError, check_choice, check_count, check_number
+from vit_jax.core.log import log
+from vit_jax.core.tokens import PAD, START, UNKNOWN
+from vit_jax.core.trees import Variables
 from vit_jax.data.columns import Columns, columns_config
 from vit_jax.data.leaks import Past
 from vit_jax.data.loader import Batch
+from vit_jax.data.sources.tfds import for_any_directory
 from vit_jax.data.summary import Inspection
-from vit_jax.data.tfds import for_any_directory
-from vit_jax.errors import UserError, check_choice, check_count, check_number
-from vit_jax.files import is_here
-from vit_jax.log import log
+from vit_jax.data.text.vocabulary import Vocabulary
+from vit_jax.io.files import is_here
 from vit_jax.training.config import (
     check_stated,
     is_stated,
@@ -44,7 +45,6 @@ from vit_jax.training.config import (
 from vit_jax.training.evaluation import Evaluator
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Loss, Task, register_task
-from vit_jax.trees import Variables
 from vit_jax.weights.stored import Arrays
 
 _SAMPLES = 3

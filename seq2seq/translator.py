@@ -11,17 +11,17 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from seq2seq import search
 from seq2seq.alignment import Alignment
-from seq2seq.data.vocabulary import Vocabulary
-from seq2seq.tokens import END, PAD, START, UNKNOWN, pad, power_of_two
-from vit_jax import hosts, meshes
-from vit_jax.compiling import jit_exact
+from vit_jax.core.errors import UserError, a_few, check_count, check_number
+from vit_jax.core.log import log
+from vit_jax.core.tokens import END, PAD, START, UNKNOWN, pad, power_of_two
+from vit_jax.core.trees import Variables, named_leaves
 from vit_jax.data.memory import Memory
-from vit_jax.errors import UserError, check_count, check_number, some
-from vit_jax.log import log
+from vit_jax.data.text.vocabulary import Vocabulary
+from vit_jax.layers import search
+from vit_jax.runtime import hosts, meshes
+from vit_jax.runtime.compiling import jit_exact
 from vit_jax.training import stopping
-from vit_jax.trees import Variables, named_leaves
 
 _EXTRA_TOKENS = 50  # The paper's limit on how much longer than its source a translation gets.
 _SHORTEST_SHAPE = 16
@@ -107,10 +107,10 @@ class Translator:
         if long := [line for line, each in enumerate(parts, 1) if len(each) > 1]:
             log.warning(
                 f"Longer than any source in training ({most} tokens), and so translated in parts: "
-                f"line {some(long)}."
+                f"line {a_few(long)}."
             )
         if strange := [line for line, ids in enumerate(encoded, 1) if UNKNOWN in ids]:
-            log.warning(f"Has characters that the model has never seen: line {some(strange)}.")
+            log.warning(f"Has characters that the model has never seen: line {a_few(strange)}.")
         sources = [part for each in parts for part in each]
         lines = [line for line, each in enumerate(parts) for _ in each]
         texts: list[list[str]] = [[] for _ in parts]
@@ -121,7 +121,7 @@ class Translator:
             if len(ids) == self._limit(len(source)):
                 endless.add(line + 1)
         if endless:
-            log.warning(f"Stopped at the length limit, unfinished: line {some(sorted(endless))}.")
+            log.warning(f"Stopped at the length limit, unfinished: line {a_few(sorted(endless))}.")
         return [" ".join(each) for each in texts]
 
     def align(self, sentence: str, translation: str | None = None, *, beam: int = 4) -> Alignment:

@@ -3,8 +3,8 @@ from helpers import random_variables
 
 import seq2seq
 from seq2seq.bert.description import Description
-from seq2seq.data.wordpiece import SPECIALS, WordPiece
 from seq2seq.models.registry import resolve_options
+from vit_jax.data.text.wordpiece import SPECIALS, WordPiece
 
 # Within a topic, each word follows the one before.
 TOPICS = [["ant", "bee", "cow", "dog"], ["red", "green", "blue", "pink"]]

@@ -16,11 +16,11 @@ import pytest
 from PIL import Image
 
 import vit_jax
-from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.core.trees import named_leaves
+from vit_jax.data.image.preprocessing import Preprocessing
+from vit_jax.io.publishing import publish
 from vit_jax.models.registry import resolve_options
 from vit_jax.models.shapes import zeros
-from vit_jax.publishing import publish
-from vit_jax.trees import named_leaves
 from vit_jax.weights import native
 from vit_jax.weights.stored import Description, Segmenting
 

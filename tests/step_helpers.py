@@ -4,12 +4,12 @@ import jax
 import numpy as np
 
 import vit_jax
+from vit_jax.core.trees import named_leaves
 from vit_jax.tasks.classification import Classification, classification_config
 from vit_jax.training.config import check_given, derive_schedule
 from vit_jax.training.fitting import fit
 from vit_jax.training.metrics import average
 from vit_jax.training.task import find_task
-from vit_jax.trees import named_leaves
 
 PLAIN = dict(total_steps=10, warmup_steps=0, decay_type="constant", grad_norm_clip=0)
 

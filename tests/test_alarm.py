@@ -7,9 +7,9 @@ import pytest
 from helpers import assert_trees_close, saved_steps, train_tiny
 
 import vit_jax
-from vit_jax import hosts
+from vit_jax.runtime import hosts
 from vit_jax.training import alarm
-from vit_jax.training.saving import CheckpointWriter
+from vit_jax.training.workdir.saving import CheckpointWriter
 
 
 @pytest.mark.parametrize("count", [1, 8])

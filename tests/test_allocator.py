@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from vit_jax import allocator
+from vit_jax.runtime import allocator
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,10 @@ from PIL import Image, ImageEnhance, ImageOps
 from step_helpers import classifier
 
 import vit_jax
-from vit_jax.data import mixing, randaugment
-from vit_jax.data.augment import Augmentation
-from vit_jax.data.preprocessing import Preprocessing
-from vit_jax.data.randaugment import POLICIES
+from vit_jax.data.image import mixing, randaugment
+from vit_jax.data.image.augment import Augmentation
+from vit_jax.data.image.preprocessing import Preprocessing
+from vit_jax.data.image.randaugment import POLICIES
 
 PIXELS = np.random.default_rng(0).integers(30, 220, (20, 40, 3), np.uint8)
 VIEW = Preprocessing((20, 40))

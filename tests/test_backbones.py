@@ -21,9 +21,9 @@ from helpers import (
 )
 
 import vit_jax
+from vit_jax.core.trees import named_leaves
 from vit_jax.models.registry import canonical_name
 from vit_jax.tasks.classification import Classification
-from vit_jax.trees import named_leaves
 
 IMAGES = random_images(2, 16, 24, 3)
 MAPS = dict(

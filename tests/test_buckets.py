@@ -17,12 +17,12 @@ from tfds_helpers import prepare_images
 
 import vit_jax
 from seq2seq.data.corpus import Corpus
-from vit_jax import cloud
 from vit_jax.data import cache
-from vit_jax.data.images import decode
-from vit_jax.data.layouts import open_dataset
-from vit_jax.files import any_path
-from vit_jax.training import lock
+from vit_jax.data.image.decoding import decode
+from vit_jax.data.sources.layouts import open_dataset
+from vit_jax.io import cloud
+from vit_jax.io.files import any_path
+from vit_jax.training.workdir import lock
 
 
 @pytest.fixture(autouse=True)

@@ -12,10 +12,11 @@ from text_helpers import toy_pairs, write_split
 from seq2seq.data import parallel
 from seq2seq.data.corpus import Corpus
 from seq2seq.data.encoded import EncodedPairs
-from seq2seq.data.vocabulary import Vocabulary
-from vit_jax.data import cache, listing
-from vit_jax.data.layouts import open_dataset
+from vit_jax.data import cache
+from vit_jax.data.sources import listing
+from vit_jax.data.sources.layouts import open_dataset
 from vit_jax.data.strings import Strings
+from vit_jax.data.text.vocabulary import Vocabulary
 
 
 @pytest.fixture

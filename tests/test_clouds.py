@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vit_jax import UserError
-from vit_jax.data.clouds import Cloud, CloudAugmentation, fit_box
-from vit_jax.data.layouts import open_dataset
 from vit_jax.data.media import CLOUDS
-from vit_jax.data.point_files import read_cloud
+from vit_jax.data.points.decoding import read_cloud
+from vit_jax.data.points.preprocessing import Cloud, CloudAugmentation, fit_box
+from vit_jax.data.sources.layouts import open_dataset
 
 POINTS = np.array([[0, 0, 0.5], [1.5, 0, 0], [0, -2, 0], [0, 0, 3], [1, 1, 1]])
 # Two squares, at heights 0 and 1, with areas 1 and 9.

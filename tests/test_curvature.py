@@ -10,7 +10,7 @@ from jax.flatten_util import ravel_pytree
 from vit_jax import UserError, analysis
 from vit_jax.analysis import landscape, ntk
 from vit_jax.analysis.hessian import lanczos
-from vit_jax.trees import named_leaves
+from vit_jax.core.trees import named_leaves
 
 TINY = dict(patch_size=2, width=4, depth=1, heads=2, mlp_dim=4)
 IMAGES, LABELS = random_pixels(7, 8, 8, 1), np.array([0, 1, 2, 2, 1, 0, 1])

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from vit_jax import UserError
 from vit_jax.data.dataset import ListedExamples
-from vit_jax.data.layouts import open_dataset
+from vit_jax.data.sources.layouts import open_dataset
 
 
 def listing(data, split):

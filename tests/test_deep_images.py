@@ -8,7 +8,7 @@ from PIL import Image
 
 import vit_jax
 from vit_jax import UserError
-from vit_jax.data.images import decode, range_of
+from vit_jax.data.image.decoding import decode, range_of
 
 RAMP = np.linspace(0, 1, 256).reshape(16, 16)
 

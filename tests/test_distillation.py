@@ -17,8 +17,8 @@ from scipy.special import expit, log_softmax, rel_entr, softmax
 from step_helpers import classifier
 
 import vit_jax
-from vit_jax.data.layouts import open_dataset
-from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.data.image.preprocessing import Preprocessing
+from vit_jax.data.sources.layouts import open_dataset
 from vit_jax.tasks import distillation, heads
 from vit_jax.tasks.classification import classification_config
 from vit_jax.weights.stored import Description

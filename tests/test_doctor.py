@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from vit_jax import doctor, hardware
+from vit_jax import doctor
 from vit_jax.doctor import computing, training
 from vit_jax.layers.kernels import checking, choosing
 from vit_jax.layers.kernels.plain import plain
 from vit_jax.main import main
+from vit_jax.runtime import hardware
 
 
 @pytest.mark.long

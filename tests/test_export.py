@@ -22,12 +22,13 @@ from helpers import (
 )
 
 import vit_jax
-from vit_jax import UserError, publishing
-from vit_jax.data.audiovisual import Audiovisual
-from vit_jax.data.clips import Clips
-from vit_jax.data.clouds import Cloud
-from vit_jax.data.preprocessing import Preprocessing
-from vit_jax.data.sounds import Sound
+from vit_jax import UserError
+from vit_jax.data.audio.preprocessing import Sound
+from vit_jax.data.image.preprocessing import Preprocessing
+from vit_jax.data.points.preprocessing import Cloud
+from vit_jax.data.video.audiovisual import Audiovisual
+from vit_jax.data.video.preprocessing import Clips
+from vit_jax.io import publishing
 from vit_jax.main import main
 
 PERCEIVER = dict(latents=4, width=8, cross_attends=2, depth=1, heads=2, bands=2)

@@ -15,8 +15,8 @@ from sklearn.datasets import load_sample_image
 from torch_helpers import torch, transformers
 
 import vit_jax
-from vit_jax.data.clips import Clips
-from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.data.image.preprocessing import Preprocessing
+from vit_jax.data.video.preprocessing import Clips
 
 pytestmark = pytest.mark.parity
 

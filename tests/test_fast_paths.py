@@ -16,15 +16,15 @@ from PIL import ExifTags, Image
 from sklearn.datasets import load_sample_image
 
 import vit_jax
-from vit_jax import compiling, hardware
-from vit_jax.data.images import decode, decode_crop
-from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.core.trees import named_leaves
+from vit_jax.data.image.decoding import decode, decode_crop
+from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.layers.attention import Attention, attend
 from vit_jax.layers.convolution import DepthwiseConv
 from vit_jax.layers.mlp import Mlp
-from vit_jax.macs import count_macs
-from vit_jax.precision import rounding_once
-from vit_jax.trees import named_leaves
+from vit_jax.runtime import compiling, hardware
+from vit_jax.runtime.macs import count_macs
+from vit_jax.runtime.precision import rounding_once
 
 QKV = [random_images(2, 3, tokens, 2, 8, seed=n) * 3 for n, tokens in enumerate((17, 21, 21))]
 

@@ -14,7 +14,7 @@ from helpers import (
 )
 
 import vit_jax
-from vit_jax.data.layouts import open_dataset
+from vit_jax.data.sources.layouts import open_dataset
 from vit_jax.main import main
 from vit_jax.tasks import fewshot
 

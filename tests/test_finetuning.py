@@ -17,13 +17,13 @@ from helpers import (
 from numpy_vit import checkpoint
 
 import vit_jax
-from vit_jax.data.augment import Augmentation
+from vit_jax.core.trees import named_leaves
 from vit_jax.data.dataset import can_choose_by
-from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.data.image.augment import Augmentation
+from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.tasks import budget, rates
 from vit_jax.tasks.classification import Classification
 from vit_jax.training import checkpoints
-from vit_jax.trees import named_leaves
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,8 @@ import pytest
 from helpers import assert_close, assert_trees_close, random_images, random_variables
 
 import vit_jax
-from vit_jax.training.freezing import Frozen, trainable_names
-from vit_jax.trees import named_leaves
+from vit_jax.core.trees import named_leaves
+from vit_jax.training.optim.freezing import Frozen, trainable_names
 
 
 class Unit(nn.Module):

@@ -7,7 +7,7 @@ import pytest
 from jax._src import hardware_utils
 
 import vit_jax
-from vit_jax import hardware
+from vit_jax.runtime import hardware
 
 
 @pytest.mark.parametrize(

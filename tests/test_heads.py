@@ -11,7 +11,7 @@ from scipy.special import expit
 import vit_jax
 from vit_jax import UserError
 from vit_jax.data.dataset import Dataset, Entries
-from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.main import main
 from vit_jax.tasks import heads
 from vit_jax.weights.stored import Description

@@ -21,7 +21,7 @@ from helpers import (
 from mask_helpers import TINY_SEGMENTER, write_data_set
 
 import vit_jax
-from vit_jax import hosts
+from vit_jax.runtime import hosts
 
 
 @contextlib.contextmanager

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from vit_jax import UserError
-from vit_jax.data.augment import Augmentation, inception_crop
-from vit_jax.data.images import decode
-from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.data.image.augment import Augmentation, inception_crop
+from vit_jax.data.image.decoding import decode
+from vit_jax.data.image.preprocessing import Preprocessing
 
 RAMP = np.arange(72, dtype=np.uint8).reshape(4, 6, 3)
 

@@ -1,7 +1,7 @@
 import pytest
 from scipy.stats import binomtest
 
-from vit_jax.intervals import wilson_interval
+from vit_jax.core.intervals import wilson_interval
 
 
 @pytest.mark.parametrize(("right", "count"), [(148, 150), (0, 7), (52, 52), (9090, 10_000)])

@@ -14,11 +14,11 @@ from jax._src.cudnn import fused_attention_stablehlo
 from jax.experimental.pallas.ops.tpu import splash_attention
 from step_helpers import classifier, one_step, planned
 
-from vit_jax import hardware, meshes
+from vit_jax.core.log import log
 from vit_jax.layers.attention import attend
 from vit_jax.layers.kernels import blockwise, checking, choosing, cudnn, splash
 from vit_jax.layers.kernels.checking import Trial
-from vit_jax.log import log
+from vit_jax.runtime import hardware, meshes
 
 PADDING, CAUSAL = (True, False, False, True), (False, False, True, True)
 

@@ -13,7 +13,7 @@ from scipy.stats import ortho_group
 from vit_jax import UserError, analysis
 from vit_jax.analysis.cka import alignment
 from vit_jax.analysis.receptive_field import radius
-from vit_jax.data.clips import Clips
+from vit_jax.data.video.preprocessing import Clips
 
 
 def hsic(x, y):

@@ -13,9 +13,9 @@ from helpers import photos, write_image
 from PIL import Image
 
 from vit_jax import UserError
+from vit_jax.core.log import log
 from vit_jax.data.columns import Columns
-from vit_jax.data.layouts import open_dataset
-from vit_jax.log import log
+from vit_jax.data.sources.layouts import open_dataset
 
 PETS = ("cats", "dogs")
 

@@ -18,8 +18,8 @@ from vit_jax import UserError
 from vit_jax.data import leaks
 from vit_jax.data import memory as memories
 from vit_jax.data.columns import Columns
-from vit_jax.data.layouts import open_dataset
 from vit_jax.data.memory import Memory
+from vit_jax.data.sources.layouts import open_dataset
 from vit_jax.main import main
 from vit_jax.tasks import evaluating
 from vit_jax.weights.sources import read_source

@@ -14,17 +14,18 @@ from helpers import SMALL, random_net, run_python
 from PIL import Image
 
 import vit_jax
-from vit_jax import UserError, limits
-from vit_jax.data.images import Encoded, opened
-from vit_jax.data.tfds import Prepared
-from vit_jax.text_files import read_text
+from vit_jax import UserError
+from vit_jax.data.image.decoding import Encoded, opened
+from vit_jax.data.sources.tfds import Prepared
+from vit_jax.io import limits
+from vit_jax.io.text_files import read_text
 from vit_jax.training.checkpoints import seal
 
 # Under a cap on memory and on processor time, so that a reader which believes a file is killed.
 CAPPED = """
 import pathlib, resource, sys, jax, psutil, vit_jax
 from vit_jax.data import arrays, idx, images, point_files
-from vit_jax.text_files import read_text
+from vit_jax.io.text_files import read_text
 load, _ = vit_jax.load, jax.numpy.ones(1).block_until_ready()
 resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + 2**30,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (int(sum(psutil.Process().cpu_times()[:2])) + 30,) * 2)

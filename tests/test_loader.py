@@ -3,7 +3,7 @@ import threading
 import numpy as np
 import pytest
 
-from vit_jax import machine
+from vit_jax.core import machine
 from vit_jax.data import loader
 from vit_jax.data.loader import evaluation_batches, prefetch, training_batches
 

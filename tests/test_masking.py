@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from seq2seq.data.documents import Documents
 from seq2seq.data.masking import MaskedPairs, Masking
 from seq2seq.data.plain_text import PlainText, find_splits
-from seq2seq.data.wordpiece import SPECIALS, WordPiece, fit
 from vit_jax import UserError
 from vit_jax.data.loader import training_batches
+from vit_jax.data.text.wordpiece import SPECIALS, WordPiece, fit
 
 LARGE = WordPiece.of_pieces([*SPECIALS, *map(str, range(5, 3000))], "")
 
@@ -174,7 +174,7 @@ def test_memory_does_not_grow_with_the_corpus(tmp_path):
 def test_a_new_vocabulary_is_the_same_in_every_process_and_special_names_stay_text():
     lines = [f"{a}{b}{c} Élan [SEP]" for a in "abcd" for b in "efg" for c in "hij"] * 2
     pieces = WordPiece.train(lambda: lines, 70, lowercase=True)
-    code = f"from seq2seq.data.wordpiece import WordPiece as W; lines = {lines}\n"
+    code = f"from vit_jax.data.text.wordpiece import WordPiece as W; lines = {lines}\n"
     code += "print(W.train(lambda: lines, 70, True).pieces)"
     assert run_python("-c", code).strip() == str(pieces.pieces)
     assert len(pieces) == 70 and pieces.pieces[:5] == list(SPECIALS)

@@ -8,12 +8,12 @@ from mask_helpers import COLOURS, NAMES, save, scene, write_scenes
 from PIL import Image
 
 import vit_jax
-from vit_jax.data.class_lists import read_classes
-from vit_jax.data.layouts import open_dataset
+from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.data.masks import survey
 from vit_jax.data.masks.augment import MaskAugmentation
 from vit_jax.data.masks.dataset import open_masks
-from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.data.sources.class_lists import read_classes
+from vit_jax.data.sources.layouts import open_dataset
 
 PIXELS, MASK = scene()
 LABELS = np.where(MASK == 255, -1, MASK.astype(int))

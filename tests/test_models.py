@@ -16,8 +16,8 @@ from helpers import (
 )
 
 import vit_jax
-from vit_jax import hardware, precision
 from vit_jax.models.registry import canonical_name
+from vit_jax.runtime import hardware, precision
 
 IMAGES = random_images(4, 8, 12, 3)
 

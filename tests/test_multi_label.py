@@ -8,7 +8,7 @@ from tfds_helpers import prepare
 
 import vit_jax
 from vit_jax.data.dataset import Dataset, Entries
-from vit_jax.data.layouts import open_dataset
+from vit_jax.data.sources.layouts import open_dataset
 from vit_jax.main import main
 from vit_jax.tasks.scoring import mean_average_precision
 

@@ -14,8 +14,8 @@ from PIL import Image, ImageCms
 from sklearn.datasets import load_sample_image
 
 from vit_jax import UserError
-from vit_jax.data.images import Encoded, decode, upright_size
-from vit_jax.data.layouts import open_dataset
+from vit_jax.data.image.decoding import Encoded, decode, upright_size
+from vit_jax.data.sources.layouts import open_dataset
 
 SCENE = np.asarray(Image.fromarray(load_sample_image("china.jpg")).resize((48, 32), Image.BOX))
 # How a camera stores the upright scene, by EXIF's orientation.

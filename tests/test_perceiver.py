@@ -8,7 +8,7 @@ from helpers import assert_close, assert_trees_close, random_images, random_vari
 import vit_jax
 from vit_jax.layers.adapters import GridAdapter, Tokens, fourier_features
 from vit_jax.models.shapes import measure
-from vit_jax.training.optimizers import create_optimizer
+from vit_jax.training.optim.optimizers import create_optimizer
 from vit_jax.training.stacking import STACK
 
 SMALL = dict(latents=5, width=12, cross_attends=3, depth=1, heads=2, bands=3)

@@ -7,7 +7,7 @@ from helpers import assert_close, random_images, random_variables
 from torch_helpers import torch, transformers
 
 import vit_jax
-from vit_jax.data.sounds import log_mel
+from vit_jax.data.audio.preprocessing import log_mel
 
 pytestmark = pytest.mark.parity
 

@@ -9,15 +9,15 @@ import pytest
 from helpers import SMALL
 
 import vit_jax
-from vit_jax import hardware, meshes
-from vit_jax.hardware import GENERATIONS
 from vit_jax.main import main
-from vit_jax.planning import hlo
-from vit_jax.planning.cards import Cards
-from vit_jax.planning.slices import Slice
-from vit_jax.planning.walking import Walk
+from vit_jax.runtime import hardware, meshes
+from vit_jax.runtime.hardware import GENERATIONS
 from vit_jax.training.config import check_given
 from vit_jax.training.fitting import fit
+from vit_jax.training.planning import hlo
+from vit_jax.training.planning.cards import Cards
+from vit_jax.training.planning.slices import Slice
+from vit_jax.training.planning.walking import Walk
 from vit_jax.training.task import find_task
 
 # .ci/run knows this reason.

@@ -8,8 +8,9 @@ from helpers import SMALL, random_inputs, random_net, random_pixels
 from step_helpers import classifier
 
 import vit_jax
-from vit_jax import analysis, hardware
+from vit_jax import analysis
 from vit_jax.analysis import probing
+from vit_jax.runtime import hardware
 
 
 def is_exact(text):

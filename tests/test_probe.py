@@ -14,7 +14,7 @@ from helpers import (
 from sklearn.linear_model import LogisticRegression
 
 import vit_jax
-from vit_jax.data.layouts import open_dataset
+from vit_jax.data.sources.layouts import open_dataset
 from vit_jax.tasks import logistic, losses
 from vit_jax.tasks.classification import Classification
 from vit_jax.tasks.logistic import Criterion, Linear

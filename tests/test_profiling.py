@@ -8,7 +8,7 @@ import pytest
 from helpers import metrics, start_command, tiny_command, train_tiny
 
 import vit_jax
-from vit_jax.macs import count_macs
+from vit_jax.runtime.macs import count_macs
 from vit_jax.training import profiling
 
 

@@ -13,7 +13,7 @@ import vit_jax.main
 from vit_jax import analysis
 from vit_jax.config_files import list_configs
 from vit_jax.models.registry import default_options
-from vit_jax.training.workdir import flat_fields
+from vit_jax.training.workdir.launches import flat_fields
 
 RECORD = Path(__file__).with_name("public_api.json")
 

@@ -23,17 +23,18 @@ from seq2seq.data.labelled import LabelledSet
 from seq2seq.data.parallel import TextFiles
 from seq2seq.data.plain_text import PlainText
 from seq2seq.data.vectors import _read_file as read_vectors
-from seq2seq.data.wordpiece import WordPiece
 from vit_jax import UserError
-from vit_jax.data import idx, point_files, tfrecord
-from vit_jax.data.class_lists import read_classes
-from vit_jax.data.clips import Clips
-from vit_jax.data.images import decode
-from vit_jax.data.layouts import open_dataset
+from vit_jax.data.audio.preprocessing import Sound
+from vit_jax.data.image.decoding import decode
 from vit_jax.data.masks.reading import read_mask
 from vit_jax.data.media import VIDEOS
-from vit_jax.data.sounds import Sound
-from vit_jax.text_files import read_text, stream_lines
+from vit_jax.data.points import decoding as point_files
+from vit_jax.data.sources import idx, tfrecord
+from vit_jax.data.sources.class_lists import read_classes
+from vit_jax.data.sources.layouts import open_dataset
+from vit_jax.data.text.wordpiece import WordPiece
+from vit_jax.data.video.preprocessing import Clips
+from vit_jax.io.text_files import read_text, stream_lines
 from vit_jax.training.checkpoints import seal
 from vit_jax.weights.sources import read_source
 

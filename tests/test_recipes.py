@@ -9,13 +9,13 @@ from helpers import assert_trees_close, train_tiny
 
 import vit_jax
 from seq2seq.models import registry as text_models
-from vit_jax import hardware
 from vit_jax.config_files import list_configs, named_slice
-from vit_jax.data.layouts import open_dataset
+from vit_jax.data.sources.layouts import open_dataset
 from vit_jax.models import registry
-from vit_jax.planning.slices import Slice
+from vit_jax.runtime import hardware
 from vit_jax.training.config import check_given, derive_schedule
 from vit_jax.training.fitting import fit
+from vit_jax.training.planning.slices import Slice
 from vit_jax.training.task import find_task
 
 POD_RECIPES = [name for name in list_configs() if named_slice(name)]

@@ -8,7 +8,7 @@ import pytest
 import seq2seq
 from seq2seq.models.rnn_attention import SCORES
 from seq2seq.task import token_losses
-from seq2seq.tokens import END, START, pad
+from vit_jax.core.tokens import END, START, pad
 
 VOCAB, LONGEST, STEPS = 24, 8, 700
 CONTENT_BASED = ("additive", "dot", "general", "qkv")

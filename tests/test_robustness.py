@@ -10,7 +10,7 @@ import vit_jax
 from vit_jax import UserError, analysis
 from vit_jax.analysis.corruptions import CORRUPTIONS, add_noise, blur, compress, permute
 from vit_jax.analysis.robustness import _ALEXNET
-from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.data.image.preprocessing import Preprocessing
 
 
 def test_each_corruption_does_what_it_says():

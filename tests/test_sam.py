@@ -11,9 +11,9 @@ from helpers import ROOT, SMALL, SMALL_FAMILIES, assert_trees_close, run_python,
 from step_helpers import classifier, configure, one_step
 
 import vit_jax
-from vit_jax import meshes
+from vit_jax.core.trees import named_leaves
+from vit_jax.runtime import meshes
 from vit_jax.training.step import Stepper
-from vit_jax.trees import named_leaves
 
 
 def update(tx, loss, params, state=None):

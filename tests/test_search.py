@@ -8,8 +8,8 @@ import pytest
 from helpers import assert_close, random_variables
 from text_helpers import tiny
 
-from seq2seq import search
-from seq2seq.tokens import END, START, pad
+from vit_jax.core.tokens import END, START, pad
+from vit_jax.layers import search
 
 A, B = 4, 5
 

@@ -14,16 +14,16 @@ from PIL import Image
 from sklearn.metrics import accuracy_score, jaccard_score
 
 import vit_jax
-from vit_jax.data import tfrecord
-from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.core.trees import named_leaves
+from vit_jax.data.image.preprocessing import Preprocessing
+from vit_jax.data.sources import tfrecord
 from vit_jax.main import main
 from vit_jax.models.shapes import abstract_variables
 from vit_jax.tasks.segmentation import inference
 from vit_jax.tasks.segmentation.scoring import confusion, summarise
 from vit_jax.tasks.segmentation.task import Segmentation
 from vit_jax.training.config import check_given
-from vit_jax.training.optimizers import DECAYS
-from vit_jax.trees import named_leaves
+from vit_jax.training.optim.optimizers import DECAYS
 from vit_jax.weights.stored import Description, Segmenting
 
 

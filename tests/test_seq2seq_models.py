@@ -15,7 +15,7 @@ from seq2seq.models.embeddings import TokenEmbeddings, sinusoids
 from seq2seq.models.rnn_attention import SCORES, SPANS
 from seq2seq.task import token_losses
 from vit_jax import UserError
-from vit_jax.trees import named_leaves
+from vit_jax.core.trees import named_leaves
 
 BODIES = [
     dict(),

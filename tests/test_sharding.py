@@ -9,11 +9,11 @@ from helpers import (
 )
 
 import vit_jax
-from vit_jax import hardware
+from vit_jax.core.trees import named_leaves
+from vit_jax.runtime import hardware
 from vit_jax.tasks.classification import Classification
 from vit_jax.training import checkpoints
 from vit_jax.training.fitting import fit
-from vit_jax.trees import named_leaves
 
 
 def stepper_for(colours, **fields):

@@ -10,9 +10,9 @@ from sound_helpers import pitch_of, tone, write_sound
 from video_helpers import numbered, numbers, write_video
 
 from vit_jax import UserError
-from vit_jax.data.audiovisual import Audiovisual
-from vit_jax.data.sounds import Sound, SoundAugmentation
-from vit_jax.data.tracks import open_track
+from vit_jax.data.audio.decoding import open_track
+from vit_jax.data.audio.preprocessing import Sound, SoundAugmentation
+from vit_jax.data.video.audiovisual import Audiovisual
 
 RAW = Sound(8000, 0.5, mels=0)
 SCALE = np.concatenate([tone(400 * (n + 1), 1) for n in range(5)])  # A second for each pitch.

@@ -8,13 +8,13 @@ from helpers import SMALL, SMALL_FAMILIES, assert_trees_close
 from step_helpers import classifier, configure, one_step
 
 import vit_jax
-from vit_jax import meshes
-from vit_jax.training import optimizers
+from vit_jax.core.trees import named_leaves
+from vit_jax.runtime import meshes
 from vit_jax.training.config import derive_schedule
-from vit_jax.training.layer_decay import rate_scales
 from vit_jax.training.metrics import average
+from vit_jax.training.optim import optimizers
+from vit_jax.training.optim.layer_decay import rate_scales
 from vit_jax.training.step import Stepper
-from vit_jax.trees import named_leaves
 
 NAMES = [
     "head/kernel",

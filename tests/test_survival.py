@@ -29,12 +29,12 @@ from hypothesis import strategies as st
 from jax.sharding import NamedSharding, PartitionSpec
 
 import vit_jax
-from vit_jax import meshes
-from vit_jax.data.images import decode
+from vit_jax.data.image.decoding import decode
+from vit_jax.runtime import meshes
 from vit_jax.tasks.classification import Classification
 from vit_jax.training import checkpoints, checksums, loop
 from vit_jax.training.evaluation import Evaluator
-from vit_jax.training.lock import WorkdirLock
+from vit_jax.training.workdir.lock import WorkdirLock
 
 METADATA = "metadata/metadata"
 

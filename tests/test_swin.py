@@ -7,7 +7,7 @@ from helpers import assert_close, random_images, random_variables, train_family
 
 import vit_jax
 from vit_jax.layers import windows
-from vit_jax.layers.block import Sight
+from vit_jax.layers.block import Visibility
 from vit_jax.layers.resize import resize_grid
 from vit_jax.models.registry import options_at
 from vit_jax.models.swin import SwinBlock
@@ -16,8 +16,10 @@ from vit_jax.models.swin import SwinBlock
 def influence(size, **fields):
     """[H, W, H, W]: whether a block's output at one place depends on its input at another."""
     block, x = SwinBlock(4, shifted=True, **fields), random_images(1, *size, 4)
-    variables = random_variables(block, x, sight=Sight(), drop_rate=None, train=False)
-    jacobian = jax.jit(jax.jacobian(lambda x: block.apply(variables, x, Sight(), None, False)))(x)
+    variables = random_variables(block, x, visibility=Visibility(), drop_rate=None, train=False)
+    jacobian = jax.jit(
+        jax.jacobian(lambda x: block.apply(variables, x, Visibility(), None, False))
+    )(x)
     return np.any(jacobian[0, :, :, :, 0] != 0, axis=(2, 5))
 
 

@@ -11,10 +11,10 @@ from seq2seq.data.corpus import Corpus
 from seq2seq.data.encoded import EncodedPairs
 from seq2seq.data.pairs import Pairs
 from seq2seq.data.vectors import read_vectors
-from seq2seq.data.vocabulary import Vocabulary
-from seq2seq.tokens import END
 from vit_jax import UserError
-from vit_jax.text_files import split_lines
+from vit_jax.core.tokens import END
+from vit_jax.data.text.vocabulary import Vocabulary
+from vit_jax.io.text_files import split_lines
 
 ENGLISH = ["one\u2028two", 'a "quote', "form\ffeed\x85 and\rreturn", "last"]
 GERMAN = ["eins zwei", "ein Zitat", "Größe", "zuletzt"]

@@ -11,9 +11,9 @@ from tfds_helpers import prepare, prepare_images, prepare_text
 
 import vit_jax
 from seq2seq.data.corpus import Corpus
-from vit_jax.data import tfrecord
-from vit_jax.data.images import decode
-from vit_jax.data.layouts import open_dataset
+from vit_jax.data.image.decoding import decode
+from vit_jax.data.sources import tfrecord
+from vit_jax.data.sources.layouts import open_dataset
 from vit_jax.main import main
 
 KINDS = ["array_record", "tfrecord"]

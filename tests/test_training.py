@@ -23,7 +23,7 @@ from helpers import (
 )
 
 import vit_jax
-from vit_jax import hardware
+from vit_jax.runtime import hardware
 from vit_jax.tasks.classification import Classification
 from vit_jax.training import loop, run
 from vit_jax.training.evaluation import Evaluator

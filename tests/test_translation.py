@@ -18,7 +18,7 @@ from seq2seq.main import main
 from seq2seq.scoring import score
 from seq2seq.task import Translation
 from vit_jax.training.config import derive_schedule
-from vit_jax.training.optimizers import learning_rate
+from vit_jax.training.optim.optimizers import learning_rate
 
 SOURCES, TARGETS = map(list, zip(*toy_pairs(12, 2), strict=True))
 
@@ -79,7 +79,7 @@ def test_pairs_that_are_left_out_are_counted(corpus, capsys):
 def test_a_resume_is_bit_for_bit_and_uses_the_stored_vocabulary(run, corpus, tmp_path, monkeypatch):
     workdir = shutil.copytree(run, tmp_path / "run")
     shutil.rmtree(workdir / "checkpoints" / "400")
-    monkeypatch.delattr("seq2seq.data.vocabulary.Vocabulary.train")
+    monkeypatch.delattr("vit_jax.data.text.vocabulary.Vocabulary.train")
     train_toy(workdir, corpus)
     assert_trees_close(vit_jax.read_variables(workdir), vit_jax.read_variables(run), 0)
 

@@ -8,10 +8,10 @@ from PIL import Image
 from video_helpers import numbered, numbers, write_video
 
 from vit_jax import UserError
-from vit_jax.data import videos
-from vit_jax.data.clips import Clips
-from vit_jax.data.layouts import open_dataset
 from vit_jax.data.media import VIDEOS
+from vit_jax.data.sources.layouts import open_dataset
+from vit_jax.data.video import decoding as videos
+from vit_jax.data.video.preprocessing import Clips
 
 
 def shown(video, **fields):

@@ -6,12 +6,12 @@ import pytest
 from helpers import SMALL, assert_close, random_images, random_variables, slow_but, write_native
 
 import vit_jax
-from vit_jax.data.clips import Clips
-from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.core.trees import named_leaves
+from vit_jax.data.image.preprocessing import Preprocessing
+from vit_jax.data.video.preprocessing import Clips
 from vit_jax.models import registry
 from vit_jax.models.shapes import measure
-from vit_jax.training.layer_decay import rate_scales
-from vit_jax.trees import named_leaves
+from vit_jax.training.optim.layer_decay import rate_scales
 from vit_jax.weights.stored import Description
 
 VARIANTS = [

@@ -8,7 +8,7 @@ from video_helpers import fading, write_video
 
 import vit_jax
 from vit_jax.main import main
-from vit_jax.training.optimizers import learning_rate
+from vit_jax.training.optim.optimizers import learning_rate
 from vit_jax.training.task import find_task
 
 RUN = dict(frames=4, views="2x3", resolution=8, batch=8, total_steps=40, base_lr=0.01)

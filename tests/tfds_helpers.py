@@ -4,7 +4,7 @@ import json
 
 from array_record.python.array_record_module import ArrayRecordReader
 
-from vit_jax.data import tfrecord
+from vit_jax.data.sources import tfrecord
 
 
 def prepare(data_dir, name, features, splits, *, kind="array_record", config=None, version="1.0.0"):

@@ -6,7 +6,7 @@ The names in `__all__` are the public API; every other name may change between r
 from typing import TYPE_CHECKING
 
 from vit_jax import lazy
-from vit_jax.errors import TrainingDiverged, UserError
+from vit_jax.core.errors import TrainingDiverged, UserError
 
 if TYPE_CHECKING:
     from vit_jax import analysis
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from vit_jax.training.config import trainer_config
     from vit_jax.training.evaluation import Evaluator
     from vit_jax.training.metrics import Mean
-    from vit_jax.training.sam import sam
+    from vit_jax.training.optim.sam import sam
     from vit_jax.training.task import Loss, Task, register_task
     from vit_jax.weights import Pretrained, load
     from vit_jax.weights.exporting import export
@@ -68,7 +68,7 @@ _HOMES = {
     ".training.config": ("trainer_config",),
     ".training.evaluation": ("Evaluator",),
     ".training.metrics": ("Mean",),
-    ".training.sam": ("sam",),
+    ".training.optim.sam": ("sam",),
     ".training.task": ("Loss", "Task", "register_task"),
     ".weights": ("Pretrained", "load"),
     ".weights.exporting": ("export",),

@@ -17,11 +17,11 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
 import vit_jax.configs
-from vit_jax.errors import UserError, some, unknown
-from vit_jax.files import PathLike, any_path, local_path, read_json, run_python_file
+from vit_jax.core.errors import UserError, a_few, unknown
+from vit_jax.io.files import PathLike, any_path, local_path, read_json, run_python_file
 from vit_jax.models.registry import default_options, size_options
 from vit_jax.training.task import Task, find_task
-from vit_jax.training.workdir import LAUNCH_KEY
+from vit_jax.training.workdir.launches import LAUNCH_KEY
 
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
@@ -138,7 +138,9 @@ def _override(config: ConfigDict, field: str, value: Any) -> None:
     # A model's options are its own to check, since `model.name` decides which there are.
     if field not in fields and not (group == "model" and "model" in config):
         if inside := sorted(name for name in fields if name.startswith(f"{field}.")):
-            raise UserError(f"{field} is a group of config fields. Set one of: {some(inside, 10)}.")
+            raise UserError(
+                f"{field} is a group of config fields. Set one of: {a_few(inside, 10)}."
+            )
         hint = "`vit-jax configs NAME` prints a config's fields."
         raise unknown("config field", field, fields, hint)
     holder = config[group] if group else config

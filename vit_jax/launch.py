@@ -5,15 +5,15 @@ from typing import Any
 from ml_collections import ConfigDict
 
 import vit_jax.tasks  # noqa: F401
-from vit_jax import hosts
-from vit_jax.compiling import keep_compiled
 from vit_jax.config_files import flatten_overrides, list_configs, load_config
 from vit_jax.data.summary import Inspection
-from vit_jax.files import PathLike, any_path
-from vit_jax.planning import find_target, plan_run
+from vit_jax.io.files import PathLike, any_path
+from vit_jax.runtime import hosts
+from vit_jax.runtime.compiling import keep_compiled
+from vit_jax.training.planning import find_target, plan_run
 from vit_jax.training.run import run
 from vit_jax.training.task import find_task
-from vit_jax.training.workdir import Launch, as_config, flat_fields
+from vit_jax.training.workdir.launches import Launch, as_config, flat_fields
 
 
 def train(config: PathLike | ConfigDict, workdir: PathLike, /, **overrides: Any) -> dict[str, Any]:

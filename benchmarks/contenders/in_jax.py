@@ -12,11 +12,11 @@ import seq2seq
 import vit_jax
 from contenders import stock
 from contenders.protocol import CLASSES, Case, Entry, serve
-from vit_jax import meshes
-from vit_jax.allocator import restart_for_huge_pages, reuse_freed_memory
-from vit_jax.data.clips import Clips
-from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.data.image.preprocessing import Preprocessing
+from vit_jax.data.video.preprocessing import Clips
 from vit_jax.models.shapes import initializer
+from vit_jax.runtime import meshes
+from vit_jax.runtime.allocator import restart_for_huge_pages, reuse_freed_memory
 from vit_jax.tasks.classification import Classification, classification_config
 from vit_jax.training.config import check_given
 from vit_jax.training.fitting import fit

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 
 from seq2seq.data.targets import Targets
-from seq2seq.data.wordpiece import WordPiece
 from seq2seq.models import create_model
+from vit_jax.core.trees import Variables
 from vit_jax.data.memory import Memory
-from vit_jax.trees import Variables
+from vit_jax.data.text.wordpiece import WordPiece
 from vit_jax.weights.stored import Arrays
 
 PRETRAINING, FINETUNING = "masked_text", "text_classification"  # The tasks' names.

@@ -11,14 +11,14 @@ import numpy as np
 
 from seq2seq.bert import weights
 from seq2seq.bert.description import Description, Stored, initial_variables
-from seq2seq.data.wordpiece import MASK
-from seq2seq.tokens import power_of_two
-from vit_jax.compiling import jit_forward
-from vit_jax.errors import UserError, check_count, some
-from vit_jax.log import log
-from vit_jax.precision import rounding_once
+from vit_jax.core.errors import UserError, a_few, check_count
+from vit_jax.core.log import log
+from vit_jax.core.tokens import power_of_two
+from vit_jax.core.trees import Variables, named_leaves, replace_leaves
+from vit_jax.data.text.wordpiece import MASK
+from vit_jax.runtime.compiling import jit_forward
+from vit_jax.runtime.precision import rounding_once
 from vit_jax.tasks.prediction import softmax
-from vit_jax.trees import Variables, named_leaves, replace_leaves
 from vit_jax.weights.adapt import log_report
 
 Text = str | Sequence[str]  # One, or a pair.
@@ -88,7 +88,7 @@ class TextEncoder:
             is_mask = batch["ids"] == vocabulary.mask
             if cut := [n + 1 for n, x in zip(rows, is_mask, strict=False) if x.sum() < counts[n]]:
                 raise UserError(
-                    f"Text {some(cut)} has a {MASK} past its first {self._most} tokens."
+                    f"Text {a_few(cut)} has a {MASK} past its first {self._most} tokens."
                 )
             positions = np.argsort(~is_mask, 1, kind="stable")[:, : is_mask.sum(1).max()]
             chances = softmax(np.asarray(self(**batch, positions=positions)[0]))
@@ -141,7 +141,7 @@ class TextEncoder:
                 raise UserError(f"Each text is a string or a pair of them, not {text!r:.80}.")
             encoded.append([ids_of(side) for side in sides])
         if long := [n for n, each in enumerate(encoded, 1) if _length(each) > self._most]:
-            log.warning(f"Truncated {len(long):,} to {self._most} tokens: text {some(long)}.")
+            log.warning(f"Truncated {len(long):,} to {self._most} tokens: text {a_few(long)}.")
         return encoded
 
     def _pack(self, encoded: Sequence[Any], length: int) -> dict[str, np.ndarray]:

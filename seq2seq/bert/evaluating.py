@@ -12,12 +12,12 @@ from seq2seq.data.labelled import ROLES, LabelledSet
 from seq2seq.data.masking import MaskedPairs
 from seq2seq.data.plain_text import find_splits
 from seq2seq.data.rows import Rows
-from vit_jax import meshes
+from vit_jax.core.errors import UserError
+from vit_jax.core.log import log
 from vit_jax.data.columns import Columns
-from vit_jax.data.tables.table import NoColumn
-from vit_jax.errors import UserError
-from vit_jax.files import PathLike
-from vit_jax.log import log
+from vit_jax.io.files import PathLike
+from vit_jax.io.table import NoColumn
+from vit_jax.runtime import meshes
 
 _BATCH = 32
 

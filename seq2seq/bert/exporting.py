@@ -10,10 +10,10 @@ from seq2seq.bert import importing
 from seq2seq.bert.description import FINETUNING, PRETRAINING, Description
 from seq2seq.bert.encoder import TextEncoder
 from seq2seq.bert.weights import part_of
-from seq2seq.data.wordpiece import SPECIALS
-from vit_jax.errors import UserError
-from vit_jax.publishing import Content, json_bytes
-from vit_jax.trees import Variables
+from vit_jax.core.errors import UserError
+from vit_jax.core.trees import Variables
+from vit_jax.data.text.wordpiece import SPECIALS
+from vit_jax.io.publishing import Content, json_bytes
 from vit_jax.weights import native, past, stablehlo, tensors
 from vit_jax.weights.exporting import finite_arrays
 from vit_jax.weights.rules import rename_back

@@ -18,17 +18,17 @@ from seq2seq.data import buckets, splits
 from seq2seq.data.labelled import ROLES, Labelled, LabelledSet
 from seq2seq.data.rows import Rows
 from seq2seq.data.targets import Targets
-from vit_jax import hardware
+from vit_jax.core.errors import UserError, a_few, check_choice
+from vit_jax.core.log import log
+from vit_jax.core.machine import usable_cores
+from vit_jax.core.trees import Variables
 from vit_jax.data.columns import Columns, columns_config
 from vit_jax.data.loader import Batch
 from vit_jax.data.summary import Inspection
-from vit_jax.errors import UserError, check_choice, some
-from vit_jax.log import log
-from vit_jax.machine import usable_cores
+from vit_jax.runtime import hardware
 from vit_jax.training.config import check_stated, set_unset
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Loss, register_task
-from vit_jax.trees import Variables
 
 _EPOCHS, _LEAST_STEPS, _MOST_EPOCHS = 3, 200, 20
 _CPU_MACS_PER_CORE = 12e12  # Forward. A constant, so that the same command gives the same run.
@@ -79,7 +79,7 @@ class Finetuning(BertTask):
             self.divide(self._data),
         )
         if targets.classes:
-            log.info(f"  {len(targets.classes):,} classes: {some(targets.classes, 10)}.")
+            log.info(f"  {len(targets.classes):,} classes: {a_few(targets.classes, 10)}.")
         if not self.saved:
             check_stated(config, train_size=len(train))
         old = self.known and self.known.targets

@@ -5,12 +5,12 @@ from typing import Any
 
 from seq2seq.bert.description import Description, Stored
 from seq2seq.data.targets import Targets
-from seq2seq.data.wordpiece import WordPiece
 from seq2seq.models import registry
-from vit_jax.errors import UserError
-from vit_jax.files import read_json
+from vit_jax.core.errors import UserError
+from vit_jax.data.text.wordpiece import WordPiece
+from vit_jax.io.files import read_json
+from vit_jax.io.text_files import read_bytes, read_lines
 from vit_jax.models.options import named
-from vit_jax.text_files import read_bytes, read_lines
 from vit_jax.weights import past
 from vit_jax.weights.hub import Repository
 from vit_jax.weights.rules import Rule, ignore, rename, required, under

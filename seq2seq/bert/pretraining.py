@@ -17,15 +17,15 @@ from seq2seq.data import splits
 from seq2seq.data.documents import Documents, DocumentSet
 from seq2seq.data.masking import MaskedPairs, Masking
 from seq2seq.data.plain_text import choose_split, find_splits
-from seq2seq.data.wordpiece import WordPiece
+from vit_jax.core.errors import UserError
+from vit_jax.core.log import log
+from vit_jax.core.trees import Variables
 from vit_jax.data.loader import Batch, training_batches
 from vit_jax.data.names import split_name
 from vit_jax.data.summary import Inspection
-from vit_jax.errors import UserError
-from vit_jax.log import log
+from vit_jax.data.text.wordpiece import WordPiece
 from vit_jax.training.config import set_unset
 from vit_jax.training.task import Loss, register_task
-from vit_jax.trees import Variables
 
 _MOST_UNKNOWN = 0.05
 

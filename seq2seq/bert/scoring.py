@@ -16,10 +16,10 @@ from jax.sharding import Mesh
 from seq2seq.data.masking import MaskedPairs
 from seq2seq.data.rows import Rows
 from seq2seq.data.targets import Targets
+from vit_jax.core.trees import Variables
 from vit_jax.data.loader import Batch
 from vit_jax.training.evaluation import Collector, Evaluator
 from vit_jax.training.metrics import Mean
-from vit_jax.trees import Variables
 
 CLASS_METRICS, REGRESSION_METRICS = ("accuracy", "f1", "matthews"), ("spearman", "pearson")
 _GLUE_METRICS = dict(cola="matthews", mrpc="f1", qqp="f1")  # The others have their kind's first.

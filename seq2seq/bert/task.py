@@ -13,12 +13,13 @@ from seq2seq.bert import weights
 from seq2seq.bert.description import Description, Stored, initial_variables
 from seq2seq.data import splits
 from seq2seq.data.masking import SHORTEST_ROW
-from seq2seq.data.wordpiece import SPECIALS, WordPiece
 from seq2seq.models import registry
+from vit_jax.core.errors import UserError, check_choice, check_count
+from vit_jax.core.log import log
+from vit_jax.core.trees import Variables
 from vit_jax.data.leaks import Past
-from vit_jax.data.tfds import for_any_directory
-from vit_jax.errors import UserError, check_choice, check_count
-from vit_jax.log import log
+from vit_jax.data.sources.tfds import for_any_directory
+from vit_jax.data.text.wordpiece import SPECIALS, WordPiece
 from vit_jax.training.config import (
     drop_remote_init,
     is_stated,
@@ -26,7 +27,6 @@ from vit_jax.training.config import (
     trainer_config,
 )
 from vit_jax.training.task import Task
-from vit_jax.trees import Variables
 from vit_jax.weights.adapt import log_report
 from vit_jax.weights.stored import Arrays
 

@@ -13,10 +13,10 @@ from seq2seq.bert.description import (
     Stored,
     initial_variables,
 )
-from vit_jax.errors import UserError, settings_of, some
-from vit_jax.files import PathLike
+from vit_jax.core.errors import UserError, a_few, settings_of
+from vit_jax.core.trees import Variables, named_leaves
+from vit_jax.io.files import PathLike
 from vit_jax.training import checkpoints
-from vit_jax.trees import Variables, named_leaves
 from vit_jax.weights import native
 from vit_jax.weights.sources import check_declared, find_repository
 from vit_jax.weights.stored import Arrays
@@ -65,7 +65,7 @@ def adapt(stored: Stored, model: nn.Module, *, keep_head: bool) -> tuple[Arrays,
         (wanted.keys() - arrays.keys(), "is not a whole model, and lacks", "Started afresh"),
     ):
         if inner := sorted(n for n in names if part_of(n) in kept or part_of(n) not in _ON_TOP):
-            raise UserError(f"{stored.source} {fault}: {some(inner)}.")
+            raise UserError(f"{stored.source} {fault}: {a_few(inner)}.")
         if names:
             report.append(f"{done}: {', '.join(sorted(set(map(part_of, names))))}.")
     return arrays, report

@@ -3,8 +3,8 @@
 import argparse
 
 from seq2seq.commands import arguments
-from vit_jax.errors import UserError, check_choice
-from vit_jax.files import local_path
+from vit_jax.core.errors import UserError, check_choice
+from vit_jax.io.files import local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import seq2seq
 from vit_jax.commands.arguments import positive
-from vit_jax.errors import UserError
+from vit_jax.core.errors import UserError
 
 
 def add_source(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def add_search(parser: argparse.ArgumentParser) -> None:
 
 
 def load_source(args: argparse.Namespace) -> Any:
-    from vit_jax.compiling import keep_compiled
+    from vit_jax.runtime.compiling import keep_compiled
 
     keep_compiled()
     return seq2seq.load(args.source, average=getattr(args, "average", 1), dtype=args.dtype)

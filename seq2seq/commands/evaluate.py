@@ -7,7 +7,7 @@ import seq2seq
 from seq2seq.commands import arguments
 from vit_jax.commands.arguments import add_evaluation, add_hosts, add_tfds_data_dir, given_columns
 from vit_jax.commands.evaluate import seen_in_words
-from vit_jax.errors import printable
+from vit_jax.core.errors import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from vit_jax.hosts import show
+    from vit_jax.runtime.hosts import show
 
     net = arguments.load_source(args)
     result = seq2seq.evaluate(

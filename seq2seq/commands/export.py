@@ -5,7 +5,7 @@ import argparse
 import seq2seq
 from seq2seq.commands import arguments
 from vit_jax.commands.arguments import add_export
-from vit_jax.errors import printable
+from vit_jax.core.errors import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import seq2seq
 from seq2seq.commands import arguments
 from vit_jax.commands.arguments import positive
-from vit_jax.errors import UserError, printable
+from vit_jax.core.errors import UserError, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

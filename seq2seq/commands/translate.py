@@ -4,8 +4,8 @@ import argparse
 import sys
 
 from seq2seq.commands import arguments
-from vit_jax.files import any_path
-from vit_jax.text_files import decode_text, read_lines, split_lines
+from vit_jax.io.files import any_path
+from vit_jax.io.text_files import decode_text, read_lines, split_lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

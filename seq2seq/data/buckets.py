@@ -7,9 +7,9 @@ from typing import Protocol, Self, TypeVar
 import grain
 import numpy as np
 
-from seq2seq.tokens import pad
+from vit_jax.core.log import log
+from vit_jax.core.tokens import pad
 from vit_jax.data.loader import Batch, Source, training_batches
-from vit_jax.log import log
 
 _GOOD_PADDING = 0.19
 _MOST_BUCKETS = 16

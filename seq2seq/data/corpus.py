@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 
 from seq2seq.data.pairs import Pairs
 from seq2seq.data.parallel import TextFiles
-from vit_jax import hosts
-from vit_jax.data import cache, tfds
+from vit_jax.core.errors import UserError, a_few
+from vit_jax.data import cache
 from vit_jax.data.columns import Columns
+from vit_jax.data.sources import tfds
 from vit_jax.data.summary import Summary
-from vit_jax.errors import UserError, some
-from vit_jax.files import PathLike
+from vit_jax.io.files import PathLike
+from vit_jax.runtime import hosts
 
 
 class Corpus:
@@ -54,7 +55,7 @@ class _TfdsText:
         texts = prepared.features_of("Text")
         if missing := [language for language in languages if language not in texts]:
             raise UserError(
-                f"{prepared.name} has no text in {missing[0]!r}, only: {some(texts) or 'none'}. "
+                f"{prepared.name} has no text in {missing[0]!r}, only: {a_few(texts) or 'none'}. "
                 "Check source_lang and target_lang."
             )
 

@@ -10,15 +10,15 @@ from typing import Self
 import numpy as np
 
 from seq2seq.data.plain_text import PlainText, choose_split
-from seq2seq.data.wordpiece import WordPiece
-from vit_jax import hosts
+from vit_jax.core.errors import UserError
 from vit_jax.data import cache
 from vit_jax.data.identities import of_bytes
 from vit_jax.data.manifest import Listed, Manifest
 from vit_jax.data.memory import Memory
 from vit_jax.data.summary import Summary
-from vit_jax.errors import UserError
-from vit_jax.files import PathLike
+from vit_jax.data.text.wordpiece import WordPiece
+from vit_jax.io.files import PathLike
+from vit_jax.runtime import hosts
 
 _CHARACTERS_AT_ONCE = 2**19
 _HOLDOUT_SHARE, _HOLDOUT_MOST_TOKENS = 0.05, 500_000

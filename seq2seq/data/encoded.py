@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from seq2seq.data.pairs import Pairs
-from seq2seq.data.vocabulary import Vocabulary
-from seq2seq.data.wordpiece import WordPiece
 from vit_jax.data import cache
+from vit_jax.data.text.vocabulary import Vocabulary
+from vit_jax.data.text.wordpiece import WordPiece
 
 _PAIRS_AT_ONCE = 20_000
 

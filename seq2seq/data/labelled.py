@@ -11,21 +11,22 @@ from typing import Self
 import numpy as np
 
 from seq2seq.data.pairs import Pairs, held_out
-from vit_jax.data import identities, tfds
+from vit_jax.core.errors import UserError, a_few, unknown
+from vit_jax.data import identities
 from vit_jax.data.columns import NONE, Columns
 from vit_jax.data.dataset import NO_MEMORY
 from vit_jax.data.manifest import Listed, Manifest
 from vit_jax.data.media import is_hidden, unread_format
 from vit_jax.data.memory import Memory
 from vit_jax.data.names import class_name, split_name
-from vit_jax.data.places import locate
+from vit_jax.data.sources import tfds
+from vit_jax.data.sources.places import locate
+from vit_jax.data.sources.tables import roles
 from vit_jax.data.summary import Summary
-from vit_jax.data.tables import roles
-from vit_jax.data.tables.cells import SUFFIXES
-from vit_jax.data.tables.table import NoColumn, Table, column_name
-from vit_jax.errors import UserError, some, unknown
-from vit_jax.files import PathLike, files_in
-from vit_jax.text_files import suffix_of
+from vit_jax.io.cells import SUFFIXES
+from vit_jax.io.files import PathLike, files_in
+from vit_jax.io.table import NoColumn, Table, column_name
+from vit_jax.io.text_files import suffix_of
 
 ROLES = ("label", "split", "group")
 
@@ -99,7 +100,7 @@ class LabelledSet:
         self.name, self.classes, self.columns = os.fspath(name), tuple[str, ...](), dict[str, str]()
         self._texts, self._given = tuple(map(column_name, text_columns)), columns or Columns()
         if len(self._texts) > 2:
-            raise UserError(f"text_columns names one column or two, not {some(text_columns)}.")
+            raise UserError(f"text_columns names one column or two, not {a_few(text_columns)}.")
         self._prepared = tfds.Prepared.open(name, tfds_data_dir) if tfds.is_tfds(name) else None
         self.layout, self._read = "TFDS" if self._prepared else "table", dict[str, Labelled]()
         self._files = {} if self._prepared else _list_files(locate(name, _LAYOUTS))

@@ -6,9 +6,9 @@ import math
 import numpy as np
 
 from seq2seq.data.documents import Documents
-from seq2seq.data.wordpiece import WordPiece
+from vit_jax.core.errors import check_share
 from vit_jax.data.loader import Batch
-from vit_jax.errors import check_share
+from vit_jax.data.text.wordpiece import WordPiece
 
 SHORTEST_ROW = 5  # Three special tokens, and one of each passage.
 

@@ -9,13 +9,13 @@ from xml.etree import ElementTree
 
 from seq2seq.data.languages import language_of, languages_in
 from seq2seq.data.pairs import Pairs
+from vit_jax.core.errors import UserError, a_few
 from vit_jax.data import identities
 from vit_jax.data.columns import Columns
-from vit_jax.data.tables import roles
-from vit_jax.data.tables.cells import Row, read_rows
-from vit_jax.data.tables.table import MOST_TITLE_ROWS, Table, column_name
-from vit_jax.errors import UserError, some
-from vit_jax.text_files import read_bytes, suffix_of
+from vit_jax.data.sources.tables import roles
+from vit_jax.io.cells import Row, read_rows
+from vit_jax.io.table import MOST_TITLE_ROWS, Table, column_name
+from vit_jax.io.text_files import read_bytes, suffix_of
 
 ROLES = ("source", "target", "split", "group")
 
@@ -96,13 +96,13 @@ def _check_has_no_header(
     if len(spoken) > 1:
         missing = next(language for language in languages if language not in spoken)
         raise UserError(
-            f"{file} has no column for the language {missing!r}, only {some(first)}. Check "
+            f"{file} has no column for the language {missing!r}, only {a_few(first)}. Check "
             "source_lang and target_lang."
         )
     if needs_one:  # Or any text with commas would pass for a CSV.
         raise UserError(
             f"{file} needs a header that names {' and '.join(languages)}, or tabs between its "
-            f"sentences. Its first row is: {some(cell[:40] for cell in first)}. Other columns can "
+            f"sentences. Its first row is: {a_few(cell[:40] for cell in first)}. Other columns can "
             "be named in columns.source and columns.target; without a header, by numbers from 1."
         )
 

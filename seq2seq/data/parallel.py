@@ -12,16 +12,16 @@ from seq2seq.data import pair_files
 from seq2seq.data.languages import language_of
 from seq2seq.data.pair_files import Found, Languages
 from seq2seq.data.pairs import Pairs
+from vit_jax.core.errors import UserError, a_few, unknown
+from vit_jax.core.log import log
 from vit_jax.data import cache
 from vit_jax.data.columns import Columns
 from vit_jax.data.media import unread_format
 from vit_jax.data.names import split_name
-from vit_jax.data.places import locate
-from vit_jax.data.tables.cells import SUFFIXES
-from vit_jax.errors import UserError, some, unknown
-from vit_jax.files import PathLike, files_in
-from vit_jax.log import log
-from vit_jax.text_files import read_lines, suffix_of
+from vit_jax.data.sources.places import locate
+from vit_jax.io.cells import SUFFIXES
+from vit_jax.io.files import PathLike, files_in
+from vit_jax.io.text_files import read_lines, suffix_of
 
 _LAYOUTS = (
     "Parallel text is a folder of SPLIT.LANG or SPLIT.tsv files, a table, a TMX file, or tfds:NAME."
@@ -52,7 +52,7 @@ class TextFiles:
             held = files_in(self.path) if self.path.is_dir() else [self.path]
             raise unread_format(self.path, map(suffix_of, held)) or UserError(
                 f"{self.path} has no text in {source_lang!r} and {target_lang!r} (it holds: "
-                f"{some(file.name for file in held) or 'nothing'}). {_LAYOUTS} source_lang and "
+                f"{a_few(file.name for file in held) or 'nothing'}). {_LAYOUTS} source_lang and "
                 "target_lang name the languages."
             )
         if len(self.splits) == 1 and not split_name(only := self.splits[0]) and "test" not in only:
@@ -82,7 +82,7 @@ class TextFiles:
         if missing and _TABLE not in files:
             raise UserError(
                 f"The split {split!r} of {self.path} has no file for the language {missing[0]!r}, "
-                f"only {some(file.name for file in files.values())}. Check source_lang and "
+                f"only {a_few(file.name for file in files.values())}. Check source_lang and "
                 "target_lang."
             )
         return [files[_TABLE]] if missing else [files[each.lower()] for each in self.languages]

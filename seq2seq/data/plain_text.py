@@ -7,17 +7,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from vit_jax.core.errors import UserError, a_few, unknown
+from vit_jax.core.log import log
 from vit_jax.data import cache
 from vit_jax.data.media import Media, unread_format
 from vit_jax.data.names import split_name
-from vit_jax.data.places import locate
-from vit_jax.errors import UserError, some, unknown
-from vit_jax.files import PathLike, any_path, files_in, size_of
-from vit_jax.log import log
-from vit_jax.text_files import stream_lines, suffix_of
+from vit_jax.data.sources.places import locate
+from vit_jax.io.files import PathLike, any_path, files_in, size_of
+from vit_jax.io.text_files import stream_lines, suffix_of
 
 _TEXTS = Media("text files", (".txt", ".txt.gz", ".tokens", ".raw"))
-_LAYOUTS = f"Plain text is a file, or a folder of {some(_TEXTS.suffixes)} files."
+_LAYOUTS = f"Plain text is a file, or a folder of {a_few(_TEXTS.suffixes)} files."
 _HEADING = re.compile(r"((?:= )+)[^=].*(?: =)+")  # WikiText's. One sign opens an article.
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?![a-z])|(?<=\s[.!?])\s+|(?<=[\u3002\uff01\uff1f])")
 _SAMPLE_BYTES, _LONGEST_HEADING = 2**27, 1000
@@ -67,7 +67,7 @@ def find_splits(name: PathLike) -> dict[str, PlainText]:
         error = unread_format(root, map(suffix_of, files_in(root)))
         raise error or UserError(f"{root} holds no text. {_LAYOUTS}")
     if "train" in found and None in found:
-        log.warning(f"In no split of {root}, and so left out: {some(found.pop(None))}.")
+        log.warning(f"In no split of {root}, and so left out: {a_few(found.pop(None))}.")
     return {
         split or "train": PlainText(f"the split {split or 'train'!r} of {root}", files)
         for split, files in found.items()
@@ -76,6 +76,6 @@ def find_splits(name: PathLike) -> dict[str, PlainText]:
 
 def choose_split(splits: Mapping[str, PlainText], name: str) -> PlainText:
     if (split := split_name(name) or name) not in splits:
-        known = f"The text has: {some(splits)}. See train_split and eval_split."
+        known = f"The text has: {a_few(splits)}. See train_split and eval_split."
         raise unknown("split", name, splits, known)
     return splits[split]

@@ -6,10 +6,10 @@ import numpy as np
 
 from seq2seq.data.encoded import EncodedPairs
 from seq2seq.data.labelled import Labelled
-from seq2seq.data.wordpiece import WordPiece
+from vit_jax.core.errors import UserError
+from vit_jax.core.log import log
 from vit_jax.data.loader import Batch
-from vit_jax.errors import UserError
-from vit_jax.log import log
+from vit_jax.data.text.wordpiece import WordPiece
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,14 +8,14 @@ from typing import Any, Protocol, TypeVar
 
 from ml_collections import ConfigDict
 
+from vit_jax.core.errors import UserError
+from vit_jax.core.log import log
 from vit_jax.data import leaks, summary
 from vit_jax.data.columns import Columns
 from vit_jax.data.memory import Memory
 from vit_jax.data.summary import Inspection, Sample, Summary
-from vit_jax.data.tables.table import NoColumn
-from vit_jax.errors import UserError
-from vit_jax.files import PathLike, any_path
-from vit_jax.log import log
+from vit_jax.io.files import PathLike, any_path
+from vit_jax.io.table import NoColumn
 
 _SAMPLES = 6
 

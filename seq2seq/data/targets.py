@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from seq2seq.data.labelled import Labelled
+from vit_jax.core.errors import UserError, a_few
 from vit_jax.data.classes import MISSING, match_indices, match_names
 from vit_jax.data.names import check_classes, is_numeral, sort_classes
-from vit_jax.data.tables.table import as_number
-from vit_jax.errors import UserError, some
+from vit_jax.io.table import as_number
 
 _MOST_WHOLE_NUMBERS = 100  # Beyond so many, whole numbers may as well be quantities.
 
@@ -73,8 +73,8 @@ class Targets:
         if MISSING in index:
             strange = (name for name, each in zip(names, index, strict=True) if each == MISSING)
             raise UserError(
-                f"These labels in {data.name} are not among the model's: {some(strange)}. It has: "
-                f"{some(self.classes, 10)}."
+                f"These labels in {data.name} are not among the model's: {a_few(strange)}. It has: "
+                f"{a_few(self.classes, 10)}."
             )
         by_label = dict(zip(spelled, index.tolist(), strict=True))
         return np.array([by_label[label] for label in data.labels], np.int32)

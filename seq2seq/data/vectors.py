@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from seq2seq.data.vocabulary import WORD_START, Vocabulary
-from vit_jax.errors import UserError
-from vit_jax.files import any_path
-from vit_jax.log import log
-from vit_jax.text_files import NotText, stream_lines
+from vit_jax.core.errors import UserError
+from vit_jax.core.log import log
+from vit_jax.data.text.vocabulary import WORD_START, Vocabulary
+from vit_jax.io.files import any_path
+from vit_jax.io.text_files import NotText, stream_lines
 
 
 def read_vectors(files: Sequence[str], vocabulary: Vocabulary, width: int) -> dict[int, np.ndarray]:

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from seq2seq.models.embeddings import project
-from vit_jax.errors import UserError, check_choice, check_count, check_number
-from vit_jax.layers.block import Sight
+from vit_jax.core.errors import UserError, check_choice, check_count, check_number
+from vit_jax.layers.block import Visibility
 from vit_jax.layers.dropout import dropout
 from vit_jax.layers.encoder import Encoder
 from vit_jax.layers.mlp import ACTIVATIONS, activate
@@ -93,8 +93,8 @@ class Bert(nn.Module):
             raise UserError(f"{ids.shape[1]} tokens exceed max_positions ({self.max_positions}).")
         x = self.embedding(ids, jnp.zeros_like(ids) if segments is None else segments)
         x = dropout(self, x.astype(self.dtype), self.dropout, train)
-        sight = Sight((ids != self.pad_id)[:, None, None])
-        return self.encoder(x, sight, leading=leading, train=train)
+        visibility = Visibility((ids != self.pad_id)[:, None, None])
+        return self.encoder(x, visibility, leading=leading, train=train)
 
     def __post_init__(self) -> None:
         for field in ("vocab_size", "width", "depth", "heads", "mlp_dim", "max_positions"):

@@ -21,9 +21,9 @@ from ml_collections import ConfigDict
 from seq2seq.models import bert
 from seq2seq.models.rnn import Rnn
 from seq2seq.models.transformer import SIZES, Transformer
-from vit_jax.errors import check_choice
+from vit_jax.core.errors import check_choice
 from vit_jax.models.options import Factory, check, defaults
-from vit_jax.precision import compute_dtype
+from vit_jax.runtime.precision import compute_dtype
 
 TRANSLATORS: dict[str, Factory] = {
     "rnn": Rnn,

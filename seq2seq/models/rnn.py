@@ -10,8 +10,8 @@ from jax import Array
 from seq2seq.models.embeddings import TokenEmbeddings
 from seq2seq.models.rnn_attention import SCORES, SPANS, Memory, Remember, SourceAttention
 from seq2seq.models.rnn_encoder import CELLS, SELF_ATTENTIONS, RnnEncoder
-from seq2seq.tokens import PAD
-from vit_jax.errors import UserError, check_choice, check_count, check_number
+from vit_jax.core.errors import UserError, check_choice, check_count, check_number
+from vit_jax.core.tokens import PAD
 from vit_jax.layers.dropout import dropout
 from vit_jax.layers.intermediates import expose
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from vit_jax.errors import UserError
+from vit_jax.core.errors import UserError
 from vit_jax.layers.kernels.plain import masked_softmax
 
 SCORES = ("none", "additive", "dot", "general", "qkv", "location")

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from seq2seq.models.embeddings import TokenEmbeddings, sinusoids
-from seq2seq.tokens import PAD
-from vit_jax.errors import UserError, check_choice, check_count, check_number
-from vit_jax.layers.block import Sight
+from vit_jax.core.errors import UserError, check_choice, check_count, check_number
+from vit_jax.core.tokens import PAD
+from vit_jax.layers.block import Visibility
 from vit_jax.layers.dropout import dropout
 from vit_jax.layers.encoder import Encoder
 from vit_jax.layers.mlp import ACTIVATIONS
@@ -71,14 +71,14 @@ class Transformer(nn.Module):
     def __call__(self, source: Array, target: Array, train: bool = False) -> Array:
         length = target.shape[1]
         causal = jnp.tri(length, dtype=bool)
-        sight = Sight(causal, self.encode(source, train), _real(source))
-        return self._decode(target, self._positions("target", length), sight, train)
+        visibility = Visibility(causal, self.encode(source, train), _real(source))
+        return self._decode(target, self._positions("target", length), visibility, train)
 
     def encode(self, source: Array, train: bool = False) -> Array:
         """[N, S] -> [N, S, width]."""
         x = self.embedding.read_source(source) + self._positions("source", source.shape[1])
         x = dropout(self, x.astype(self.dtype), self.dropout, train)
-        x = self.encoder(x, Sight(_real(source)), train=train)
+        x = self.encoder(x, Visibility(_real(source)), train=train)
         return self.encoder_norm(x) if self.pre_norm else x
 
     def start(self, source: Array, beam: int, length: int) -> None:
@@ -98,18 +98,22 @@ class Transformer(nn.Module):
         ancestors = jnp.take_along_axis(ancestors, parents[..., None], axis=1) | itself
         self.put_variable("cache", "ancestors", ancestors)
         source: tuple[Array, Array] = self.get_variable("cache", "source")
-        sight = Sight(ancestors[:, None], *source, slot=index * beam)
-        return self._decode(tokens, self._positions("target", slots // beam)[index], sight, False)
+        visibility = Visibility(ancestors[:, None], *source, slot=index * beam)
+        return self._decode(
+            tokens, self._positions("target", slots // beam)[index], visibility, False
+        )
 
     @property
     def alignment(self) -> str:
         """The last block but one tends to align best."""
         return f"decoder/block_{max(self.decoder_depth - 2, 0)}/cross_attention/weights"
 
-    def _decode(self, target: Array, positions: Array, sight: Sight, train: bool) -> Array:
+    def _decode(
+        self, target: Array, positions: Array, visibility: Visibility, train: bool
+    ) -> Array:
         x = self.embedding.read_target(target) + positions
         x = dropout(self, x.astype(self.dtype), self.dropout, train)
-        x = self.decoder(x, sight, train=train)
+        x = self.decoder(x, visibility, train=train)
         return self.embedding.logits(self.decoder_norm(x) if self.pre_norm else x, train)
 
     def _positions(self, side: str, length: int) -> Array:

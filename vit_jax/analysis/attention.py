@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from vit_jax import figures
 from vit_jax.analysis import attention_layers
 from vit_jax.analysis.attention_layers import PADDING, Layout
 from vit_jax.analysis.results import Result
-from vit_jax.compiling import jit_exact
-from vit_jax.data.images import ImageLike
-from vit_jax.errors import UserError
+from vit_jax.core import figures
+from vit_jax.core.errors import UserError
+from vit_jax.data.image.decoding import ImageLike
+from vit_jax.runtime.compiling import jit_exact
 from vit_jax.weights import Pretrained
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from vit_jax.analysis import probing
 from vit_jax.analysis.samples import require_images
-from vit_jax.errors import UserError
+from vit_jax.core.errors import UserError
+from vit_jax.core.trees import Variables, named_leaves
 from vit_jax.layers import windows
 from vit_jax.models.swin import Swin, SwinBlock
 from vit_jax.models.vit import ViT
-from vit_jax.trees import Variables, named_leaves
 from vit_jax.weights import Pretrained
 
 PADDING = -1

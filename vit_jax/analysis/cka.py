@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
 
-from vit_jax import figures
 from vit_jax.analysis import probing, samples
 from vit_jax.analysis.results import Result
-from vit_jax.compiling import jit_exact
-from vit_jax.errors import UserError, check_count, some
-from vit_jax.log import log
-from vit_jax.trees import Variables
+from vit_jax.core import figures
+from vit_jax.core.errors import UserError, a_few, check_count
+from vit_jax.core.log import log
+from vit_jax.core.trees import Variables
+from vit_jax.runtime.compiling import jit_exact
 from vit_jax.weights import Pretrained
 
 _FEWEST = 4  # The unbiased estimate divides by n (n - 3).
@@ -63,7 +63,7 @@ def cka(
     """
     nets = [net] if other is None or other is net else [net, other]
     if len(media := {each.preprocess.media.plural for each in nets}) > 1:
-        raise UserError(f"Both models must take the same inputs, unlike {some(sorted(media))}.")
+        raise UserError(f"Both models must take the same inputs, unlike {a_few(sorted(media))}.")
     check_count("batch", batch := 16 if batch is None else batch, least=_FEWEST)
     sample = samples.unlabelled(net, images, count, split, least=_FEWEST)
     readers = [_Grams(each, every_layer) for each in nets]

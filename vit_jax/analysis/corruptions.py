@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from vit_jax.data.images import Encoded, decode
+from vit_jax.data.image.decoding import Encoded, decode
 
 
 class Corruption(NamedTuple):

@@ -10,12 +10,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from vit_jax import figures
 from vit_jax.analysis import attention_layers, samples
 from vit_jax.analysis.attention_layers import Layout
 from vit_jax.analysis.results import Result
-from vit_jax.compiling import jit_exact
-from vit_jax.trees import Variables
+from vit_jax.core import figures
+from vit_jax.core.trees import Variables
+from vit_jax.runtime.compiling import jit_exact
 from vit_jax.weights import Pretrained
 
 

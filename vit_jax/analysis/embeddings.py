@@ -5,11 +5,11 @@ import dataclasses
 import numpy as np
 from matplotlib.figure import Figure
 
-from vit_jax import figures
 from vit_jax.analysis.results import Result
-from vit_jax.errors import UserError, check_count
+from vit_jax.core import figures
+from vit_jax.core.errors import UserError, check_count
+from vit_jax.core.trees import named_leaves
 from vit_jax.layers.embeddings import sincos_2d
-from vit_jax.trees import named_leaves
 from vit_jax.weights import Pretrained
 
 

@@ -10,15 +10,16 @@ import numpy as np
 import optax
 from matplotlib.figure import Figure
 
-from vit_jax import figures, hosts
 from vit_jax.analysis import samples
 from vit_jax.analysis.losses import summed_loss
 from vit_jax.analysis.results import Result
-from vit_jax.compiling import jit_exact
+from vit_jax.core import figures
+from vit_jax.core.errors import UserError, check_count
+from vit_jax.core.log import log
+from vit_jax.core.trees import Variables
 from vit_jax.data.loader import Batch
-from vit_jax.errors import UserError, check_count
-from vit_jax.log import log
-from vit_jax.trees import Variables
+from vit_jax.runtime import hosts
+from vit_jax.runtime.compiling import jit_exact
 from vit_jax.weights import Pretrained
 
 _TOLERANCE = 1e-3  # Of the residual, which bounds the distance to a true eigenvalue.

@@ -7,15 +7,16 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
-from vit_jax import figures, hosts
 from vit_jax.analysis import samples
 from vit_jax.analysis.losses import summed_loss
 from vit_jax.analysis.results import Result
-from vit_jax.compiling import jit_exact
+from vit_jax.core import figures
+from vit_jax.core.errors import UserError, check_count, check_number
+from vit_jax.core.trees import Variables, path_name
 from vit_jax.data.loader import Batch
-from vit_jax.errors import UserError, check_count, check_number
-from vit_jax.training.optimizers import input_axes
-from vit_jax.trees import Variables, path_name
+from vit_jax.runtime import hosts
+from vit_jax.runtime.compiling import jit_exact
+from vit_jax.training.optim.optimizers import input_axes
 from vit_jax.weights import Pretrained
 
 

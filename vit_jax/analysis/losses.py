@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from vit_jax.analysis import probing
+from vit_jax.core.trees import Variables
 from vit_jax.data.loader import Batch
 from vit_jax.tasks import losses
-from vit_jax.trees import Variables
 from vit_jax.weights import Pretrained
 
 

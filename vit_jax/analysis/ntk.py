@@ -10,14 +10,15 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from matplotlib.figure import Figure
 
-from vit_jax import figures, hosts
 from vit_jax.analysis import probing, samples
 from vit_jax.analysis.results import Result
-from vit_jax.compiling import jit_exact
-from vit_jax.errors import UserError, check_count
-from vit_jax.log import log
-from vit_jax.machine import usable_memory
-from vit_jax.trees import Variables
+from vit_jax.core import figures
+from vit_jax.core.errors import UserError, check_count
+from vit_jax.core.log import log
+from vit_jax.core.machine import usable_memory
+from vit_jax.core.trees import Variables
+from vit_jax.runtime import hosts
+from vit_jax.runtime.compiling import jit_exact
 from vit_jax.weights import Pretrained
 
 _MEMORY_SHARE = 0.25  # For gradients. Those that do not fit are computed again.

@@ -7,8 +7,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from vit_jax.core.trees import Variables
 from vit_jax.layers.embeddings import PatchEmbedding
-from vit_jax.trees import Variables
 from vit_jax.weights import Pretrained
 
 

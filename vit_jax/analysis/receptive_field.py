@@ -9,12 +9,12 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from vit_jax import figures
 from vit_jax.analysis import probing, samples
 from vit_jax.analysis.results import Result
-from vit_jax.compiling import jit_exact
-from vit_jax.errors import UserError
-from vit_jax.trees import Variables
+from vit_jax.core import figures
+from vit_jax.core.errors import UserError
+from vit_jax.core.trees import Variables
+from vit_jax.runtime.compiling import jit_exact
 from vit_jax.weights import Pretrained
 
 _FAINTEST = 1e-3

@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from vit_jax.files import as_json
+from vit_jax.io.files import as_json
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from vit_jax import figures, hosts
 from vit_jax.analysis import samples
 from vit_jax.analysis.corruptions import CORRUPTIONS
 from vit_jax.analysis.results import Result
+from vit_jax.core import figures
+from vit_jax.core.errors import UserError, check_choice
 from vit_jax.data.loader import Batch
 from vit_jax.data.media import is_hidden
-from vit_jax.errors import UserError, check_choice
-from vit_jax.files import PathLike, any_path, folders_in, no_such_path
+from vit_jax.io.files import PathLike, any_path, folders_in, no_such_path
+from vit_jax.runtime import hosts
 from vit_jax.tasks.losses import top_is_right
 from vit_jax.weights import Pretrained
 

@@ -9,15 +9,15 @@ import jax
 import numpy as np
 from PIL import Image
 
-from vit_jax import hosts
-from vit_jax.data import tfds
+from vit_jax.core.errors import UserError, check_count
 from vit_jax.data.dataset import Examples
-from vit_jax.data.layouts import open_dataset
 from vit_jax.data.loader import Batch, Source, evaluation_batches, prefetch
 from vit_jax.data.media import IMAGES, Media
 from vit_jax.data.names import split_name
-from vit_jax.errors import UserError, check_count
-from vit_jax.files import PathLike, any_path
+from vit_jax.data.sources import tfds
+from vit_jax.data.sources.layouts import open_dataset
+from vit_jax.io.files import PathLike, any_path
+from vit_jax.runtime import hosts
 from vit_jax.tasks import evaluating, losses
 from vit_jax.tasks.heads import check_has_classes, place_classes
 from vit_jax.weights import Pretrained

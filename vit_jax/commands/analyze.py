@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from vit_jax.commands import arguments
-from vit_jax.errors import UserError, check_choice, printable
-from vit_jax.files import any_path, replace_bytes, replace_text, writing_to
+from vit_jax.core.errors import UserError, check_choice, printable
+from vit_jax.io.files import any_path, replace_bytes, replace_text, writing_to
 
 # Each kind's function in `vit_jax.analysis`, and what it shows.
 KINDS = {
@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     check_choice("kind of analysis", args.kind, KINDS)
     from vit_jax import analysis
-    from vit_jax.figures import as_png
+    from vit_jax.core.figures import as_png
 
     function, out = getattr(analysis, KINDS[args.kind][0]), any_path(args.out)
     options = _options(args, function)

@@ -5,8 +5,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 import vit_jax
-from vit_jax.errors import UserError
-from vit_jax.files import local_path, run_python_file
+from vit_jax.core.errors import UserError
+from vit_jax.io.files import local_path, run_python_file
 
 if TYPE_CHECKING:
     from vit_jax.weights import Pretrained
@@ -54,7 +54,7 @@ def add_source(parser: argparse.ArgumentParser, *, several: bool = False) -> Non
 
 
 def load_source(args: argparse.Namespace, source: str | None = None) -> "Pretrained":
-    from vit_jax.compiling import keep_compiled
+    from vit_jax.runtime.compiling import keep_compiled
 
     keep_compiled()
     options = {"position_resize": args.position_resize} if args.position_resize else {}
@@ -136,7 +136,7 @@ def add_hosts(parser: argparse.ArgumentParser) -> None:
 
 def connect_hosts(args: argparse.Namespace) -> None:
     if "coordinator" in args:
-        from vit_jax import hosts
+        from vit_jax.runtime import hosts
 
         hosts.connect(args.coordinator, args.num_hosts, args.host_id)
 

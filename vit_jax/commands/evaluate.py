@@ -7,9 +7,9 @@ from typing import Any
 
 import vit_jax
 from vit_jax.commands import arguments
-from vit_jax.errors import printable
-from vit_jax.files import as_json
-from vit_jax.intervals import wilson_interval
+from vit_jax.core.errors import printable
+from vit_jax.core.intervals import wilson_interval
+from vit_jax.io.files import as_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +43,7 @@ def _label(text: str) -> int | None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from vit_jax.hosts import show
+    from vit_jax.runtime.hosts import show
 
     net = arguments.load_source(args)
     names = ("split", "batch", "shots", "tfds_data_dir", "window", "scales", "flip", "ignore_label")

@@ -4,7 +4,7 @@ import argparse
 
 import vit_jax
 from vit_jax.commands import arguments
-from vit_jax.errors import printable
+from vit_jax.core.errors import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,9 +4,9 @@ import argparse
 import json
 from collections.abc import Callable
 
-from vit_jax.errors import UserError
-from vit_jax.files import any_path
-from vit_jax.publishing import check_free, publish
+from vit_jax.core.errors import UserError
+from vit_jax.io.files import any_path
+from vit_jax.io.publishing import check_free, publish
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

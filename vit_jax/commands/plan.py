@@ -50,7 +50,7 @@ def _lines(report: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _cost_lines(report: Mapping[str, Any]) -> Iterator[str]:
-    from vit_jax.planning.cards import CARDS
+    from vit_jax.training.planning.cards import CARDS
 
     collectives = [
         f"{each['count']:,} {kind} ({each['bytes'] / 2**20:,.0f} MiB)"

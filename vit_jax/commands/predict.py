@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from vit_jax.commands import arguments
-from vit_jax.errors import UserError, printable, some
-from vit_jax.files import any_path
+from vit_jax.core.errors import UserError, a_few, printable
+from vit_jax.io.files import any_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
         print(*lines, sep="\n", flush=True)
     if failed := [file for file in files if file not in done]:
         raise UserError(
-            printable(f"Could not read {len(failed):,} of {len(files):,}: {some(failed)}.")
+            printable(f"Could not read {len(failed):,} of {len(files):,}: {a_few(failed)}.")
         )
 
 

@@ -10,10 +10,10 @@ from collections.abc import Mapping, Sequence
 from types import ModuleType
 
 import vit_jax
-from vit_jax.allocator import restart_for_huge_pages, reuse_freed_memory
 from vit_jax.commands import arguments
-from vit_jax.errors import TrainingDiverged, UserError, printable_lines, unknown
-from vit_jax.log import log
+from vit_jax.core.errors import TrainingDiverged, UserError, printable_lines, unknown
+from vit_jax.core.log import log
+from vit_jax.runtime.allocator import restart_for_huge_pages, reuse_freed_memory
 
 
 def run(

@@ -5,7 +5,7 @@ import json
 
 import vit_jax
 from vit_jax.commands import arguments
-from vit_jax.errors import printable
+from vit_jax.core.errors import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from vit_jax.compiling import keep_compiled
+    from vit_jax.runtime.compiling import keep_compiled
 
     keep_compiled()
     options = {name: vars(args)[name] for name in ("greedy", "dataset", "split", "tfds_data_dir")}

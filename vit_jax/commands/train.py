@@ -14,6 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from vit_jax.hosts import show
+    from vit_jax.runtime.hosts import show
 
     show(json.dumps(vit_jax.train(args.config, args.workdir, **args.overrides)))

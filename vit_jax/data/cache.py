@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from vit_jax import cloud, hosts
-from vit_jax.errors import reason
-from vit_jax.files import cache_folders, read_part, writing_to
-from vit_jax.log import log
+from vit_jax.core.errors import reason
+from vit_jax.core.log import log
+from vit_jax.io import cloud
+from vit_jax.io.files import cache_folders, read_part, writing_to
+from vit_jax.runtime import hosts
 
 Columns = Mapping[str, np.ndarray]  # Arrays of one dimension.
 

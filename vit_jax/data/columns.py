@@ -7,7 +7,7 @@ from typing import Any
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from vit_jax.errors import UserError, unknown
+from vit_jax.core.errors import UserError, unknown
 
 NONE = "none"  # For `split`: the data is not divided, whatever its names suggest.
 

@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from vit_jax import cloud
-from vit_jax.errors import UserError
-from vit_jax.files import PathLike
+from vit_jax.core.errors import UserError
+from vit_jax.io import cloud
+from vit_jax.io.files import PathLike
 
 
 @contextlib.contextmanager

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from vit_jax.core.errors import UserError, unknown
 from vit_jax.data import identities
 from vit_jax.data.manifest import Divisible, Listed, Manifest
 from vit_jax.data.memory import Memory
 from vit_jax.data.names import sort_classes, split_name
 from vit_jax.data.strings import Strings
 from vit_jax.data.summary import Summary
-from vit_jax.errors import UserError, unknown
 
 NO_LABEL = -1  # Fills up the rows of multi-label data.
 HOLDOUT_SHARE = 0.2

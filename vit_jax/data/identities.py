@@ -14,11 +14,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from vit_jax import cloud, hosts
+from vit_jax.core.errors import UserError
 from vit_jax.data import cache
 from vit_jax.data.media import IMAGES
-from vit_jax.errors import UserError
-from vit_jax.files import read_part
+from vit_jax.io import cloud
+from vit_jax.io.files import read_part
+from vit_jax.runtime import hosts
 
 _CACHED_FROM = 1000  # Files.
 _THREADS, _AT_ONCE = 8, 256

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
+from vit_jax.core.errors import UserError
+from vit_jax.core.log import log
 from vit_jax.data.manifest import Divisible
 from vit_jax.data.memory import Memory
-from vit_jax.errors import UserError
-from vit_jax.log import log
 
 T = TypeVar("T", bound=Divisible)
 

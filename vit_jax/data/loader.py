@@ -10,10 +10,10 @@ from typing import Any, Protocol
 import grain
 import numpy as np
 
+from vit_jax.core.errors import UserError
+from vit_jax.core.machine import usable_cores
 from vit_jax.data.unreadable import Faults
-from vit_jax.errors import UserError
-from vit_jax.machine import usable_cores
-from vit_jax.meshes import host_rows
+from vit_jax.runtime.meshes import host_rows
 
 Batch = dict[str, Any]  # Arrays whose first axis counts examples.
 

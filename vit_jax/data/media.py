@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from vit_jax import cloud
-from vit_jax.errors import UserError
+from vit_jax.core.errors import UserError
+from vit_jax.io import cloud
 
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 

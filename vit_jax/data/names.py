@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from vit_jax.errors import UserError
+from vit_jax.core.errors import UserError
 
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),

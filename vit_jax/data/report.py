@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Iterable, Iterator
 from html import escape
 
+from vit_jax.core.errors import printable
 from vit_jax.data.summary import Inspection, Sample, split_in_words
-from vit_jax.errors import printable
 
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8">

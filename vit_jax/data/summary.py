@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from vit_jax.core.errors import a_few, printable
+from vit_jax.core.log import log
 from vit_jax.data.manifest import Divisible, Listed
-from vit_jax.errors import printable, some
-from vit_jax.log import log
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,12 +20,12 @@ class Summary:
     sizes: Mapping[str, int]
 
     def lines(self) -> Iterator[str]:
-        roles = some((f"{role}: {name}" for role, name in self.columns.items()), 10)
+        roles = a_few((f"{role}: {name}" for role, name in self.columns.items()), 10)
         yield f"Data: {self.name}, read as {self.layout}" + (f" ({roles})." if roles else ".")
         if self.sizes:
-            yield f"  Splits: {some((f'{name} {n:,}' for name, n in self.sizes.items()), 10)}."
+            yield f"  Splits: {a_few((f'{name} {n:,}' for name, n in self.sizes.items()), 10)}."
         if self.classes:
-            yield f"  {len(self.classes):,} classes: {some(self.classes, 10)}."
+            yield f"  {len(self.classes):,} classes: {a_few(self.classes, 10)}."
 
 
 class Sample(NamedTuple):

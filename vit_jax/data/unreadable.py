@@ -7,9 +7,10 @@ import logging
 import threading
 from collections.abc import Iterator
 
-from vit_jax import cloud, hosts
-from vit_jax.errors import PASSING_CODES, UserError
-from vit_jax.log import log
+from vit_jax.core.errors import PASSING_CODES, UserError
+from vit_jax.core.log import log
+from vit_jax.io import cloud
+from vit_jax.runtime import hosts
 
 
 @dataclasses.dataclass

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import vit_jax
+from vit_jax.core.errors import first_line
+from vit_jax.core.log import log
+from vit_jax.core.machine import cpu_flags, usable_cores, usable_memory
 from vit_jax.doctor import computing, training
-from vit_jax.errors import first_line
-from vit_jax.files import PathLike
-from vit_jax.log import log
-from vit_jax.machine import cpu_flags, usable_cores, usable_memory
+from vit_jax.io.files import PathLike
 
 _PACKAGES = ("jax", "libtpu", "nvidia-cudnn", "flax", "optax", "orbax-checkpoint", "numpy")
 _FLAGS = ("avx2", "avx512f", "avx512_bf16", "amx_bf16")

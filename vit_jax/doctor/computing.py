@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vit_jax import hardware, meshes
-from vit_jax.compiling import jit_exact
 from vit_jax.layers.kernels import checking, choosing
-from vit_jax.precision import compute_dtype
+from vit_jax.runtime import hardware, meshes
+from vit_jax.runtime.compiling import jit_exact
+from vit_jax.runtime.precision import compute_dtype
 
 # Float32 gives about 3e-7. TF32 would give 3e-4, and bfloat16 2e-3.
 _FLOAT32_TOLERANCE = 1e-5

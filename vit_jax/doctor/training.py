@@ -10,17 +10,17 @@ import numpy as np
 from etils import epath
 from jax.sharding import Mesh
 
-from vit_jax import hosts, meshes
 from vit_jax.config_files import load_config
+from vit_jax.core.trees import named_leaves
 from vit_jax.doctor.computing import Failed, relative_gap
-from vit_jax.files import PathLike, any_path
+from vit_jax.io.files import PathLike, any_path
 from vit_jax.launch import train
+from vit_jax.runtime import hosts, meshes
 from vit_jax.tasks.classification import Classification
 from vit_jax.training import checkpoints
 from vit_jax.training.config import check_given
 from vit_jax.training.fitting import fit
 from vit_jax.training.step import Stepper
-from vit_jax.trees import named_leaves
 
 _RECIPE = "pretrain:digits"
 _TINY = dict(model=dict(depth=1, patch_size=2), total_steps=2, warmup_steps=0)

@@ -13,10 +13,10 @@ from vit_jax.layers.drop_path import drop_path
 from vit_jax.layers.dropout import dropout
 from vit_jax.layers.intermediates import expose
 from vit_jax.layers.mlp import Mlp
-from vit_jax.meshes import keep_rows_in_place
+from vit_jax.runtime.meshes import keep_rows_in_place
 
 
-class Sight(NamedTuple):
+class Visibility(NamedTuple):
     """What the tokens of a block may look at. By default, all of each other.
 
     Attributes:
@@ -67,7 +67,7 @@ class Block(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Array, sight: Sight, drop_rate: float | Array | None, train: bool
+        self, x: Array, visibility: Visibility, drop_rate: float | Array | None, train: bool
     ) -> Array:
         def residual(name: str, x: Array, branch: Callable[[Array], Array]) -> Array:
             norm = nn.LayerNorm(self.norm_eps, dtype=self.dtype, name=f"{name}_norm")
@@ -80,25 +80,33 @@ class Block(nn.Module):
 
         def to_context(y: Array) -> Array:
             return self.new_attention("cross_attention")(
-                y, sight.context, mask=sight.context_mask, once=sight.slot is not None, train=train
+                y,
+                visibility.context,
+                mask=visibility.context_mask,
+                once=visibility.slot is not None,
+                train=train,
             )
 
         x = keep_rows_in_place(x)
-        for name, mix in self.mixers(sight, train).items():
+        for name, mix in self.mixers(visibility, train).items():
             x = residual(name, x, mix)
-        if sight.context is not None:
+        if visibility.context is not None:
             x = residual("cross_attention", x, to_context)
         x = residual("mlp", x, lambda y: self.new_mlp("mlp", self.mlp_dim)(y, train=train))
         expose(self, "output", x)
         return x
 
-    def mixers(self, sight: Sight, train: bool) -> dict[str, Callable[[Array], Array]]:
+    def mixers(self, visibility: Visibility, train: bool) -> dict[str, Callable[[Array], Array]]:
         """The branches in which tokens meet, in order and by name."""
-        return {self.mixer_name: functools.partial(self.mix_tokens, sight=sight, train=train)}
+        return {
+            self.mixer_name: functools.partial(self.mix_tokens, visibility=visibility, train=train)
+        }
 
-    def mix_tokens(self, x: Array, sight: Sight, train: bool) -> Array:
+    def mix_tokens(self, x: Array, visibility: Visibility, train: bool) -> Array:
         attention = self.new_attention("attention")
-        return attention(x[:, : self.leading], x, mask=sight.mask, slot=sight.slot, train=train)
+        return attention(
+            x[:, : self.leading], x, mask=visibility.mask, slot=visibility.slot, train=train
+        )
 
     def new_attention(self, name: str) -> Attention:
         fields = self.attention_dropout, self.dtype, self.lean, self.init_std

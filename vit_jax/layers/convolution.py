@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vit_jax import hardware
 from vit_jax.layers.embeddings import check_images
+from vit_jax.runtime import hardware
 
 
 class Conv(nn.Module):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vit_jax.errors import UserError
+from vit_jax.core.errors import UserError
 from vit_jax.layers.linear import Linear
 from vit_jax.layers.resize import resize_grid
 

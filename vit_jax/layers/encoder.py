@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from vit_jax.layers.block import Block, Sight, rematerialised
+from vit_jax.layers.block import Block, Visibility, rematerialised
 from vit_jax.layers.drop_path import drop_path_rates
 from vit_jax.layers.intermediates import is_inspected
 
 
 class Encoder(nn.Module):
-    """`depth` blocks on tokens [N, T, D]; given a context in `sight`, a decoder.
+    """`depth` blocks on tokens [N, T, D]; given a context in `visibility`, a decoder.
 
     The parameters are `block_0`, `block_1`, ... whatever `remat` and `scan` say, so one checkpoint
     serves all four combinations.
@@ -36,40 +36,42 @@ class Encoder(nn.Module):
     def __call__(
         self,
         x: Array,
-        sight: Sight | None = None,
+        visibility: Visibility | None = None,
         *,
         leading: int | None = None,
         train: bool = False,
     ) -> Array:
         """With `leading`, gives only so many leading tokens, and spares most of the last block."""
-        return self._run(x, sight or Sight(), leading, train, keep_all=False)[-1][:, :leading]
+        return self._run(x, visibility or Visibility(), leading, train, keep_all=False)[-1][
+            :, :leading
+        ]
 
     def every_output(self, x: Array, *, train: bool = False) -> list[Array]:
         """Of each block, [N, T, D]."""
-        return self._run(x, Sight(), None, train, keep_all=True)
+        return self._run(x, Visibility(), None, train, keep_all=True)
 
     @nn.compact
     def _run(
-        self, x: Array, sight: Sight, leading: int | None, train: bool, keep_all: bool
+        self, x: Array, visibility: Visibility, leading: int | None, train: bool, keep_all: bool
     ) -> list[Array]:
         block = rematerialised(self.kind, self.remat)
         rates = drop_path_rates(self.drop_path, self.depth)
         plain = self.is_initializing() or is_inspected(self)
-        if self.scan and not plain and sight.slot is None:
-            return self._scan(block, x, sight, rates, train, keep_all)
+        if self.scan and not plain and visibility.slot is None:
+            return self._scan(block, x, visibility, rates, train, keep_all)
         outputs = []
         for index, rate in enumerate(rates):
             shortcut = leading if index == self.depth - 1 and not plain else None
             lean = index < self.depth // 6 and not self.remat  # On a TPU: less memory, nearly free.
             layer = block(**self.block, leading=shortcut, lean=lean, name=f"block_{index}")
-            outputs.append(x := layer(x, sight, rate or None, train))
+            outputs.append(x := layer(x, visibility, rate or None, train))
         return outputs
 
     def _scan(
         self,
         block: Callable[..., nn.Module],
         x: Array,
-        sight: Sight,
+        visibility: Visibility,
         rates: list[float],
         train: bool,
         keep_all: bool,
@@ -83,7 +85,7 @@ class Encoder(nn.Module):
         def body(x: Array, layer: Any) -> tuple[Array, Array | None]:
             params, rate, rngs = layer
             module = block(**self.block, parent=None)
-            y: Any = module.apply({"params": params}, x, sight, rate, train, rngs=rngs)
+            y: Any = module.apply({"params": params}, x, visibility, rate, train, rngs=rngs)
             return y, y if keep_all else None
 
         x, each = jax.lax.scan(body, x, (stacked, jnp.array(rates) if any(rates) else None, rngs))

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 from jax import Array
 
-from vit_jax import hardware
+from vit_jax.runtime import hardware
 
 
 def product(x: Array, kernel: Array, dimensions: Any, **options: Any) -> Array:

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from vit_jax import hardware
 from vit_jax.layers.dropout import dropout
 from vit_jax.layers.linear import Linear, kernel_init
+from vit_jax.runtime import hardware
 
 
 def _gelu_by_erf(x: Array) -> Array:

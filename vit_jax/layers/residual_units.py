@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 import flax.linen as nn
 from jax import Array
 
-from vit_jax.errors import UserError, check_count
+from vit_jax.core.errors import UserError, check_count
 from vit_jax.layers.block import rematerialised
 from vit_jax.layers.intermediates import expose
-from vit_jax.meshes import keep_rows_in_place
+from vit_jax.runtime.meshes import keep_rows_in_place
 
 
 @dataclasses.dataclass(frozen=True)

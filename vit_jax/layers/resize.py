@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vit_jax.errors import check_choice
+from vit_jax.core.errors import check_choice
 
 RESIZE_METHODS = ("bilinear", "bicubic", "nearest")
 

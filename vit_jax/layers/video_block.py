@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vit_jax.layers.block import Block, Sight
+from vit_jax.layers.block import Block, Visibility
 from vit_jax.layers.linear import Linear
 
 # From the grid of tokens to [groups, members]. The axes a, b and c have a length of 2.
@@ -39,7 +39,7 @@ class VideoBlock(Block):
     main: str = "space"
     gated: bool = False
 
-    def mixers(self, sight: Sight, train: bool) -> dict[str, Callable[[Array], Array]]:
+    def mixers(self, visibility: Visibility, train: bool) -> dict[str, Callable[[Array], Array]]:
         return {
             self._name(grouping): functools.partial(self._within, grouping, train=train)
             for grouping in self.groupings

@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from vit_jax.errors import check_count, check_number
+from vit_jax.core.errors import check_count, check_number
 
 BOTH_HEADS = "both_heads"  # Make this collection mutable to get a distilled model's logits apart.
 
@@ -23,7 +23,7 @@ class Backbone(nn.Module, abc.ABC):
       dtype: the type to compute in. Weights are float32.
     """
 
-    takes: ClassVar[tuple[str, ...]] = ("image",)  # The kinds of `Intake` that can feed it.
+    takes: ClassVar[tuple[str, ...]] = ("image",)  # The kinds of `InputFormat` that can feed it.
     usual_shape: ClassVar[tuple[int, ...]] = (224, 224, 3)  # Of the input that sizes are given for.
 
     num_classes: int = 1000

@@ -6,7 +6,7 @@ from typing import Any
 import flax.linen as nn
 from jax import Array
 
-from vit_jax.errors import UserError, as_counts, check_count, check_number
+from vit_jax.core.errors import UserError, as_counts, check_count, check_number
 from vit_jax.layers.block import rematerialised, scale_channels
 from vit_jax.layers.convolution import DepthwiseConv
 from vit_jax.layers.drop_path import drop_path, drop_path_rates
@@ -14,8 +14,8 @@ from vit_jax.layers.embeddings import PatchEmbedding, check_images
 from vit_jax.layers.intermediates import expose
 from vit_jax.layers.linear import kernel_init
 from vit_jax.layers.mlp import Mlp
-from vit_jax.meshes import keep_rows_in_place
 from vit_jax.models.backbone import Backbone
+from vit_jax.runtime.meshes import keep_rows_in_place
 
 _INIT_STD = 0.02
 

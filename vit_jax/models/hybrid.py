@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from vit_jax.errors import UserError, as_counts, check_count
+from vit_jax.core.errors import UserError, as_counts, check_count
 from vit_jax.layers.convolution import Conv
 from vit_jax.layers.residual_units import Stages, Style, check_groups
 from vit_jax.models.vit import SIZES, ViT

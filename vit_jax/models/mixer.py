@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import flax.linen as nn
 from jax import Array
 
-from vit_jax.errors import UserError, check_count, check_number
-from vit_jax.layers.block import Block, Sight
+from vit_jax.core.errors import UserError, check_count, check_number
+from vit_jax.layers.block import Block, Visibility
 from vit_jax.layers.embeddings import PatchEmbedding
 from vit_jax.layers.encoder import Encoder
 from vit_jax.models.backbone import Backbone
@@ -21,7 +21,7 @@ class MixerBlock(Block):
 
     token_mlp_dim: int = 384
 
-    def mix_tokens(self, x: Array, sight: Sight, train: bool) -> Array:
+    def mix_tokens(self, x: Array, visibility: Visibility, train: bool) -> Array:
         mlp = self.new_mlp("token_mlp", self.token_mlp_dim)
         return mlp(x.swapaxes(1, 2), train=train).swapaxes(1, 2)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import flax.linen as nn
 
-from vit_jax.errors import UserError, unknown
+from vit_jax.core.errors import UserError, unknown
 
 Factory = Callable[..., nn.Module]
 

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vit_jax.errors import UserError, check_choice, check_count, check_number
+from vit_jax.core.errors import UserError, check_choice, check_count, check_number
 from vit_jax.layers.adapters import GridAdapter, Tokens, point_tokens
 from vit_jax.layers.attention import Attention
-from vit_jax.layers.block import Block, Sight, rematerialised
+from vit_jax.layers.block import Block, Visibility, rematerialised
 from vit_jax.layers.encoder import Encoder
 from vit_jax.layers.mlp import ACTIVATIONS
 from vit_jax.models.backbone import Backbone
@@ -134,11 +134,11 @@ class Perceiver(Backbone):
         mask = None if tokens.mask is None else tokens.mask[:, None, None]
 
         @functools.cache
-        def cross_attend(index: int) -> tuple[nn.Module, Sight]:
+        def cross_attend(index: int) -> tuple[nn.Module, Visibility]:
             norm = nn.LayerNorm(self.norm_eps, dtype=self.dtype, name=f"input_norm_{index}")
             kind = rematerialised(_CrossBlock, self.remat)
             reader = kind(**block, heads=self.cross_heads, inner=inner, name=f"cross_{index}")
-            return reader, Sight(context=norm(tokens.values), context_mask=mask)
+            return reader, Visibility(context=norm(tokens.values), context_mask=mask)
 
         @functools.cache
         def tower(index: int) -> Encoder:
@@ -150,8 +150,8 @@ class Perceiver(Backbone):
         x = jnp.broadcast_to(start.astype(self.dtype), (tokens.values.shape[0], *shape))
         outputs = []
         for turn in range(self.cross_attends):
-            reader, sight = cross_attend(min(turn, 1) if self.share else turn)
-            x = tower(0 if self.share else turn)(reader(x, sight, None, train), train=train)
+            reader, visibility = cross_attend(min(turn, 1) if self.share else turn)
+            x = tower(0 if self.share else turn)(reader(x, visibility, None, train), train=train)
             outputs.append(x)
         return outputs
 
@@ -200,7 +200,7 @@ class _CrossBlock(Block):
 
     inner: int = 0
 
-    def mixers(self, sight: Sight, train: bool) -> dict[str, Any]:
+    def mixers(self, visibility: Visibility, train: bool) -> dict[str, Any]:
         return {}
 
     def new_attention(self, name: str) -> Attention:

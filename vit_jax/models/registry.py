@@ -8,7 +8,7 @@ from typing import Any
 
 import flax.linen as nn
 
-from vit_jax.errors import UserError, unknown
+from vit_jax.core.errors import UserError, unknown
 from vit_jax.models import (
     bit,
     convnext,
@@ -24,7 +24,7 @@ from vit_jax.models import (
 )
 from vit_jax.models.backbone import Backbone
 from vit_jax.models.options import Factory, check, defaults
-from vit_jax.precision import compute_dtype
+from vit_jax.runtime.precision import compute_dtype
 
 _FAMILIES = (vit, deit, hybrid, swin, convnext, resnet, bit, mixer, video, perceiver)
 _PUBLISHED: dict[str, Factory] = {

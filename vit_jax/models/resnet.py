@@ -5,7 +5,7 @@ from functools import partial
 import flax.linen as nn
 from jax import Array
 
-from vit_jax.errors import as_counts, check_count
+from vit_jax.core.errors import as_counts, check_count
 from vit_jax.layers.convolution import Conv
 from vit_jax.layers.residual_units import Stages, Style
 from vit_jax.models.backbone import Backbone

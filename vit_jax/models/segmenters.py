@@ -11,7 +11,7 @@ from typing import Any
 import flax.linen as nn
 from jax import Array
 
-from vit_jax.errors import UserError, as_counts, check_choice, check_count, check_number
+from vit_jax.core.errors import UserError, as_counts, check_choice, check_count, check_number
 from vit_jax.layers.embeddings import pad_to_multiple
 from vit_jax.layers.resize import resize_maps
 from vit_jax.models.backbone import Backbone

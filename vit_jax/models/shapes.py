@@ -7,9 +7,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from vit_jax.macs import count_macs
+from vit_jax.core.trees import Variables
 from vit_jax.models.backbone import Backbone
-from vit_jax.trees import Variables
+from vit_jax.runtime.macs import count_macs
 
 InputShape = tuple[int, ...] | Mapping[str, tuple[int, ...]]  # Of one example.
 

@@ -8,9 +8,9 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from vit_jax.errors import UserError, as_counts, check_choice, check_count, check_number
+from vit_jax.core.errors import UserError, as_counts, check_choice, check_count, check_number
 from vit_jax.layers import windows
-from vit_jax.layers.block import Block, Sight, rematerialised
+from vit_jax.layers.block import Block, Visibility, rematerialised
 from vit_jax.layers.drop_path import drop_path_rates
 from vit_jax.layers.dropout import dropout
 from vit_jax.layers.embeddings import PatchEmbedding, pad_to_multiple
@@ -28,7 +28,7 @@ class SwinBlock(Block):
     shifted: bool = False
     always_shift: bool = False
 
-    def mix_tokens(self, x: Array, sight: Sight, train: bool) -> Array:
+    def mix_tokens(self, x: Array, visibility: Visibility, train: bool) -> Array:
         window, shift = self.window_and_shift(size := x.shape[1:3])
 
         offsets = 2 * self.window - 1
@@ -87,7 +87,7 @@ class Swin(Backbone):
             hidden = int(self.mlp_ratio * x.shape[-1])
             for n in range(depth):
                 layer = block(hidden, heads, shifted=n % 2 == 1, name=f"stage_{stage}_block_{n}")
-                x = layer(x, Sight(), next(rates) or None, train)
+                x = layer(x, Visibility(), next(rates) or None, train)
             maps.append(x)
         return maps
 

@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from vit_jax.errors import check_choice, check_count
+from vit_jax.core.errors import check_choice, check_count
 from vit_jax.layers.embeddings import LearnedPositions, PatchEmbedding
 from vit_jax.layers.encoder import Encoder
 from vit_jax.layers.video_block import VideoBlock

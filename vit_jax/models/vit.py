@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from vit_jax.errors import UserError, check_choice, check_count, check_number
+from vit_jax.core.errors import UserError, check_choice, check_count, check_number
 from vit_jax.layers.dropout import dropout
 from vit_jax.layers.embeddings import LearnedPositions, PatchEmbedding, sincos_2d
 from vit_jax.layers.encoder import Encoder

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from ml_collections import ConfigDict
 
-from vit_jax import hardware
-from vit_jax.log import log
-from vit_jax.machine import usable_cores
+from vit_jax.core.log import log
+from vit_jax.core.machine import usable_cores
+from vit_jax.runtime import hardware
 from vit_jax.training.config import set_unset
 from vit_jax.weights.adapt import computing_options
 from vit_jax.weights.stored import Description

@@ -12,15 +12,16 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from vit_jax.data import mixing
-from vit_jax.data.augment import Augmentation
+from vit_jax.core.errors import UserError, check_choice, check_count, check_number
+from vit_jax.core.log import log
+from vit_jax.core.trees import Variables
 from vit_jax.data.columns import Columns, columns_config
 from vit_jax.data.dataset import Dataset
-from vit_jax.data.layouts import ROLES, open_dataset
+from vit_jax.data.image import mixing
+from vit_jax.data.image.augment import Augmentation
 from vit_jax.data.loader import Batch, training_batches
-from vit_jax.errors import UserError, check_choice, check_count, check_number
-from vit_jax.files import is_here
-from vit_jax.log import log
+from vit_jax.data.sources.layouts import ROLES, open_dataset
+from vit_jax.io.files import is_here
 from vit_jax.models import segmenters
 from vit_jax.models.backbone import BOTH_HEADS
 from vit_jax.tasks import (
@@ -39,7 +40,6 @@ from vit_jax.tasks.images import ImageTask, image_config
 from vit_jax.training.config import set_unset
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Loss, Task, register_task
-from vit_jax.trees import Variables
 from vit_jax.weights.stored import TEACHER, Arrays, Description
 
 
@@ -93,7 +93,7 @@ class Classification(ImageTask):
 
     def open_data(self) -> Dataset:
         config, columns = self.config, Columns.of_run(self.config, self.saved)
-        return open_dataset(config.dataset, config.tfds_data_dir, self.intake.media, columns)
+        return open_dataset(config.dataset, config.tfds_data_dir, self.input_format.media, columns)
 
     def choose_model(self, init: Description | None) -> str:
         return self.config.model.name or segmenters.split_name(init.model if init else "")[1]
@@ -125,7 +125,7 @@ class Classification(ImageTask):
             self.start_name = "probe"
             budget.derive_probe(config)
         _resolve_loss(config, self.description.multi_label)
-        self._episodes = fewshot.episodes(config, data, self.intake.media) if data else {}
+        self._episodes = fewshot.episodes(config, data, self.input_format.media) if data else {}
         if self._episodes:
             fewshot.check_model(self.model, self.preprocessing)
         self.teacher: Teacher | None = None

@@ -16,15 +16,15 @@ from jax import Array
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
+from vit_jax.core.errors import UserError, a_few, check_choice, check_number, check_share
+from vit_jax.core.trees import Variables, named_leaves
 from vit_jax.data.classes import MISSING, match_names
 from vit_jax.data.dataset import Dataset
-from vit_jax.data.intake import Intake
-from vit_jax.data.preprocessing import parse_size
-from vit_jax.errors import UserError, check_choice, check_number, check_share, some
+from vit_jax.data.image.preprocessing import parse_size
+from vit_jax.data.input_format import InputFormat
 from vit_jax.models import registry, shapes
 from vit_jax.tasks import heads
 from vit_jax.tasks.losses import LOSSES, as_targets
-from vit_jax.trees import Variables, named_leaves
 from vit_jax.weights import load
 from vit_jax.weights.stored import TEACHER, Arrays, Description
 
@@ -61,7 +61,7 @@ class Teacher:
 
     @classmethod
     def read(
-        cls, config: ConfigDict, data: Dataset | None, head: heads.Head, student: Intake
+        cls, config: ConfigDict, data: Dataset | None, head: heads.Head, student: InputFormat
     ) -> tuple["Teacher", Arrays]:
         """The teacher that `config` names for a student with `head`, and its arrays."""
         source = config.teacher.source
@@ -134,5 +134,5 @@ def _columns(teacher: Description, data: Dataset | None, head: heads.Head) -> np
     labels = head.labels or [str(index) for index in range(head.size)]
     columns = match_names(labels, teacher.labels or ())
     if missing := [labels[index] for index in np.flatnonzero(columns == MISSING)]:
-        raise UserError(f"It lacks {some(missing)}.")
+        raise UserError(f"It lacks {a_few(missing)}.")
     return columns

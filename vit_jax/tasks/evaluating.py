@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import jax
 
-from vit_jax import meshes
+from vit_jax.core.errors import UserError
+from vit_jax.core.log import log
 from vit_jax.data import leaks
 from vit_jax.data.columns import Columns
 from vit_jax.data.dataset import Dataset, Examples
-from vit_jax.data.layouts import ROLES, open_dataset
 from vit_jax.data.masks.dataset import open_masks
 from vit_jax.data.memory import Memory
-from vit_jax.errors import UserError
-from vit_jax.files import PathLike
-from vit_jax.log import log
+from vit_jax.data.sources.layouts import ROLES, open_dataset
+from vit_jax.io.files import PathLike
+from vit_jax.runtime import meshes
 from vit_jax.tasks import fewshot, scoring
 from vit_jax.tasks.heads import place_classes
 from vit_jax.tasks.segmentation.inference import Labeller

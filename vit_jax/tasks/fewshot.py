@@ -10,18 +10,18 @@ import numpy as np
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
+from vit_jax.core.errors import UserError, a_few, check_count
+from vit_jax.core.trees import Variables
 from vit_jax.data.dataset import Dataset, Examples
-from vit_jax.data.intake import Intake
-from vit_jax.data.layouts import open_dataset
+from vit_jax.data.input_format import InputFormat
 from vit_jax.data.leaks import check_evaluation
 from vit_jax.data.loader import Batch, Source
 from vit_jax.data.media import Media
 from vit_jax.data.memory import Memory
 from vit_jax.data.names import split_name
-from vit_jax.errors import UserError, check_count, some
+from vit_jax.data.sources.layouts import open_dataset
 from vit_jax.models.shapes import abstract_variables, zeros
 from vit_jax.training.evaluation import Collector
-from vit_jax.trees import Variables
 
 L2 = 1024.0  # big_vision's, on standardised features.
 
@@ -61,7 +61,7 @@ class FewShot:
     """Call it with the variables and the mesh for the accuracy at each number of shots."""
 
     def __init__(
-        self, episode: Episode, model: nn.Module, preprocessing: Intake, batch: int
+        self, episode: Episode, model: nn.Module, preprocessing: InputFormat, batch: int
     ) -> None:
         def transform(example: tuple[Any, int]) -> Batch:
             return {"input": preprocessing.view(example[0]), "label": example[1]}
@@ -101,7 +101,7 @@ def episodes(config: ConfigDict, own: Dataset, media: Media) -> dict[str, Episod
 
 
 def evaluators(
-    episodes: Mapping[str, Episode], model: nn.Module, preprocessing: Intake, batch: int
+    episodes: Mapping[str, Episode], model: nn.Module, preprocessing: InputFormat, batch: int
 ) -> list[Callable[..., Mapping[str, float]]]:
     def named(prefix: str, score: FewShot) -> Callable[..., dict[str, float]]:
         return lambda *inputs: {f"{prefix}{n}_shot": x for n, x in score(*inputs).items()}
@@ -137,7 +137,7 @@ def features(model: nn.Module, variables: Variables, images: jax.Array) -> jax.A
     return x.reshape(len(x), -1, x.shape[-1]).mean(1)  # A distilled model has two tokens.
 
 
-def check_model(model: nn.Module, preprocessing: Intake) -> None:
+def check_model(model: nn.Module, preprocessing: InputFormat) -> None:
     variables = abstract_variables(model, preprocessing.shape)
     jax.eval_shape(lambda given: features(model, given, zeros(preprocessing.shape)), variables)
 
@@ -151,5 +151,5 @@ def _draw(examples: Examples, data: Dataset, shots: int) -> list[int]:
             if not (lacking := lacking - 1):
                 return [index for turn in zip(*found, strict=True) for index in turn]
     counts = sorted((len(own), name) for name, own in zip(data.classes, found, strict=True))
-    short = some(f"{name} ({count})" for count, name in counts if count < shots)
+    short = a_few(f"{name} ({count})" for count, name in counts if count < shots)
     raise UserError(f"These classes of {data.name} have too few images for {shots} shots: {short}.")

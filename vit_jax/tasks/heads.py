@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 
+from vit_jax.core.errors import UserError, a_few
 from vit_jax.data.classes import MISSING, is_imagenet, match_indices, match_names
 from vit_jax.data.dataset import Dataset, Examples
 from vit_jax.data.names import is_numeral
-from vit_jax.errors import UserError, some
 from vit_jax.weights.stored import Description
 
 
@@ -37,7 +37,7 @@ def choose(data: Dataset, train: Examples, init: Description | None, *, keep: bo
             return Head(init.num_classes, init.labels or data.classes, index, kept=True)
     count = len(data.classes)
     if untrained := sorted(set(range(count)) - set(train.classes_present().tolist())):
-        names = some(data.classes[index] for index in untrained)
+        names = a_few(data.classes[index] for index in untrained)
         raise UserError(f"These classes of {data.name} have no training example: {names}.")
     if count < 2:
         raise UserError(
@@ -75,10 +75,10 @@ def place_classes(data: Dataset, model: Description, used: np.ndarray | None = N
                 "Or label the data with the checkpoint's indices."
             )
     if missing := [data.classes[each] for each in needed if index[each] == MISSING]:
-        known = f" or its names: {some(model.labels)}" if model.labels else ", from 0"
+        known = f" or its names: {a_few(model.labels)}" if model.labels else ", from 0"
         raise UserError(
             f"These classes of {data.name} are not among the checkpoint's {model.num_classes}, "
-            f"or fit more than one: {some(missing)}. Label the data with its indices{known}."
+            f"or fit more than one: {a_few(missing)}. Label the data with its indices{known}."
         )
     return index
 

@@ -12,14 +12,16 @@ import numpy as np
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from vit_jax.data import depth, leaks, summary
+from vit_jax.core.errors import UserError, check_count
+from vit_jax.core.log import log
+from vit_jax.core.trees import Variables
+from vit_jax.data import leaks, summary
 from vit_jax.data.dataset import Dataset, Examples, can_choose_by
-from vit_jax.data.intake import Intake
-from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.data.image import depth
+from vit_jax.data.image.preprocessing import Preprocessing
+from vit_jax.data.input_format import InputFormat
+from vit_jax.data.sources.tfds import for_any_directory
 from vit_jax.data.summary import Inspection
-from vit_jax.data.tfds import for_any_directory
-from vit_jax.errors import UserError, check_count
-from vit_jax.log import log
 from vit_jax.models import registry, shapes
 from vit_jax.models.perceiver import Perceiver
 from vit_jax.tasks import budget, heads, inspecting
@@ -33,7 +35,6 @@ from vit_jax.training.config import (
     trainer_config,
 )
 from vit_jax.training.task import Task
-from vit_jax.trees import Variables
 from vit_jax.weights.adapt import adapt, log_report
 from vit_jax.weights.sources import read_source
 from vit_jax.weights.stored import Arrays, Description
@@ -82,7 +83,7 @@ class ImageTask(Task):
     """
 
     unit = "images"
-    intake: ClassVar[type[Intake]] = Preprocessing
+    input_format: ClassVar[type[InputFormat]] = Preprocessing
     description: Description
     held_out_size = 0  # Before `eval_examples` takes its sample. A plan has none.
 
@@ -102,7 +103,9 @@ class ImageTask(Task):
             head = heads.for_resume(data, Description.from_json(saved))
         else:
             known = init.description if init else None
-            reset = config.reset_head or not (known and type(known.preprocessing) is self.intake)
+            reset = config.reset_head or not (
+                known and type(known.preprocessing) is self.input_format
+            )
             head = heads.choose(data, whole, None if reset else known, keep=config.keep_head)
             check_stated(config, train_size=len(train), num_classes=head.size)
             self._resolve(known, train, new_head=not head.kept)
@@ -166,7 +169,7 @@ class ImageTask(Task):
         task = cls.__new__(cls)
         Task.__init__(task, config)
         data = task.open_data().trained_on(config.train_split)
-        return inspecting.inspect(data, cls.intake())
+        return inspecting.inspect(data, cls.input_format())
 
     def check_given(self) -> None:
         """Before any data or weights are read."""
@@ -187,9 +190,11 @@ class ImageTask(Task):
 
     def check_model(self, name: str) -> None:
         kinds = registry.kinds_taken(name)  # Also refuses an unknown name.
-        if kinds and self.intake.kind not in kinds:
-            other = _OTHER_MODELS.get(self.intake.kind, "Name perceiver instead.")
-            raise UserError(f"{name} takes {kinds[0]}s, not {self.intake.media.plural}. {other}")
+        if kinds and self.input_format.kind not in kinds:
+            other = _OTHER_MODELS.get(self.input_format.kind, "Name perceiver instead.")
+            raise UserError(
+                f"{name} takes {kinds[0]}s, not {self.input_format.media.plural}. {other}"
+            )
 
     def is_sized(self) -> bool:
         """Whether the shape of an input is known without the data."""
@@ -237,7 +242,7 @@ class ImageTask(Task):
         )
         self._pretrained: Arrays = {}
 
-    def make_preprocessing(self) -> Intake:
+    def make_preprocessing(self) -> InputFormat:
         fields = self.config.preprocess.to_dict()
         if self.saved:  # A run of 0.1.0 has it in neither place.
             fields["value_range"] = self.saved["preprocessing"].get("value_range", depth.WHOLE)
@@ -286,7 +291,7 @@ class ImageTask(Task):
         return parts
 
     def _resolve(self, init: Description | None, train: Examples | None, *, new_head: bool) -> None:
-        kind = self.intake.kind
+        kind = self.input_format.kind
         if init and (had := init.preprocessing.kind) != kind and (had, kind) != ("image", "video"):
             raise UserError(
                 f"{self.config.init} is a model of {had}, and this run is on {kind}. Take "

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from vit_jax import hosts
+from vit_jax.core.errors import UserError
+from vit_jax.core.machine import usable_cores
 from vit_jax.data import summary
 from vit_jax.data.dataset import NO_LABEL, Dataset, Examples
-from vit_jax.data.intake import Intake
+from vit_jax.data.image.preprocessing import Preprocessing
+from vit_jax.data.input_format import InputFormat
 from vit_jax.data.manifest import Listed
 from vit_jax.data.masks.dataset import MaskedDataset, has_masks
 from vit_jax.data.media import CLOUDS, IMAGES, RECORDINGS, VIDEOS
-from vit_jax.data.places import locate
-from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.data.sources.places import locate
+from vit_jax.data.sources.tfds import is_tfds
 from vit_jax.data.summary import Inspection, Sample
-from vit_jax.data.tfds import is_tfds
-from vit_jax.errors import UserError
-from vit_jax.machine import usable_cores
+from vit_jax.runtime import hosts
 from vit_jax.tasks.resolving import sampled_range
 from vit_jax.tasks.segmentation.drawing import tinted
 
@@ -48,33 +48,38 @@ def usual_recipe(dataset: str) -> str:
     return _RECIPES[max(counts, key=counts.__getitem__)]
 
 
-def inspect(data: Dataset, intake: Intake) -> Inspection:
+def inspect(data: Dataset, input_format: InputFormat) -> Inspection:
     train = data.splits.get("train")
-    if isinstance(intake, Preprocessing):
+    if isinstance(input_format, Preprocessing):
         found = sampled_range(train or next(iter(data.splits.values())))
-        intake = dataclasses.replace(intake, resolution=(_SIDE, _SIDE), value_range=found)
+        input_format = dataclasses.replace(
+            input_format, resolution=(_SIDE, _SIDE), value_range=found
+        )
     splits, unreadable, samples = {}, list[str](), list[Sample]()
     for name, examples in data.splits.items():
         is_whole = isinstance(examples, Listed) or len(examples) <= _PREPARED_SAMPLE
         read = examples if is_whole else examples.sample(_PREPARED_SAMPLE)
-        members = _read_all(read, intake, unreadable)
+        members = _read_all(read, input_format, unreadable)
         counts = {data.classes[label]: len(members[label]) for label in sorted(members)}
         splits[name] = summary.describe(examples, train) | {"classes": counts if is_whole else {}}
         for label in sorted(members)[:_SAMPLED_CLASSES]:
             chosen = members[label][:: -(-len(members[label]) // _SAMPLES)]
             samples += [
-                Sample(name, data.classes[label], *_shown(data, read[n], intake)) for n in chosen
+                Sample(name, data.classes[label], *_shown(data, read[n], input_format))
+                for n in chosen
             ]
     return Inspection(data.summary(), splits, unreadable, samples)
 
 
-def _read_all(examples: Examples, intake: Intake, errors: list[str]) -> dict[int, list[int]]:
+def _read_all(
+    examples: Examples, input_format: InputFormat, errors: list[str]
+) -> dict[int, list[int]]:
     """The places of each class's readable examples. It adds the others to `errors`."""
 
     def labels_of(index: int) -> Any:
         try:
             item, label = examples[index]
-            intake.view(item)
+            input_format.view(item)
         except UserError as error:
             return error
         return np.setdiff1d(label, NO_LABEL).tolist()
@@ -92,15 +97,17 @@ def _read_all(examples: Examples, intake: Intake, errors: list[str]) -> dict[int
     return members
 
 
-def _shown(data: Dataset, example: tuple[Any, Any], intake: Intake) -> tuple[str, bytes | None]:
+def _shown(
+    data: Dataset, example: tuple[Any, Any], input_format: InputFormat
+) -> tuple[str, bytes | None]:
     item, label = example
     name = item.removeprefix(f"{data.name}/") if isinstance(item, str) else ""
-    if not isinstance(intake, Preprocessing):
+    if not isinstance(input_format, Preprocessing):
         return name, None
-    if intake.media == IMAGES:
-        picture = intake.decode(item)
+    if input_format.media == IMAGES:
+        picture = input_format.decode(item)
     else:
-        view = intake.view(item)
+        view = input_format.view(item)
         picture = Image.fromarray((view["video"] if isinstance(view, dict) else view)[0])
     if isinstance(data, MaskedDataset):
         picture = tinted(picture, label, len(data.classes), data.coding.colours)

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from vit_jax.core.errors import UserError
 from vit_jax.data.loader import evaluation_batches, prefetch
 from vit_jax.data.media import VIDEOS, Media
 from vit_jax.data.unreadable import tolerating
-from vit_jax.errors import UserError
-from vit_jax.files import any_path
+from vit_jax.io.files import any_path
 from vit_jax.weights import Pretrained
 
 _BATCH = 8

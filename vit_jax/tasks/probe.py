@@ -12,16 +12,16 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from vit_jax import hosts
+from vit_jax.core.errors import UserError
+from vit_jax.core.log import log
+from vit_jax.core.trees import Variables, named_leaves
 from vit_jax.data.dataset import Examples
 from vit_jax.data.loader import Batch
-from vit_jax.errors import UserError
-from vit_jax.log import log
+from vit_jax.runtime import hosts
 from vit_jax.tasks import logistic, losses
 from vit_jax.tasks.fewshot import features
 from vit_jax.training.evaluation import Collector
-from vit_jax.training.freezing import trainable_names
-from vit_jax.trees import Variables, named_leaves
+from vit_jax.training.optim.freezing import trainable_names
 from vit_jax.weights.stored import HEAD, TEACHER, Arrays, Description
 
 _LAYERS = (HEAD, HEAD + "distillation/")  # A distilled model averages these two.

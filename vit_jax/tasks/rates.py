@@ -5,9 +5,9 @@ import math
 import numpy as np
 from ml_collections import ConfigDict
 
-from vit_jax.log import log
+from vit_jax.core.log import log
 from vit_jax.training.config import set_unset
-from vit_jax.training.layer_decay import count_blocks
+from vit_jax.training.optim.layer_decay import count_blocks
 from vit_jax.weights.stored import HEAD, Arrays
 
 _SGD = ("sgd", "nesterov")

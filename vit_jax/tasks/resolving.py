@@ -9,13 +9,13 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from vit_jax.core.errors import UserError
+from vit_jax.core.log import log
 from vit_jax.data.dataset import Examples
-from vit_jax.data.depth import Range
-from vit_jax.data.images import range_of
+from vit_jax.data.image.decoding import range_of
+from vit_jax.data.image.depth import Range
+from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.data.media import IMAGES
-from vit_jax.data.preprocessing import Preprocessing
-from vit_jax.errors import UserError
-from vit_jax.log import log
 from vit_jax.models import registry
 from vit_jax.models.perceiver import Perceiver
 from vit_jax.tasks import budget

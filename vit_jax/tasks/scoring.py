@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from vit_jax.core.trees import Variables
 from vit_jax.data.dataset import Examples
 from vit_jax.data.loader import Batch
 from vit_jax.tasks import losses
 from vit_jax.training.evaluation import Collector, Evaluator, counts
-from vit_jax.trees import Variables
 from vit_jax.weights.stored import Description
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from vit_jax.data.audiovisual import Audiovisual
-from vit_jax.data.clouds import Cloud, CloudAugmentation
+from vit_jax.data.audio.decoding import open_track
+from vit_jax.data.audio.preprocessing import Sound, SoundAugmentation
 from vit_jax.data.dataset import Examples
-from vit_jax.data.sounds import Sound, SoundAugmentation
-from vit_jax.data.tracks import open_track
+from vit_jax.data.points.preprocessing import Cloud, CloudAugmentation
+from vit_jax.data.video.audiovisual import Audiovisual
 from vit_jax.tasks.classification import Classification, classification_config
 from vit_jax.tasks.video import VideoClassification, video_config
 from vit_jax.training.config import set_unset
@@ -83,7 +83,7 @@ class _Kept(Classification):
 @register_task("audio")
 class AudioClassification(_Kept):
     unit = "recordings"
-    intake = Sound
+    input_format = Sound
     augmentation = SoundAugmentation
     preprocessing: Sound
 
@@ -124,7 +124,7 @@ def _suited(train: Examples) -> Sound:
 @register_task("points")
 class PointClassification(_Kept):
     unit = "clouds"
-    intake = Cloud
+    input_format = Cloud
     augmentation = CloudAugmentation
     preprocessing: Cloud
 
@@ -148,7 +148,7 @@ class PointClassification(_Kept):
 
 @register_task("audio_video")
 class AudioVideoClassification(VideoClassification):
-    intake = Audiovisual
+    input_format = Audiovisual
 
     @classmethod
     def default_config(cls) -> ConfigDict:

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from vit_jax import meshes
+from vit_jax.core.errors import UserError, a_few
+from vit_jax.core.trees import replace_leaves
 from vit_jax.data.dataset import Dataset
 from vit_jax.data.memory import Memory
-from vit_jax.errors import UserError, some
-from vit_jax.files import PathLike, any_path
-from vit_jax.publishing import check_free, publish
+from vit_jax.io.files import PathLike, any_path
+from vit_jax.io.publishing import check_free, publish
+from vit_jax.runtime import meshes
 from vit_jax.tasks import evaluating
-from vit_jax.trees import replace_leaves
 from vit_jax.weights import native
 from vit_jax.weights.adapt import computing_options
 from vit_jax.weights.pretrained import from_stored
@@ -135,7 +135,8 @@ def _check_alike(first: Stored, other: Stored) -> Description:
     if unlike := [name for name in ours | theirs if ours.get(name) != theirs.get(name)]:
         told = (f"{name} ({ours.get(name)} and {theirs.get(name)})" for name in unlike)
         raise UserError(
-            f"{first.source} and {other.source} cannot be averaged. They differ in {some(told, 2)}."
+            f"{first.source} and {other.source} cannot be averaged. "
+            f"They differ in {a_few(told, 2)}."
         )
     for each in (first, other):
         if not all(np.isfinite(array).all() for array in each.arrays.values()):

@@ -7,7 +7,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from vit_jax.data.clips import CLIP_FIELDS, Clips
+from vit_jax.data.video.preprocessing import CLIP_FIELDS, Clips
 from vit_jax.models import segmenters
 from vit_jax.tasks import budget
 from vit_jax.tasks.classification import Classification, classification_config
@@ -30,7 +30,7 @@ def video_config() -> ConfigDict:
 @register_task("video")
 class VideoClassification(Classification):
     unit = "clips"
-    intake = Clips
+    input_format = Clips
     preprocessing: Clips
 
     @classmethod

@@ -4,7 +4,7 @@ import time
 
 import jax
 
-from vit_jax import hosts
+from vit_jax.runtime import hosts
 
 _SECONDS_BETWEEN_LOOKS = 15  # On several hosts, where each look is a message to all.
 

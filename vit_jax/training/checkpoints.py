@@ -19,15 +19,16 @@ import orbax.checkpoint as ocp
 from etils import epath
 from flax.traverse_util import unflatten_dict
 
-from vit_jax import cloud, hosts, limits, meshes
-from vit_jax.errors import PASSING_CODES, UserError, reason, settings_of, some
-from vit_jax.files import PathLike, absolute, any_path, no_such_path, read_json
-from vit_jax.log import log
-from vit_jax.text_files import read_text
+from vit_jax.core.errors import PASSING_CODES, UserError, a_few, reason, settings_of
+from vit_jax.core.log import log
+from vit_jax.core.trees import Variables, named_leaves, replace_leaves
+from vit_jax.io import cloud, limits
+from vit_jax.io.files import PathLike, absolute, any_path, no_such_path, read_json
+from vit_jax.io.text_files import read_text
+from vit_jax.runtime import hosts, meshes
 from vit_jax.training import checksums, orbax_noise
 from vit_jax.training.stacking import stack_named, unstack_named
 from vit_jax.training.step import TrainState
-from vit_jax.trees import Variables, named_leaves, replace_leaves
 
 FORMAT_VERSION = 1
 FOLDER = "checkpoints"
@@ -165,7 +166,7 @@ def _read_item(checkpoint: Path, item: str, abstract: Any, expected: Mapping[str
     if other := _unlike(wanted, expected):
         raise UserError(
             f"{checkpoint} is of another model than the code now builds: they differ in "
-            f"{some(other, 3)}. Restore the model's code, or choose another workdir."
+            f"{a_few(other, 3)}. Restore the model's code, or choose another workdir."
         )
     how = {name: ocp.ArrayRestoreArgs(sharding=leaf.sharding) for name, leaf in wanted.items()}
     arrays = hosts.everywhere(lambda: _restore(checkpoint, item, how, expected), DamagedCheckpoint)
@@ -197,7 +198,7 @@ def _unlike(arrays: Mapping[str, Any], expected: Mapping[str, Any]) -> list[str]
 
 def _verify(checkpoint: Path, found: Mapping[str, int], expected: Mapping[str, Any]) -> None:
     if wrong := [name for name in expected if found[name] != expected[name]["checksum"]]:
-        raise _damaged(checkpoint, f"wrong checksum for {some(wrong, 3)}")
+        raise _damaged(checkpoint, f"wrong checksum for {a_few(wrong, 3)}")
 
 
 def _damaged(checkpoint: Path, cause: str) -> DamagedCheckpoint:

@@ -5,10 +5,17 @@ import math
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from vit_jax.errors import UserError, check_choice, check_count, check_number, check_share, unknown
-from vit_jax.files import is_here
-from vit_jax.precision import compute_dtype
-from vit_jax.training.optimizers import DECAY_TYPES, OPTIMIZERS
+from vit_jax.core.errors import (
+    UserError,
+    check_choice,
+    check_count,
+    check_number,
+    check_share,
+    unknown,
+)
+from vit_jax.io.files import is_here
+from vit_jax.runtime.precision import compute_dtype
+from vit_jax.training.optim.optimizers import DECAY_TYPES, OPTIMIZERS
 
 # These may differ between launches of one run, since they do not change what is learned.
 MAY_CHANGE = (

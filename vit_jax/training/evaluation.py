@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from vit_jax import hosts, meshes
-from vit_jax.compiling import jit_forward
+from vit_jax.core.errors import check_count
+from vit_jax.core.trees import Variables
 from vit_jax.data.dataset import Examples
 from vit_jax.data.loader import Batch, Source, evaluation_batches, prefetch
-from vit_jax.errors import check_count
+from vit_jax.runtime import hosts, meshes
+from vit_jax.runtime.compiling import jit_forward
 from vit_jax.training import stopping
 from vit_jax.training.metrics import Mean, average
-from vit_jax.trees import Variables
 
 
 def counts(count: int, size: int) -> dict[str, float]:

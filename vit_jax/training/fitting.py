@@ -4,15 +4,15 @@ import dataclasses
 
 import jax
 
-from vit_jax import hardware, hosts, meshes
+from vit_jax.core.errors import UserError, a_few
+from vit_jax.core.log import log
+from vit_jax.core.trees import named_leaves
 from vit_jax.data.loader import Batch
-from vit_jax.errors import UserError, some
-from vit_jax.log import log
+from vit_jax.runtime import hardware, hosts, meshes
 from vit_jax.training.config import derive_schedule, set_unset
 from vit_jax.training.sharding import bytes_per_device, state_shardings
 from vit_jax.training.step import Stepper
 from vit_jax.training.task import Task
-from vit_jax.trees import named_leaves
 
 # Shares of a device's memory: to plan with, the rest being for the compiler's own buffers; and
 # for the weights and the optimizer's state.
@@ -97,6 +97,6 @@ def _warn_of_whole_arrays(stepper: Stepper) -> None:
     whole = [name for name, leaf in large.items() if "fsdp" not in leaf.sharding.spec]
     if fsdp > 1 and whole:
         log.warning(
-            f"mesh.fsdp ({fsdp}) divides no axis of {some(whole, 2)}, which so stay whole. "
+            f"mesh.fsdp ({fsdp}) divides no axis of {a_few(whole, 2)}, which so stay whole. "
             "A smaller mesh.fsdp may need less memory."
         )

@@ -9,19 +9,19 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from vit_jax import meshes
+from vit_jax.core.errors import TrainingDiverged, UserError
+from vit_jax.core.log import log
 from vit_jax.data import unreadable
 from vit_jax.data.loader import Batch, prefetch
-from vit_jax.errors import TrainingDiverged, UserError
-from vit_jax.log import log
+from vit_jax.runtime import meshes
 from vit_jax.training import stopping
 from vit_jax.training.alarm import Alarm
-from vit_jax.training.logs import RunLog
 from vit_jax.training.metrics import Mean, average
-from vit_jax.training.optimizers import learning_rate
+from vit_jax.training.optim.optimizers import learning_rate
 from vit_jax.training.profiling import Trace, Utilisation
-from vit_jax.training.saving import CheckpointWriter
 from vit_jax.training.step import Stepper, TrainState
+from vit_jax.training.workdir.logs import RunLog
+from vit_jax.training.workdir.saving import CheckpointWriter
 
 
 class Loop:

@@ -9,10 +9,10 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 
+from vit_jax.core.log import log
 from vit_jax.data.loader import Batch
-from vit_jax.files import writing_to
-from vit_jax.hardware import GENERATIONS
-from vit_jax.log import log
+from vit_jax.io.files import writing_to
+from vit_jax.runtime.hardware import GENERATIONS
 from vit_jax.training.step import Stepper
 
 _UNTRACED_STEPS = 3  # They compile, and fill the loader's queue.

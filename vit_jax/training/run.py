@@ -8,26 +8,26 @@ import jax
 from clu import parameter_overview
 from ml_collections import ConfigDict
 
-from vit_jax import hosts, meshes
+from vit_jax.core.errors import TrainingDiverged, UserError
+from vit_jax.core.log import log
+from vit_jax.core.trees import named_leaves
 from vit_jax.data.unreadable import tolerating
-from vit_jax.errors import TrainingDiverged, UserError
-from vit_jax.files import replace_text, writing_to
-from vit_jax.log import log
-from vit_jax.training import checkpoints, checksums, outcome, recovery, stopping
-from vit_jax.training import workdir as workdirs
+from vit_jax.io.files import replace_text, writing_to
+from vit_jax.runtime import hosts, meshes
+from vit_jax.training import checkpoints, checksums, stopping
 from vit_jax.training.config import check_given
 from vit_jax.training.fitting import fit
-from vit_jax.training.lock import WorkdirLock
-from vit_jax.training.logs import RunLog, read_metrics
 from vit_jax.training.loop import Loop, is_due, score
 from vit_jax.training.profiling import Trace
-from vit_jax.training.saving import CheckpointWriter
 from vit_jax.training.step import Stepper, TrainState
 from vit_jax.training.task import Task, find_task
-from vit_jax.trees import named_leaves
+from vit_jax.training.workdir import launches, outcome, recovery
+from vit_jax.training.workdir.lock import WorkdirLock
+from vit_jax.training.workdir.logs import RunLog, read_metrics
+from vit_jax.training.workdir.saving import CheckpointWriter
 
 
-def run(launch: workdirs.Launch, workdir: Path) -> dict[str, Any]:
+def run(launch: launches.Launch, workdir: Path) -> dict[str, Any]:
     """Trains until the run is finished, and returns the metrics of the model that it leaves."""
     with WorkdirLock(workdir) as lock, tolerating(launch.fields.get("max_unreadable", 0)):
         resumed = _resume(launch, lock)
@@ -47,21 +47,21 @@ def run(launch: workdirs.Launch, workdir: Path) -> dict[str, Any]:
         return hosts.on_leader(lambda: outcome.report(stepper.task, workdir))
 
 
-def _resume(launch: workdirs.Launch, lock: WorkdirLock) -> tuple[Stepper, TrainState] | None:
+def _resume(launch: launches.Launch, lock: WorkdirLock) -> tuple[Stepper, TrainState] | None:
     """None if there is no checkpoint to go on from."""
 
     def claim() -> dict[str, Any] | None:
-        if (stored := workdirs.read_run(lock.workdir, launch)) is not None:
+        if (stored := launches.read_run(lock.workdir, launch)) is not None:
             lock.acquire()
         return stored
 
     if (stored := hosts.on_leader(claim)) is None:
         return None
-    defaults = workdirs.flat_fields(
+    defaults = launches.flat_fields(
         hosts.everywhere(lambda: find_task(stored["task"])).default_config()
     )
-    fields = workdirs.resumed_fields(stored, launch, defaults)
-    hosts.everywhere(lambda: workdirs.check_visible(lock.workdir))
+    fields = launches.resumed_fields(stored, launch, defaults)
+    hosts.everywhere(lambda: launches.check_visible(lock.workdir))
     steppers: list[Stepper] = []
 
     def restore(checkpoint: Path) -> tuple[Stepper, TrainState]:
@@ -75,28 +75,28 @@ def _resume(launch: workdirs.Launch, lock: WorkdirLock) -> tuple[Stepper, TrainS
     return recovery.resume(lock.workdir, stored["checkpoint_every"], restore)
 
 
-def _start(launch: workdirs.Launch, lock: WorkdirLock) -> tuple[Stepper, TrainState]:
+def _start(launch: launches.Launch, lock: WorkdirLock) -> tuple[Stepper, TrainState]:
     """Until its first checkpoint a run starts afresh, and so sees data that has been mended."""
     stepper = _prepare(launch.fields, None)
 
     def create() -> None:
         lock.acquire()
-        workdirs.create(lock.workdir, launch, stepper.config)
+        launches.create(lock.workdir, launch, stepper.config)
 
     # Every check has passed: only now is a new workdir written.
     hosts.on_leader(create)
-    hosts.everywhere(lambda: workdirs.check_visible(lock.workdir))
+    hosts.everywhere(lambda: launches.check_visible(lock.workdir))
     state = stepper.create_state(stepper.task.pretrained())
     if warm_start := stepper.task.warm_start():
         arrays = warm_start(state.model_variables(), stepper.mesh)
         stepper = Stepper(stepper.task, stepper.mesh)  # With the rates as they now are.
-        hosts.on_leader(lambda: workdirs.create(lock.workdir, launch, stepper.config))
+        hosts.on_leader(lambda: launches.create(lock.workdir, launch, stepper.config))
         state = stepper.restart(state, arrays)
     return stepper, state
 
 
 def _prepare(fields: Mapping[str, Any], saved: Mapping[str, Any] | None) -> Stepper:
-    config = workdirs.as_config(fields)
+    config = launches.as_config(fields)
 
     def create_task() -> Task:
         check_given(config)
@@ -115,7 +115,7 @@ def _prepare(fields: Mapping[str, Any], saved: Mapping[str, Any] | None) -> Step
 
 
 def _check_hosts_agree(task: Task) -> None:
-    own = workdirs.flat_fields(task.config) | {"the data": checksums.of_json(task.metadata())}
+    own = launches.flat_fields(task.config) | {"the data": checksums.of_json(task.metadata())}
     own.pop("dataset", None)  # Each may keep its copy in another place.
     hosts.check_same(own)
 
@@ -167,7 +167,7 @@ def _describe(stepper: Stepper, workdir: Path, start: int) -> None:
     config, params = stepper.config, stepper.abstract_state.model_variables()["params"]
     overview = parameter_overview.get_parameter_overview(params, include_stats=False)
     with writing_to(workdir):
-        replace_text(workdir / workdirs.PARAMETERS_FILE, overview + "\n")
+        replace_text(workdir / launches.PARAMETERS_FILE, overview + "\n")
     if not config.total_steps:
         return
     held = named_leaves(stepper.abstract_state.variables["params"])

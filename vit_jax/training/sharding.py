@@ -7,8 +7,8 @@ from typing import Any
 import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from vit_jax.core.trees import path_name
 from vit_jax.training.stacking import STACK
-from vit_jax.trees import path_name
 
 # Which axis of an array the mesh's "model" axis splits.
 _MODEL_RULES = {

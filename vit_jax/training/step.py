@@ -12,19 +12,20 @@ import numpy as np
 import optax
 from jax.sharding import Mesh
 
-from vit_jax import meshes
-from vit_jax.compiling import large_step_options
+from vit_jax.core.errors import a_few
+from vit_jax.core.log import log
+from vit_jax.core.trees import Variables, named_leaves, replace_leaves
 from vit_jax.data.loader import Batch
-from vit_jax.errors import some
 from vit_jax.layers.kernels.choosing import plain_only
-from vit_jax.log import log
-from vit_jax.macs import count_macs
-from vit_jax.precision import true_float32
-from vit_jax.training import averaging, freezing, gradients, optimizers, sharding, stacking
-from vit_jax.training.gradients import Params
+from vit_jax.runtime import meshes
+from vit_jax.runtime.compiling import large_step_options
+from vit_jax.runtime.macs import count_macs
+from vit_jax.runtime.precision import true_float32
+from vit_jax.training import sharding, stacking
 from vit_jax.training.metrics import Mean
+from vit_jax.training.optim import averaging, freezing, gradients, optimizers
+from vit_jax.training.optim.gradients import Params
 from vit_jax.training.task import Task
-from vit_jax.trees import Variables, named_leaves, replace_leaves
 
 _INIT_STREAM, _STEP_STREAM, _BATCH_STREAM = 0, 1, 2
 _LARGE_MODEL = 10_000_000  # Parameters.
@@ -207,7 +208,7 @@ class Stepper:
             return 1
         if updated := jax.eval_shape(self._loss, params, variables, batch, key)[1][1]:
             log.warning(
-                f"This model updates {some(updated)} from the whole batch, so SAM takes the batch "
+                f"This model updates {a_few(updated)} from the whole batch, so SAM takes the batch "
                 "as one group, whatever sam.group_size says."
             )
             return 1

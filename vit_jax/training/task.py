@@ -12,12 +12,12 @@ import numpy as np
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
+from vit_jax.core.errors import UserError, unknown
+from vit_jax.core.trees import Variables
 from vit_jax.data.loader import Batch
 from vit_jax.data.summary import Inspection
-from vit_jax.errors import UserError, unknown
 from vit_jax.training.config import trainer_config
 from vit_jax.training.metrics import Mean
-from vit_jax.trees import Variables
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from vit_jax.errors import UserError, some
+from vit_jax.core.errors import UserError, a_few
+from vit_jax.core.log import log
+from vit_jax.core.trees import Variables, named_leaves
 from vit_jax.layers.resize import resize_grid
-from vit_jax.log import log
 from vit_jax.models import registry
-from vit_jax.trees import Variables, named_leaves
 from vit_jax.weights import inflating
 from vit_jax.weights.stored import CLASSIFIERS, GRID, HEAD, Arrays, Description, Stored
 
@@ -102,7 +102,7 @@ def adapt(
             )
     dropped, fresh = stored.arrays.keys() - wanted.keys(), wanted.keys() - arrays.keys()
     faults = [
-        f"{fault}: {some(strict)}"
+        f"{fault}: {a_few(strict)}"
         for fault, names in (
             ("lacks arrays that the model needs", fresh),
             ("holds arrays that the model has no place for", dropped),

@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from vit_jax.errors import UserError, check_choice
-from vit_jax.files import PathLike, any_path
+from vit_jax.core.errors import UserError, check_choice
+from vit_jax.core.trees import Variables, named_leaves
+from vit_jax.io.files import PathLike, any_path
+from vit_jax.io.publishing import Content, check_free, publish
 from vit_jax.models import create_model
-from vit_jax.publishing import Content, check_free, publish
-from vit_jax.trees import Variables, named_leaves
 from vit_jax.weights import native, npz_writing, stablehlo
 from vit_jax.weights.pretrained import Pretrained
 from vit_jax.weights.stored import Arrays

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.weights.rules import required
 from vit_jax.weights.stored import CLASSIFIERS, HEAD, Arrays, Description, Segmenting, Stored
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vit_jax.errors import UserError
+from vit_jax.core.errors import UserError
 from vit_jax.models import registry
 from vit_jax.models.hybrid import HybridViT
 from vit_jax.models.video import VideoViT

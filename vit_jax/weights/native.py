@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vit_jax.errors import UserError, settings_of, some
-from vit_jax.files import PathLike, any_path, read_json
-from vit_jax.publishing import Content, json_bytes
+from vit_jax.core.errors import UserError, a_few, settings_of
+from vit_jax.io.files import PathLike, any_path, read_json
+from vit_jax.io.publishing import Content, json_bytes
 from vit_jax.training import checkpoints, checksums
 from vit_jax.weights import tensors
 from vit_jax.weights.stored import Arrays
@@ -45,7 +45,7 @@ def read_arrays(path: Path) -> Arrays:
     with settings_of(path):
         found, expected = _list(arrays), dict(read_metadata(path)["arrays"])
     if wrong := sorted(name for name in found | expected if found.get(name) != expected.get(name)):
-        raise UserError(f"{file} is damaged: wrong checksum for {some(wrong, 3)}.")
+        raise UserError(f"{file} is damaged: wrong checksum for {a_few(wrong, 3)}.")
     return arrays
 
 

@@ -10,13 +10,13 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from vit_jax import limits
-from vit_jax.data.arrays import open_npz
-from vit_jax.data.preprocessing import Preprocessing
-from vit_jax.errors import UserError, settings_of, some
+from vit_jax.core.errors import UserError, a_few, settings_of
+from vit_jax.data.image.preprocessing import Preprocessing
+from vit_jax.data.sources.arrays import open_npz
+from vit_jax.io import limits
+from vit_jax.io.publishing import NPZ_MARK
 from vit_jax.models import create_model, hybrid, mixer, vit
 from vit_jax.models.options import named
-from vit_jax.publishing import NPZ_MARK
 from vit_jax.weights import npz_tables
 from vit_jax.weights.importing import imported
 from vit_jax.weights.rules import POSITION_TABLE, count, rename, required, with_position_grid
@@ -135,7 +135,7 @@ def _read_arrays(path: Path) -> tuple[Arrays, str, list[str], bytes]:
             raise UserError(
                 f"{path} has no {' or '.join(_FIRST_KERNELS)}, so it is none of the .npz files "
                 "that can be imported: Google's and big_vision's ViT, hybrid ViT and MLP-Mixer. "
-                f"It holds: {some(archive.names) or 'nothing'}."
+                f"It holds: {a_few(archive.names) or 'nothing'}."
             )
         found = {
             n.removeprefix(prefix): archive.read(n) for n in archive.names if n.startswith(prefix)
@@ -143,7 +143,7 @@ def _read_arrays(path: Path) -> tuple[Arrays, str, list[str], bytes]:
     # NumPy has no bfloat16, and stores it as two bytes of no type.
     arrays = {name: x.view(jnp.bfloat16) if x.dtype == "V2" else x for name, x in found.items()}
     others = [name for name in archive.names if not name.startswith(prefix)]
-    notes = [f"Ignored what is not under {prefix}: {some(others, 3)}."] if others else []
+    notes = [f"Ignored what is not under {prefix}: {a_few(others, 3)}."] if others else []
     return arrays, prefix, notes, archive.comment
 
 

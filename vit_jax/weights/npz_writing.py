@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from vit_jax.core.errors import UserError
+from vit_jax.core.log import log
 from vit_jax.data.memory import Memory
-from vit_jax.errors import UserError
-from vit_jax.log import log
 from vit_jax.models import registry
 from vit_jax.models.hybrid import HybridViT
 from vit_jax.models.mixer import Mixer

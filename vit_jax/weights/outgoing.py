@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from vit_jax.errors import UserError, some
+from vit_jax.core.errors import UserError, a_few
 from vit_jax.layers.embeddings import sincos_2d
 from vit_jax.models import registry
 from vit_jax.models.video import VideoViT
@@ -38,7 +38,7 @@ def check_kept(
     before, after = computing_options(ours), computing_options(theirs)
     names = (name for name in before if name not in (*_ONLY_AT_THE_START, *spared))
     if lost := [f"{name}={before[name]!r}" for name in names if before[name] != after.get(name)]:
-        raise cannot_hold(format, f"{ours.model} with {some(lost)}")
+        raise cannot_hold(format, f"{ours.model} with {a_few(lost)}")
 
 
 def cannot_hold(format: str, what: str) -> UserError:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from vit_jax.data.memory import Memory
-from vit_jax.files import read_json
-from vit_jax.publishing import json_bytes
+from vit_jax.io.files import read_json
+from vit_jax.io.publishing import json_bytes
 from vit_jax.weights.hub import Repository
 
 FILE = "training_data.json"

@@ -10,20 +10,20 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from vit_jax.compiling import jit_forward
-from vit_jax.data.class_lists import given_names
-from vit_jax.data.clips import Clips
-from vit_jax.data.clouds import Cloud
-from vit_jax.data.intake import Intake
-from vit_jax.data.preprocessing import Preprocessing, Resolution, parse_size
-from vit_jax.errors import UserError, settings_of, some
-from vit_jax.files import PathLike
+from vit_jax.core.errors import UserError, a_few, settings_of
+from vit_jax.core.trees import Variables, named_leaves, replace_leaves
+from vit_jax.data.image.preprocessing import Preprocessing, Resolution, parse_size
+from vit_jax.data.input_format import InputFormat
+from vit_jax.data.points.preprocessing import Cloud
+from vit_jax.data.sources.class_lists import given_names
+from vit_jax.data.video.preprocessing import Clips
+from vit_jax.io.files import PathLike
 from vit_jax.models import create_model, registry
 from vit_jax.models.perceiver import Perceiver
 from vit_jax.models.shapes import abstract_variables, initializer
 from vit_jax.models.video import VideoViT
-from vit_jax.precision import rounding_once
-from vit_jax.trees import Variables, named_leaves, replace_leaves
+from vit_jax.runtime.compiling import jit_forward
+from vit_jax.runtime.precision import rounding_once
 from vit_jax.weights.adapt import adapt, computing_options, inherit_options, log_report
 from vit_jax.weights.sources import read_source
 from vit_jax.weights.stored import HEAD, Description, Segmenting, Stored
@@ -62,7 +62,7 @@ class Pretrained:
         return self._description.regression
 
     @property
-    def preprocess(self) -> Intake:
+    def preprocess(self) -> InputFormat:
         """A file or an array -> one input of the model, such as float32 [H, W, C]."""
         return self._description.preprocessing
 
@@ -178,7 +178,7 @@ def load(
     if len(names) != len(net.labels):
         raise UserError(
             f"{source} has {len(net.labels):,} classes, but labels names {len(names):,}: "
-            f"{some(names)}."
+            f"{a_few(names)}."
         )
     known = dataclasses.replace(net._description, labels=names)
     return dataclasses.replace(net, _description=known)
@@ -228,15 +228,15 @@ def from_stored(
 
 def _intake(
     old: Description, name: str, size: tuple[int, int] | None, clips: Mapping[str, Any]
-) -> Intake:
-    intake = old.preprocessing
-    if isinstance(intake, Preprocessing):
-        intake = Clips.of(intake) if registry.is_kind(name, VideoViT) else intake
+) -> InputFormat:
+    input_format = old.preprocessing
+    if isinstance(input_format, Preprocessing):
+        input_format = Clips.of(input_format) if registry.is_kind(name, VideoViT) else input_format
     changes = {**clips, **({"resolution": size} if size else {})}
-    if foreign := [field for field in changes if not hasattr(intake, field)]:
-        raise UserError(f"{foreign[0]} is not for {name}, which takes {intake.media.plural}.")
-    changed = dataclasses.replace(intake, **changes)
-    if registry.is_kind(name, Perceiver) and changed.shape != intake.shape:
+    if foreign := [field for field in changes if not hasattr(input_format, field)]:
+        raise UserError(f"{foreign[0]} is not for {name}, which takes {input_format.media.plural}.")
+    changed = dataclasses.replace(input_format, **changes)
+    if registry.is_kind(name, Perceiver) and changed.shape != input_format.shape:
         raise UserError("A Perceiver's frequencies belong to the size of its input. Fine-tune it.")
     return changed
 

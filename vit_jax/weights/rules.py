@@ -8,7 +8,7 @@ from typing import NamedTuple
 import einops
 import numpy as np
 
-from vit_jax.errors import UserError, some
+from vit_jax.core.errors import UserError, a_few
 from vit_jax.weights.stored import Arrays
 
 POSITION_TABLE = "params/positions/table"
@@ -59,7 +59,7 @@ def rename(arrays: Arrays, rules: Sequence[Rule], sizes: Mapping[str, int], file
                 raise UserError(f"{file} holds {target} under two names; the second is {name}.")
             renamed[target] = part
     if unknown:
-        raise UserError(f"{file} holds arrays that the model has no place for: {some(unknown)}.")
+        raise UserError(f"{file} holds arrays that the model has no place for: {a_few(unknown)}.")
     return renamed
 
 

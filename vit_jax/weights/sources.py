@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vit_jax import limits
-from vit_jax.data.preprocessing import Resolution, parse_size
-from vit_jax.errors import UserError, settings_of
-from vit_jax.files import PathLike, any_path, no_such_path, read_json
+from vit_jax.core.errors import UserError, settings_of
+from vit_jax.data.image.preprocessing import Resolution, parse_size
+from vit_jax.io import limits
+from vit_jax.io.files import PathLike, any_path, no_such_path, read_json
 from vit_jax.training import checkpoints
 from vit_jax.training.checkpoints import CONFIG_FILE
-from vit_jax.training.workdir import LAUNCH_KEY
+from vit_jax.training.workdir.launches import LAUNCH_KEY
 from vit_jax.weights import native, npz, timm, transformers
 from vit_jax.weights.hub import Repository
 from vit_jax.weights.stored import TEACHER, Arrays, Description, Stored

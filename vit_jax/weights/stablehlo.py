@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 
-from vit_jax.errors import UserError
-from vit_jax.publishing import json_bytes
-from vit_jax.trees import Variables
+from vit_jax.core.errors import UserError
+from vit_jax.core.trees import Variables
+from vit_jax.io.publishing import json_bytes
 
 _MOST_BYTES = 2**31 - 2**26  # Its container has 32-bit offsets, and holds the code too.
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from vit_jax.data.audiovisual import Audiovisual
-from vit_jax.data.clips import Clips
-from vit_jax.data.clouds import Cloud
-from vit_jax.data.depth import WHOLE
-from vit_jax.data.intake import Intake
+from vit_jax.data.audio.preprocessing import Sound
+from vit_jax.data.image.depth import WHOLE
+from vit_jax.data.image.preprocessing import Preprocessing
+from vit_jax.data.input_format import InputFormat
 from vit_jax.data.memory import Memory
-from vit_jax.data.preprocessing import Preprocessing
-from vit_jax.data.sounds import Sound
+from vit_jax.data.points.preprocessing import Cloud
+from vit_jax.data.video.audiovisual import Audiovisual
+from vit_jax.data.video.preprocessing import Clips
 
 Arrays = dict[str, np.ndarray]  # By names such as "params/head/kernel".
 
@@ -64,7 +64,7 @@ class Description:
     options: Mapping[str, Any]
     num_classes: int
     labels: tuple[str, ...] | None
-    preprocessing: Intake
+    preprocessing: InputFormat
     data_fingerprint: str | None = None
     multi_label: bool = False
     segmenting: Segmenting | None = None
@@ -98,15 +98,15 @@ class Description:
     def from_json(cls, data: Mapping[str, Any]) -> "Description":
         options = {k: tuple(v) if isinstance(v, list) else v for k, v in data["options"].items()}
         fields = dict(data["preprocessing"])
-        intake = _INTAKES[fields.pop("kind", "image")]
-        if issubclass(intake, Preprocessing):
+        input_format = _INTAKES[fields.pop("kind", "image")]
+        if issubclass(input_format, Preprocessing):
             fields.setdefault("value_range", WHOLE)  # What 0.1.0 did.
         return cls(
             data["model"],
             options,
             data["num_classes"],
             None if data["labels"] is None else tuple(data["labels"]),
-            intake(**fields),
+            input_format(**fields),
             data["data_fingerprint"],
             data.get("multi_label", False),
             Segmenting(**data["segmenting"]) if data.get("segmenting") else None,

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from vit_jax import cloud, limits
-from vit_jax.errors import UserError, reason
-from vit_jax.files import read_part, size_of
+from vit_jax.core.errors import UserError, reason
+from vit_jax.io import cloud, limits
+from vit_jax.io.files import read_part, size_of
 from vit_jax.weights.stored import Arrays
 
 FILE = "model.safetensors"

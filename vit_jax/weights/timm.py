@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from vit_jax.data.preprocessing import Preprocessing, parse_size
-from vit_jax.errors import UserError
+from vit_jax.core.errors import UserError
+from vit_jax.data.image.preprocessing import Preprocessing, parse_size
 from vit_jax.models import deit, resnet, vit
 from vit_jax.models.options import named
 from vit_jax.weights.hub import Repository

@@ -4,11 +4,11 @@ import dataclasses
 
 import numpy as np
 
-from vit_jax.data import randaugment
+from vit_jax.core.errors import check_number, check_share
 from vit_jax.data.dataset import NO_LABEL
-from vit_jax.data.images import ImageLike
-from vit_jax.data.preprocessing import Preprocessing, scaled_size
-from vit_jax.errors import check_number, check_share
+from vit_jax.data.image import randaugment
+from vit_jax.data.image.decoding import ImageLike
+from vit_jax.data.image.preprocessing import Preprocessing, scaled_size
 
 _TRIES = 10
 

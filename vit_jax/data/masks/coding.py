@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from vit_jax.data.class_lists import Colour
+from vit_jax.core.errors import UserError
 from vit_jax.data.dataset import NO_LABEL
 from vit_jax.data.names import class_name, is_numeral
-from vit_jax.errors import UserError
-from vit_jax.text_files import read_text
+from vit_jax.data.sources.class_lists import Colour
+from vit_jax.io.text_files import read_text
 
 UNKNOWN = -2  # For a value that is neither a class nor ignored.
 

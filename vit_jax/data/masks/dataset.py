@@ -9,7 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from vit_jax.data.class_lists import ClassList, Colour, read_classes
+from vit_jax.core.errors import UserError, a_few
+from vit_jax.core.log import log
 from vit_jax.data.dataset import NO_LABEL, NO_MEMORY, Dataset, Examples, ListedExamples
 from vit_jax.data.manifest import Listed, Manifest
 from vit_jax.data.masks import meaning, pairing
@@ -17,11 +18,10 @@ from vit_jax.data.masks.coding import UNKNOWN, Coding
 from vit_jax.data.masks.reading import read_mask
 from vit_jax.data.masks.survey import GREYS, survey
 from vit_jax.data.memory import Memory
-from vit_jax.data.places import locate
+from vit_jax.data.sources.class_lists import ClassList, Colour, read_classes
+from vit_jax.data.sources.places import locate
 from vit_jax.data.strings import Strings
-from vit_jax.errors import UserError, some
-from vit_jax.files import PathLike
-from vit_jax.log import log
+from vit_jax.io.files import PathLike
 
 _LAYOUTS = (
     "A segmentation data set is a folder with images/ and masks/, or train/ and val/ of those, an "
@@ -115,7 +115,7 @@ def open_masks(name: PathLike, ignore_label: int | None, count: int | None = Non
     taught = tuple(name for index, name in enumerate(coding.classes) if index in present)
     absent = [x for n, x in enumerate(coding.classes) if n not in (*present, coding.ignored_class)]
     if absent and found.keys() & {"train", "all"}:
-        log.warning(f"No training mask of {root} has these classes: {some(absent)}.")
+        log.warning(f"No training mask of {root} has these classes: {a_few(absent)}.")
 
     def examples(pairs: pairing.Pairs) -> MaskedExamples:
         files = ListedExamples(Strings.of(pairs), np.zeros(len(pairs), np.int32))

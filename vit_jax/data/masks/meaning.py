@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from vit_jax.data.class_lists import ClassList
+from vit_jax.core.errors import UserError, a_few
+from vit_jax.core.log import log
 from vit_jax.data.masks import coding
 from vit_jax.data.masks.coding import UNKNOWN, Coding
 from vit_jax.data.masks.pairing import is_cityscapes
 from vit_jax.data.masks.survey import Survey
-from vit_jax.errors import UserError, some
-from vit_jax.log import log
+from vit_jax.data.sources.class_lists import ClassList
 
 _MOST_CLASSES = 4096
 _MOST_IN_A_MASK = 64  # The fullest scenes of ADE20K have about half as many.
@@ -81,10 +81,11 @@ def _own(
     is_smooth = found.most_values > _MOST_IN_A_MASK or 250 <= highest <= 255
     if not (count or found.is_painted) and (is_sparse or is_smooth):
         raise UserError(
-            f"The masks of {root} have the grey levels {some(labels, 8)}, as in {values[highest]}, "
-            "which do not look like the indices of classes. If each level is a class, list them in "
-            "classes.txt, as in `road 128 128 128`. If edges were smoothed, save the masks without "
-            f"that. If they are indices after all, set num_classes={highest + 1}."
+            f"The masks of {root} have the grey levels {a_few(labels, 8)}, as in "
+            f"{values[highest]}, which do not look like the indices of classes. If each level is "
+            "a class, list them in classes.txt, as in `road 128 128 128`. If edges were smoothed, "
+            "save the masks without that. If they are indices after all, set "
+            f"num_classes={highest + 1}."
         )
     size = count or min(max(highest + 1, 2), _MOST_CLASSES)
     return coding.plain([str(index) for index in range(size)], None, ignore_label)

@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
-from vit_jax.data.listing import MASK_ENDINGS
+from vit_jax.core.errors import UserError, a_few
+from vit_jax.core.log import log
 from vit_jax.data.media import IMAGES
 from vit_jax.data.names import mentions_masks, split_name, split_within, splits_among
-from vit_jax.errors import UserError, some
-from vit_jax.files import files_in, folders_in
-from vit_jax.log import log
-from vit_jax.text_files import read_lines
+from vit_jax.data.sources.listing import MASK_ENDINGS
+from vit_jax.io.files import files_in, folders_in
+from vit_jax.io.text_files import read_lines
 
 Pairs = dict[str, str]  # For each image, its mask.
 
@@ -69,7 +69,7 @@ def _as_in_voc(root: Path, images: Path, masks: Path) -> dict[str, Pairs]:
     for split, names in (named := named or {"all": list(painted)}).items():
         for kind, found in (("image", photos), ("mask", painted)):
             if lost := [name for name in names if name not in found]:
-                raise UserError(f"{root} has no {kind} for these of {split!r}: {some(lost, 3)}.")
+                raise UserError(f"{root} has no {kind} for these of {split!r}: {a_few(lost, 3)}.")
     return {split: {photos[x]: painted[x] for x in names} for split, names in named.items()}
 
 
@@ -101,7 +101,7 @@ def _pair(images: Path, masks: Path) -> Pairs:
         pairs[image] = mask
     unused = sorted(set(painted.values()) - set(pairs.values()))
     if unused := [mask for mask in unused if "_gtFine_" not in mask]:
-        log.warning(f"These masks have no image and are left out: {some(unused, 3)}.")
+        log.warning(f"These masks have no image and are left out: {a_few(unused, 3)}.")
     return pairs
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vit_jax.data.class_lists import Colour
-from vit_jax.data.images import opened, turned_upright, upright_size
-from vit_jax.errors import UserError
+from vit_jax.core.errors import UserError
+from vit_jax.data.image.decoding import opened, turned_upright, upright_size
+from vit_jax.data.sources.class_lists import Colour
 
 _MODES = ("1", "L", "P", "I", "I;16", "I;16B", "I;16L", "LA", "PA", "RGB", "RGBA")
 _VOID = 255  # Pascal VOC's index for outlines, whose colour no list of classes has.

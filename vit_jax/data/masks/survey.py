@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from vit_jax import cloud, hosts
+from vit_jax.core.errors import UserError
+from vit_jax.core.machine import usable_cores
 from vit_jax.data import cache
-from vit_jax.data.class_lists import Colour
 from vit_jax.data.masks.pairing import Pairs
 from vit_jax.data.masks.reading import GREY, read_mask
-from vit_jax.errors import UserError
-from vit_jax.machine import usable_cores
+from vit_jax.data.sources.class_lists import Colour
+from vit_jax.io import cloud
+from vit_jax.runtime import hosts
 
 GREYS = [(level,) * 3 for level in range(256)]
 

@@ -8,12 +8,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax._src import core
 from jax.sharding import PartitionSpec
 
-from vit_jax import hardware, meshes
 from vit_jax.layers.kernels.derivatives import with_every_derivative
 from vit_jax.layers.kernels.plain import Inputs, Kernel, Limits
+from vit_jax.runtime import hardware, internals, meshes
 
 
 def in_four_axes(inputs: Inputs, limits: Limits) -> tuple[Inputs, Limits, Callable[[Array], Array]]:
@@ -66,7 +65,7 @@ def run(kernel: Kernel, inputs: Inputs, limits: Limits) -> Array:
 
     def dividing(size: int, names: tuple[str, ...]) -> tuple[str, ...] | None:
         # An enclosing vmap, such as that over SAM's groups, may have taken an axis.
-        free = tuple(name for name in names if name not in core.get_axis_env().spmd_axis_names)
+        free = tuple(name for name in names if name not in internals.vmapped_mesh_axes())
         return free if free and size % math.prod(mesh.shape[name] for name in free) == 0 else None
 
     examples = dividing(inputs.query.shape[0], meshes.BATCH_AXES)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vit_jax.errors import first_line
+from vit_jax.core.errors import first_line
 from vit_jax.layers.dropout import Noise
 from vit_jax.layers.kernels import arranging
 from vit_jax.layers.kernels.plain import Inputs, Kernel, Limits, plain

@@ -6,10 +6,10 @@ import logging
 import jax
 from jax import Array
 
-from vit_jax import hardware
+from vit_jax.core.log import log
 from vit_jax.layers.kernels import arranging, blockwise, checking, cudnn, short, splash
 from vit_jax.layers.kernels.plain import Inputs, Kernel, Limits, plain
-from vit_jax.log import log
+from vit_jax.runtime import hardware
 
 # Within `with plain_only(True)` every product is in the trace, where it can be counted.
 plain_only = jax.make_user_context(False)

@@ -11,7 +11,7 @@ from jax import Array
 
 from vit_jax.layers.convolution import Conv
 from vit_jax.layers.resize import resize_maps
-from vit_jax.meshes import keep_rows_in_place
+from vit_jax.runtime.meshes import keep_rows_in_place
 
 
 class Decoder(nn.Module, abc.ABC):

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from vit_jax.data.dataset import NO_LABEL
-from vit_jax.data.images import ImageLike, decode
+from vit_jax.data.image.decoding import ImageLike, decode
 from vit_jax.weights.stored import Description
 
 _OPACITY = 0.55

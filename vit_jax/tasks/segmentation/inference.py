@@ -9,12 +9,12 @@ import flax.linen as nn
 import numpy as np
 from PIL import Image
 
-from vit_jax.compiling import jit_forward
-from vit_jax.data.images import ImageLike
-from vit_jax.data.preprocessing import scaled_size
-from vit_jax.errors import UserError, check_choice, check_number
+from vit_jax.core.errors import UserError, check_choice, check_number
+from vit_jax.core.trees import Variables
+from vit_jax.data.image.decoding import ImageLike
+from vit_jax.data.image.preprocessing import scaled_size
 from vit_jax.layers.resize import linear_taps
-from vit_jax.trees import Variables
+from vit_jax.runtime.compiling import jit_forward
 from vit_jax.weights.stored import Description
 
 WINDOWS = ("slide", "whole")

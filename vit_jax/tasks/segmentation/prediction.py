@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from vit_jax.data.images import ImageLike, decode
+from vit_jax.core.errors import UserError
+from vit_jax.data.image.decoding import ImageLike, decode
 from vit_jax.data.unreadable import Faults, tolerating
-from vit_jax.errors import UserError
-from vit_jax.files import replace_bytes, writing_to
+from vit_jax.io.files import replace_bytes, writing_to
 from vit_jax.tasks.segmentation import drawing
 from vit_jax.tasks.segmentation.inference import Labeller
 from vit_jax.weights import Pretrained

@@ -9,15 +9,15 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from vit_jax import hosts, meshes
+from vit_jax.core.errors import UserError
+from vit_jax.core.trees import Variables
 from vit_jax.data.dataset import NO_LABEL, Examples
 from vit_jax.data.unreadable import Faults
-from vit_jax.errors import UserError
+from vit_jax.runtime import hosts, meshes
 from vit_jax.tasks.segmentation import drawing
 from vit_jax.tasks.segmentation.inference import Labeller
 from vit_jax.training import stopping
 from vit_jax.training.evaluation import counts
-from vit_jax.trees import Variables
 from vit_jax.weights.stored import Description
 
 

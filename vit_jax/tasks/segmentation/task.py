@@ -12,12 +12,13 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
+from vit_jax.core.errors import UserError, check_choice, check_count, check_number, check_share
+from vit_jax.core.trees import Variables
 from vit_jax.data.dataset import NO_LABEL, Dataset
+from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.data.loader import Batch, training_batches
 from vit_jax.data.masks.augment import MaskAugmentation
 from vit_jax.data.masks.dataset import MaskedDataset, open_masks
-from vit_jax.data.preprocessing import Preprocessing
-from vit_jax.errors import UserError, check_choice, check_count, check_number, check_share
 from vit_jax.models import registry, segmenters
 from vit_jax.tasks import budget, heads
 from vit_jax.tasks.images import ImageTask, image_config
@@ -26,7 +27,6 @@ from vit_jax.tasks.segmentation.scoring import MaskEvaluator
 from vit_jax.training.config import set_unset
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Loss, register_task
-from vit_jax.trees import Variables
 from vit_jax.weights.adapt import computing_options
 from vit_jax.weights.stored import Description, Segmenting
 

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any
 
-from vit_jax.data.clips import Clips
-from vit_jax.errors import UserError
+from vit_jax.core.errors import UserError
+from vit_jax.data.video.preprocessing import Clips
 from vit_jax.weights import past
 from vit_jax.weights.hub import Repository
 from vit_jax.weights.importing import count_classes, imported

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from vit_jax.data.preprocessing import Preprocessing
-from vit_jax.errors import as_counts, check_choice
+from vit_jax.core.errors import as_counts, check_choice
+from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.models import bit, convnext, resnet
 from vit_jax.models.options import named
 from vit_jax.weights.outgoing import cannot_hold

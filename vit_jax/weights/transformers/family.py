@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from vit_jax.data.preprocessing import Preprocessing, parse_size
-from vit_jax.errors import UserError, check_choice
+from vit_jax.core.errors import UserError, check_choice
+from vit_jax.data.image.preprocessing import Preprocessing, parse_size
 from vit_jax.weights.stored import Arrays
 from vit_jax.weights.torch_layers import IMAGENET_MEAN, IMAGENET_STD
 

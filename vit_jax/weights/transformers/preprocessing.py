@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from vit_jax.data.preprocessing import Preprocessing, parse_size
-from vit_jax.files import read_json
+from vit_jax.data.image.preprocessing import Preprocessing, parse_size
+from vit_jax.io.files import read_json
 from vit_jax.weights.hub import Repository
 from vit_jax.weights.stored import Description
 

@@ -1,7 +1,7 @@
 """transformers' Swin."""
 
-from vit_jax.data.preprocessing import Preprocessing
-from vit_jax.errors import UserError, as_counts
+from vit_jax.core.errors import UserError, as_counts
+from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.models import swin
 from vit_jax.models.options import named
 from vit_jax.weights.rules import Rule, rename, rename_back, under

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vit_jax.errors import UserError, as_counts, check_choice
+from vit_jax.core.errors import UserError, as_counts, check_choice
 from vit_jax.weights.rules import Rule, rename, rename_back, under
 from vit_jax.weights.stored import Arrays, Description
 from vit_jax.weights.torch_layers import batch_norm, conv, norm, require_settings

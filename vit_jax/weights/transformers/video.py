@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Collection
 from typing import Any
 
-from vit_jax.data.clips import Clips
-from vit_jax.errors import check_choice
+from vit_jax.core.errors import check_choice
+from vit_jax.data.video.preprocessing import Clips
 from vit_jax.models import video
 from vit_jax.weights.outgoing import cannot_hold
 from vit_jax.weights.rules import Rule, rename, rename_back, under, with_position_grid

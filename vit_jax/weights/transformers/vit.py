@@ -1,6 +1,6 @@
 """transformers' ViT, DeiT and DINOv2, which are all our ViT."""
 
-from vit_jax.data.preprocessing import Preprocessing
+from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.models import deit, vit
 from vit_jax.models.options import named
 from vit_jax.weights.outgoing import cannot_hold

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from vit_jax.errors import UserError
+from vit_jax.core.errors import UserError
+from vit_jax.io.publishing import Content, json_bytes
 from vit_jax.models import registry
 from vit_jax.models.bit import BiT
 from vit_jax.models.convnext import ConvNeXt
@@ -11,7 +12,6 @@ from vit_jax.models.resnet import ResNet
 from vit_jax.models.swin import Swin
 from vit_jax.models.video import TimeSformer, ViViT
 from vit_jax.models.vit import ViT
-from vit_jax.publishing import Content, json_bytes
 from vit_jax.weights import past, tensors, transformers
 from vit_jax.weights.adapt import computing_options
 from vit_jax.weights.outgoing import cannot_hold, check_kept, with_position_table

@@ -1,0 +1,1 @@
+"""What every other room needs: errors, the log, names for arrays, registries and typed fields."""

@@ -1,0 +1,1 @@
+"""Decoding sound, and turning it into samples or spectrograms."""

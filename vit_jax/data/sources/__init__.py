@@ -1,0 +1,1 @@
+"""The layouts that a data set can have, and a reader for each."""

@@ -1,0 +1,142 @@
+"""Finds the one layout that a data set's contents allow, and reads it."""
+
+import collections
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from vit_jax.core.errors import UserError, a_few
+from vit_jax.data.columns import Columns
+from vit_jax.data.dataset import Dataset, Entries
+from vit_jax.data.media import CLOUDS, IMAGES, RECORDINGS, VIDEOS, Media, unread_format
+from vit_jax.data.names import check_classes
+from vit_jax.data.points import decoding as point_files
+from vit_jax.data.sources import folders, idx, tfds, tfds_images
+from vit_jax.data.sources.listing import list_examples
+from vit_jax.data.sources.places import locate
+from vit_jax.data.sources.tables import examples as tables
+from vit_jax.io.cells import SUFFIXES
+from vit_jax.io.files import PathLike
+from vit_jax.io.text_files import suffix_of
+
+ROLES = ("file", "label", "split", "group")
+
+_LAYOUTS = (
+    "A data set is a folder or zip file of class folders (or train/ and test/ of those), a table "
+    "of file and label, a folder of idx files, tfds:NAME, or `digits`."
+)
+_OTHER_MEDIA = {VIDEOS: "--config=video", RECORDINGS: "--config=perceiver:audio"}
+
+
+def open_dataset(
+    name: PathLike,
+    tfds_data_dir: PathLike | None = None,
+    media: Media = IMAGES,
+    columns: Columns | None = None,
+) -> Dataset:
+    columns = columns or Columns()
+    if name == "digits" or tfds.is_tfds(name):
+        if media != IMAGES:
+            raise UserError(
+                f"{name} cannot give {media.plural}. They come from folders and tables."
+            )
+        columns.refuse_for(name)
+        if name == "digits" and not columns.as_released and _has_images(Path("digits")):
+            raise UserError(
+                "`digits` is scikit-learn's data set, and also a folder here. For the folder, "
+                "write ./digits. For the other, rename the folder."
+            )
+        return (
+            _digits()
+            if name == "digits"
+            else tfds_images.read(tfds.Prepared.open(name, tfds_data_dir))
+        )
+    path = locate(name, _LAYOUTS, also=("digits",))
+    arrays = point_files.read_dataset(path) if media == CLOUDS else None
+    if arrays := arrays or (idx.read_folder(path) if media == IMAGES and path.is_dir() else None):
+        columns.refuse_for(name)
+    dataset = arrays or (_read_file if path.is_file() else _read_folder)(path, media, columns)
+    if dataset is None:
+        raise _nothing_found(path, media)
+    if not (dataset.ordered or columns.as_released):
+        check_classes(dataset.classes, dataset.name)
+    return dataset
+
+
+def _read_file(path: Path, media: Media, columns: Columns) -> Dataset | None:
+    is_table = suffix_of(path) in SUFFIXES
+    return tables.read({"all": path}, path, media, columns) if is_table else None
+
+
+def _read_folder(root: Path, media: Media, columns: Columns) -> Dataset | None:
+    if folders.level_of(columns.given.get("label")) is not None:
+        return folders.read(list_examples(root, media), media, columns)
+    try:
+        if named := tables.named_in(root, exactly=columns.as_released):
+            return tables.read(named, root, media, columns)
+    except tables.NoColumn as error:
+        if not columns.as_released:
+            raise _beside_folders(error, root, media) from error
+    listing = list_examples(root, media)
+    if columns.as_released and (found := folders.read(listing, media, columns)):
+        return found
+    try:
+        others = [] if folders.has_splits(listing) else tables.naming_files(root, media)
+    except UserError as error:
+        raise _beside_folders(error, root, media) from error
+    if not others:
+        return folders.read(listing, media, columns)
+    if len({run.parts[:1] for run in listing.runs}) > 1 and not columns.given:
+        others = [each for each in others if not tables.is_about_folders(each, media)]
+        if not others:
+            return folders.read(listing, media, columns)
+        if not all(map(folders.is_container, {x.parts[0] for x in listing.runs if x.parts})):
+            raise UserError(
+                f"The classes of {root} could be its folders, or come from {others[0].name}. Name "
+                "the table as the data set, or add --config.columns.label=folder1."
+            )
+    if len(others) > 1:
+        names = a_few(each.name for each in others)
+        raise UserError(f"{root} has several tables: {names}. Name one as the data set.")
+    return tables.read({"all": others[0]}, root, media, columns)
+
+
+def _beside_folders(error: UserError, root: Path, media: Media) -> UserError:
+    if len({run.parts for run in list_examples(root, media).runs}) < 2:
+        return error
+    cure = "If the classes are the folders beside it, add --config.columns.label=folder1."
+    return tables.NoColumn(f"{error} {cure}")
+
+
+def _nothing_found(path: Path, media: Media) -> UserError:
+    suffixes = [suffix_of(path)]
+    if path.is_dir():
+        listing = list_examples(path, media)
+        if listing.runs:
+            return UserError(
+                f"The {media.plural} in {path} have no labels: they lie in no class folders, and "
+                f"no table names them. {_LAYOUTS}"
+            )
+        suffixes = [x for x, _ in collections.Counter(listing.others.values()).most_common() if x]
+    if unread := unread_format(path, suffixes):
+        return unread
+    for other, config in _OTHER_MEDIA.items():
+        if media == IMAGES and any(map(other.owns, (f"a{suffix}" for suffix in suffixes))):
+            return UserError(f"{path} holds {other.plural} and no images. They take {config}.")
+    has = f" It has {a_few(suffixes, 3)} files." if any(suffixes) else ""
+    wanted = f" Its files end in {a_few(media.suffixes, 5)}." if media != IMAGES else ""
+    return UserError(f"Found no labelled {media.plural} in {path}.{has} {_LAYOUTS}{wanted}")
+
+
+def _has_images(folder: Path) -> bool:
+    return folder.is_dir() and len(list_examples(folder, IMAGES).runs) > 1
+
+
+def _digits() -> Dataset:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    pixels = np.round(digits.images[..., None] * (255 / 16)).astype(np.uint8)
+    whole = Dataset.from_names("digits", {"all": Entries(pixels, [str(n) for n in digits.target])})
+    return dataclasses.replace(whole, splits={x: whole.split(x) for x in ("train", "test")})

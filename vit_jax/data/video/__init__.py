@@ -1,0 +1,1 @@
+"""Decoding videos, and cutting clips from them."""

@@ -1,0 +1,1 @@
+"""Files, buckets, text and tables as users hand them in, and results as they are written."""

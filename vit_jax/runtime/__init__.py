@@ -1,0 +1,1 @@
+"""The machine: devices, hosts, the mesh, number types and compiling."""

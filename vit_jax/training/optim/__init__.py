@@ -1,0 +1,1 @@
+"""From a loss to an update: gradients, optimizers, schedules and frozen parameters."""
