@@ -18,7 +18,7 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["vit_jax*", "seq2seq*"]), "vit_jax.configs"],
     package_dir={"vit_jax.configs": "configs"},
-    package_data={"vit_jax": ["py.typed"], "seq2seq": ["py.typed"]},
+    package_data={"vit_jax": ["py.typed", "*.pyi"], "seq2seq": ["py.typed", "*.pyi"]},
     entry_points={
         "console_scripts": ["vit-jax = vit_jax.main:main", "seq2seq = seq2seq.main:main"]
     },
@@ -37,6 +37,7 @@ setup(
         "huggingface_hub>=1.0",
         "importlib_resources",  # tensorflow-datasets needs it, and does not say so.
         "jax>=0.10,<0.13",
+        "lazy_loader>=0.4",
         "matplotlib>=3.8",
         "ml_collections>=1.1",
         "numpy>=2",
@@ -45,6 +46,7 @@ setup(
         "pi-heif>=1.0",
         "pillow>=11",
         "psutil>=5.9",
+        "pydantic>=2.8",
         "python-calamine>=0.4",
         "sacrebleu>=2.4",
         "safetensors>=0.5",

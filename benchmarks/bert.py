@@ -18,10 +18,10 @@ from figures import Figure, run_named, timed_training
 from race import against_transformers
 
 import seq2seq
-from seq2seq.bert.scoring import cross_entropy
 from seq2seq.data.documents import Documents
 from seq2seq.data.masking import MaskedPairs
 from seq2seq.data.plain_text import find_splits
+from seq2seq.tasks.bert.scoring import cross_entropy
 from vit_jax.data.loader import evaluation_batches
 
 BERT = "google-bert/bert-base-uncased"
@@ -62,7 +62,7 @@ def wikitext(scratch: Path, data: Path) -> Iterator[Figure]:
     run, train, test = scratch / "wikitext", data / "valid.txt", data / "test.txt"
     yield timed_training("seq2seq", "bert:pretrain", run, 15, dataset=train)[1]
     net = seq2seq.load(run)
-    vocabulary, length = net._description.vocabulary, net._description.max_length
+    vocabulary, length = net.description.vocabulary, net.description.max_length
     seen, unseen = (Documents.encode(find_splits(f)["train"], vocabulary) for f in (train, test))
     counts = np.bincount(seen.ids, minlength=len(vocabulary)) + 1
     pairs, found = MaskedPairs(unseen, vocabulary, length), []

@@ -21,9 +21,8 @@ from figures import Figure, command, report
 import vit_jax
 from vit_jax.runtime import meshes
 from vit_jax.runtime.allocator import reuse_freed_memory
-from vit_jax.tasks.classification import Classification
-from vit_jax.training.config import check_given
 from vit_jax.training.fitting import fit
+from vit_jax.training.task import create_task
 from vit_jax.training.workdir.logs import read_metrics
 
 ROUNDS = 5
@@ -47,8 +46,8 @@ def loop(scratch: Path, folder: Path) -> Iterator[Figure]:
     fields = dict(dataset=str(folder), num_classes=None, train_size=None, batch=8, log_every=every)
     fields |= dict(total_steps=10_000, **{"model.name": "vit_ti16"})
     reuse_freed_memory()
-    check_given(config := vit_jax.load_config("pretrain:imagenet", **fields).unlock())
-    stepper = fit(task := Classification(config)).stepper
+    config = vit_jax.load_config("pretrain:imagenet", **fields).unlock()
+    stepper = fit(task := create_task(config)).stepper
     batch, state = meshes.shard_batch(task.batches()[0], stepper.mesh), stepper.create_state({})
 
     def bare_rate() -> float:

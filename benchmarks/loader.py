@@ -24,7 +24,7 @@ import vit_jax
 from vit_jax.data.loader import prefetch
 from vit_jax.data.sources import tfrecord
 from vit_jax.data.sources.layouts import open_dataset
-from vit_jax.tasks.classification import Classification
+from vit_jax.training.task import create_task
 
 LAYOUTS = ("folders", "tfrecord", "array_record")
 BATCH, BATCHES = 64, 40
@@ -77,7 +77,7 @@ def measure(dataset: str) -> dict[str, float]:
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     fields: dict[str, Any] = dict(dataset=dataset, batch=BATCH, num_classes=None, train_size=None)
     began = time.perf_counter()
-    batches = Classification(vit_jax.load_config("pretrain:imagenet", **fields)).batches()
+    batches = create_task(vit_jax.load_config("pretrain:imagenet", **fields)).batches()
     batches[0]
     started = time.perf_counter()
     with prefetch(batches[1 : BATCHES + 1]) as stream:

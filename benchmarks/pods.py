@@ -11,6 +11,7 @@ import argparse
 import json
 import os
 import random
+import re
 import shutil
 import socket
 import subprocess
@@ -26,10 +27,10 @@ from figures import Figure, command, report
 
 import vit_jax
 from seq2seq.data.corpus import Corpus
-from vit_jax.config_files import list_configs, named_slice
+from vit_jax.api.configs import list_configs
 from vit_jax.core.trees import named_leaves
-from vit_jax.training.checkpoints import list_checkpoints, read_metadata
 from vit_jax.training.workdir.logs import read_metrics
+from vit_jax.weights.checkpoints import list_checkpoints, read_metadata
 from vit_jax.weights.hub import Repository
 
 TIMES = 20
@@ -134,7 +135,7 @@ def plans() -> Iterator[Figure]:
 def recipes() -> Iterator[Figure]:
     """Stands in for what a user gives: the data's size, the weights, and a teacher."""
     for name in list_configs():
-        if target := named_slice(name):
+        if target := "".join(re.findall(r"on (v\d\w*-\d+)", list_configs()[name])):
             config, fields = vit_jax.load_config(name), dict[str, object]()
             if config.train_size is None:
                 large = "21k" in name

@@ -21,15 +21,16 @@ STEPS = 150
 WRITE_RANDOM = """
 import sys, pathlib, jax, vit_jax
 from vit_jax.data.image.preprocessing import Preprocessing
-from vit_jax.models.shapes import initializer
+from vit_jax.models.common.shapes import initializer
 from vit_jax.io.publishing import publish
 from vit_jax.core.trees import named_leaves
-from vit_jax.weights import native, stored
+from vit_jax.weights import native
+from vit_jax.weights.description import Description
 folder, name, classes, crop = *sys.argv[1:3], *map(int, sys.argv[3:])
 view = Preprocessing(crop)
 variables = initializer(vit_jax.create_model(name, classes), view.shape)
 arrays = named_leaves(jax.device_get(jax.jit(variables)(jax.random.key(0))))
-known = stored.Description(name, {}, classes, None, view, segmenting=stored.Segmenting())
+known = Description(name, {}, classes, None, view, extras={"segmenting": {"window": "slide"}})
 publish(pathlib.Path(folder), native.pack(known.to_json(), arrays))
 """
 

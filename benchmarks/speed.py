@@ -25,7 +25,7 @@ from figures import Figure, report
 from race import OURS, Contender, Result, race, race_cases
 
 import vit_jax
-from vit_jax.models.shapes import measure
+from vit_jax.models.common.shapes import measure
 from vit_jax.runtime.precision import compute_dtype
 
 STOCK = Contender("stock Flax", "in_jax")

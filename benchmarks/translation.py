@@ -20,7 +20,7 @@ from figures import Figure, command, report, timed_training
 
 import seq2seq
 from seq2seq.data.corpus import Corpus
-from seq2seq.scoring import score
+from seq2seq.tasks.translation.scoring import score
 
 TEST = "test_2016_flickr"
 RUNS: dict[str, tuple[str, dict[str, str], int | None]] = {

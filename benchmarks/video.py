@@ -21,8 +21,8 @@ from figures import Figure, run_named, timed_training
 from race import OURS, against_transformers, race_cases
 
 import vit_jax
-from vit_jax.models.shapes import measure
-from vit_jax.models.video import FAMILIES
+from vit_jax.models.common.shapes import measure
+from vit_jax.models.video.model import FAMILIES
 
 VIT = "google/vit-base-patch16-224"
 VARIANTS = [f"{name}_{each}" for name, kind in FAMILIES.items() for each in kind.variants]

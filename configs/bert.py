@@ -5,14 +5,14 @@ A paper's result is the published one (Devlin et al., 2019): none has been rerun
 
 from ml_collections import ConfigDict
 
-from seq2seq.bert.finetuning import finetuning_config
-from seq2seq.bert.pretraining import pretraining_config
+from seq2seq.tasks.bert.finetuning import Finetuning
+from seq2seq.tasks.bert.pretraining import Pretraining
 from vit_jax.core.errors import check_choice
 
 
 def pretrain() -> ConfigDict:
     """A tiny BERT and its vocabulary from the plain text in `dataset`, for a laptop."""
-    config = pretraining_config()
+    config = Pretraining.default_config()
     config.model.update(name="bert_tiny", heads=4, attention_dropout=0.0)
     config.update(vocab_size=4000, max_length=64, dtype="float32", batch=64, total_steps=3000)
     config.update(optimizer="muon", base_lr=8e-3, beta2=0.98, weight_decay=0.1)
@@ -23,14 +23,14 @@ def pretrain() -> ConfigDict:
 
 def classify() -> ConfigDict:
     """Fine-tunes `init` on the labelled texts or pairs in `dataset`: classes, or numbers."""
-    config = _paper(finetuning_config(), rate=5e-5)
+    config = _paper(Finetuning.default_config(), rate=5e-5)
     config.update(batch=32, accum_steps=None, keep_checkpoints=1)
     return config
 
 
 def pretrain_base() -> ConfigDict:
     """The paper's BERT-base, for the first 90% of its steps, at 128 tokens, on v3-8."""
-    config = _paper(pretraining_config(), rate=1e-4)
+    config = _paper(Pretraining.default_config(), rate=1e-4)
     config.model.name = "bert_base"
     config.update(batch=256, accum_steps=None, total_steps=900_000, warmup_steps=10_000)
     config.update(end_lr=1e-5, train_size=33_000_000)  # About its 3.3 billion words.
@@ -60,7 +60,7 @@ def glue() -> ConfigDict:
     It takes the best of the rates 2e-5 to 5e-5 on the validation split, and reports a mean of 79.6
     on the test splits for BERT-base.
     """
-    config = _paper(finetuning_config(), rate=2e-5)
+    config = _paper(Finetuning.default_config(), rate=2e-5)
     config.update(batch=32, accum_steps=None, epochs=3.0)
     return config
 

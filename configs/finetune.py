@@ -8,7 +8,7 @@ been rerun here. All take `resolution=512`.
 from ml_collections import ConfigDict
 
 from vit_jax.core.errors import check_choice
-from vit_jax.tasks.classification import classification_config
+from vit_jax.tasks.classification.task import Classification
 
 
 def own_data() -> ConfigDict:
@@ -18,7 +18,7 @@ def own_data() -> ConfigDict:
     that does best on the validation split or a holdout. The batch, the steps and the accumulation
     suit the data's size and the machine's.
     """
-    config = classification_config()
+    config = Classification.default_config()
     config.augment.crop_jitter = 0.1  # No flip, which would turn a "b" into a "d".
     config.update(probe=None, use_best=True, freeze_batch_norm=None, label_smoothing=None)
     config.update(base_lr=None, layer_decay=None, head_lr_scale=None)
@@ -78,7 +78,7 @@ def _paper(
     rate: float,
     warmup_steps: int = 500,
 ) -> ConfigDict:
-    config = classification_config()
+    config = Classification.default_config()
     config.update(dataset=name and f"tfds:{name}", num_classes=classes, train_size=images)
     config.update(resolution=384, batch=512, total_steps=steps, warmup_share=warmup_steps / steps)
     config.update(optimizer="sgd", base_lr=rate, accum_steps=None, reset_head=True)

@@ -7,8 +7,12 @@ been rerun here, and docs/recipes.md says which values are unchecked.
 from ml_collections import ConfigDict
 
 from vit_jax.core.errors import check_choice
-from vit_jax.tasks.classification import classification_config
-from vit_jax.tasks.signals import audio_config, audio_video_config, points_config
+from vit_jax.tasks.classification.signals import (
+    AudioClassification,
+    AudioVideoClassification,
+    PointClassification,
+)
+from vit_jax.tasks.classification.task import Classification
 
 
 def audio() -> ConfigDict:
@@ -16,7 +20,7 @@ def audio() -> ConfigDict:
 
     The rate and the length of the window suit the data. With `audio.mels=0` it hears raw samples.
     """
-    config = _laptop(audio_config(), steps=2000)
+    config = _laptop(AudioClassification.default_config(), steps=2000)
     config.model.update(spectrogram_patch=(3, 0), bands=8)
     config.augment.update(speed=0.15, shift=0.08, time_mask=0.15, band_mask=0.15)
     return config
@@ -24,7 +28,7 @@ def audio() -> ConfigDict:
 
 def points() -> ConfigDict:
     """A small Perceiver on the upright point clouds in `dataset`, for a laptop."""
-    config = _laptop(points_config(), steps=1500)
+    config = _laptop(PointClassification.default_config(), steps=1500)
     config.model.update(bands=6, max_resolution=12)
     config.augment.update(rotation=10.0, scale=0.15, jitter=0.01, drop=0.3)
     return config
@@ -32,7 +36,7 @@ def points() -> ConfigDict:
 
 def images() -> ConfigDict:
     """A small Perceiver on single pixels, for a laptop. The default data is Fashion-MNIST."""
-    config = _laptop(classification_config(), steps=2500)
+    config = _laptop(Classification.default_config(), steps=2500)
     config.dataset = "/usr/share/datasets/fashion-mnist"
     config.model.update(bands=6)
     config.update(batch=64, label_smoothing=0.0)
@@ -41,7 +45,7 @@ def images() -> ConfigDict:
 
 def audio_video() -> ConfigDict:
     """A small Perceiver on the videos in `dataset` and their sound, for a laptop."""
-    config = _laptop(audio_video_config(), steps=2000)
+    config = _laptop(AudioVideoClassification.default_config(), steps=2000)
     config.model.update(spectrogram_patch=(3, 0), bands=8, modality_dropout=(0.2, 0.0))
     config.update(resolution=64, frames=8, views="1x1", batch=16)
     config.augment.crop_shares = (0.75, 1.0)
@@ -50,7 +54,7 @@ def audio_video() -> ConfigDict:
 
 def imagenet() -> ConfigDict:
     """The Perceiver of 44.9M parameters on ImageNet's pixels, on v3-128. The paper's: 78.0%."""
-    config = _paper(classification_config(), rate=4e-3)
+    config = _paper(Classification.default_config(), rate=4e-3)
     config.update(num_classes=1000, train_size=1_281_167, resolution=224, epochs=120.0)
     config.update(decay_type="steps", decay_at=(0.7, 0.85, 0.95), weight_decay=0.1)
     config.preprocess.update(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
@@ -63,7 +67,7 @@ def imagenet() -> ConfigDict:
 
 def audioset() -> ConfigDict:
     """The Perceiver on AudioSet's video and raw sound, on v3-128. The paper's: 43.5 mAP."""
-    config = _paper(audio_video_config(), rate=3e-4)
+    config = _paper(AudioVideoClassification.default_config(), rate=3e-4)
     config.model.update(cross_attends=2, depth=8, share=False, modality_dropout=(0.3, 0.0))
     config.update(num_classes=527, loss="sigmoid", best_metric="map", epochs=100.0, batch_eval=128)
     config.update(resolution=224, frames=32, stride=1, fps=25.0, views="16x1")
@@ -75,7 +79,7 @@ def audioset() -> ConfigDict:
 
 def modelnet40() -> ConfigDict:
     """The Perceiver on 2,000 points of each ModelNet40 shape, on v3-32. The paper's: 85.7%."""
-    config = _paper(points_config(), rate=1e-3)
+    config = _paper(PointClassification.default_config(), rate=1e-3)
     config.model.update(cross_attends=2, max_resolution=2240)  # Frequencies up to 1120.
     config.update(num_classes=40, train_size=9843, points=2000, total_steps=50_000)
     config.decay_type = "constant"

@@ -7,8 +7,8 @@ has been run at that scale here. docs/recipes.md says where each departs from it
 from ml_collections import ConfigDict
 
 from vit_jax.core.errors import check_choice
-from vit_jax.models.registry import default_options
-from vit_jax.tasks.classification import classification_config
+from vit_jax.models.common.registry import find_model
+from vit_jax.tasks.classification.task import Classification
 
 _IMAGES = 1_281_167  # In ImageNet-1k.
 
@@ -185,11 +185,11 @@ def resnet50() -> ConfigDict:
 
 def _pod(model: str, *, batch: int, epochs: int, warmup_steps: float) -> ConfigDict:
     """The warm-up becomes a share, so that it follows a change of the length."""
-    config = classification_config()
+    config = Classification.default_config()
     config.update(num_classes=1000, train_size=_IMAGES, resolution=224, accum_steps=None)
     config.update(batch=batch, epochs=epochs, warmup_share=warmup_steps * batch / epochs / _IMAGES)
     config.model.name = model
-    if "scan" in default_options(model):
+    if "scan" in find_model(model).defaults:
         config.model.update(scan=None, remat=None)
     config.mesh.fsdp = None
     config.preprocess.crop_fraction = 0.875
@@ -216,7 +216,7 @@ def _torch_pixels(config: ConfigDict) -> None:
 
 
 def _laptop() -> ConfigDict:
-    config = classification_config()
+    config = Classification.default_config()
     config.model.name = "vit"
     config.dtype = "float32"
     config.optimizer = "muon"

@@ -5,10 +5,10 @@ Each image passes through the model once. The result is a model like any other.
 
 from ml_collections import ConfigDict
 
-from vit_jax.tasks.classification import classification_config
+from vit_jax.tasks.classification.task import Classification
 
 
 def get_config() -> ConfigDict:
-    config = classification_config()
+    config = Classification.default_config()
     config.update(probe=True, reset_head=True, frozen=("backbone",), total_steps=0, batch=None)
     return config.lock()

@@ -7,7 +7,7 @@ rerun here.
 from ml_collections import ConfigDict
 
 from vit_jax.core.errors import check_choice
-from vit_jax.tasks.segmentation.task import segmentation_config
+from vit_jax.tasks.segmentation.task import Segmentation
 
 
 def own_data() -> ConfigDict:
@@ -15,7 +15,7 @@ def own_data() -> ConfigDict:
 
     The decoder suits the backbone, and the depth, crop, batch and steps suit the machine.
     """
-    config = segmentation_config()
+    config = Segmentation.default_config()
     config.augment.update(min_scale=0.75, max_scale=1.5, color_jitter=0.25)
     config.update(batch=None, accum_steps=None, decay_type="polynomial", warmup_share=0.05)
     config.update(base_lr=3e-4, head_lr_scale=10.0, layer_decay=0.9, weight_decay=0.05)
@@ -58,7 +58,7 @@ def upernet_ade20k() -> ConfigDict:
 
 
 def _paper(model: str) -> ConfigDict:
-    config = segmentation_config()
+    config = Segmentation.default_config()
     config.model.name = model
     config.augment.color_jitter = 0.5
     config.grad_norm_clip = 0.0

@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from seq2seq.task import translation_config
+from seq2seq.tasks.translation.task import Translation
 from vit_jax.core.errors import check_choice
 
 
@@ -28,7 +28,7 @@ def wmt14_base() -> ConfigDict:
     The paper reports 27.3 tokenised BLEU for English to German, with the last 5 checkpoints
     averaged. This recipe has not been run at that scale.
     """
-    config = translation_config()
+    config = Translation.default_config()
     config.model.name = "transformer_base"
     config.vocab_size = 37_000
     config.train_size = 4_508_785  # Of tfds:wmt14_translate/de-en.
@@ -61,7 +61,7 @@ def wmt14_big() -> ConfigDict:
 
 
 def _laptop() -> ConfigDict:
-    config = translation_config()
+    config = Translation.default_config()
     config.vocab_size = 4000
     config.dtype = "float32"
     config.batch = 128

@@ -7,7 +7,7 @@ published one: none has been rerun here.
 from ml_collections import ConfigDict
 
 from vit_jax.core.errors import check_choice
-from vit_jax.tasks.video import video_config
+from vit_jax.tasks.classification.video import VideoClassification
 
 
 def own_data() -> ConfigDict:
@@ -15,7 +15,7 @@ def own_data() -> ConfigDict:
 
     An image ViT becomes a divided TimeSformer. The size, views, batch and steps suit the machine.
     """
-    config = video_config()
+    config = VideoClassification.default_config()
     config.augment.update(
         crop_shares=(0.6, 1.0), color_jitter=0.4
     )  # A flip would reverse a motion.
@@ -69,7 +69,7 @@ def timesformer_ssv2() -> ConfigDict:
 
 def _paper(model: str, classes: int) -> ConfigDict:
     """With no flip, which would turn "left to right" into another class."""
-    config = video_config()
+    config = VideoClassification.default_config()
     config.model.name = model
     config.update(num_classes=classes, resolution=224, accum_steps=None, reset_head=True)
     config.mesh.fsdp = None

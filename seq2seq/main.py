@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Sequence
 
-from seq2seq.commands import align, evaluate, export, inspect, predict, translate
-from vit_jax.commands import configs, plan, program, train
+from seq2seq.commands import align, translate
+from vit_jax.commands import configs, evaluate, export, inspect, plan, predict, program, train
 
 COMMANDS = dict(
     inspect=inspect,

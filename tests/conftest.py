@@ -34,6 +34,18 @@ settings.load_profile("seeded")
 REAL_VIT = "google/vit-base-patch16-224"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--turn", metavar="N/OF", help="keep every OF-th slow test, from the N-th on")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.turn:
+        turn, turns = map(int, config.option.turn.split("/"))
+        slow = [item for item in items if item.get_closest_marker("slow")]
+        waiting = {item for place, item in enumerate(slow) if (place - turn) % turns}
+        items[:] = [item for item in items if item not in waiting]
+
+
 @pytest.fixture(autouse=True)
 def no_network(request, monkeypatch):
     """Fails any test that tries to leave this machine, even if the error is swallowed."""

@@ -11,13 +11,13 @@ import sys
 import pytest
 from helpers import ROOT, run_python
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 PIP = ("-m", "pip", "--quiet")
 OFFLINE = ("--no-deps", "--no-index", "--no-build-isolation")
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installed_copy_trains(tmp_path, source):
     package = f"git+{ROOT.as_uri()}"
     if source == "wheel":

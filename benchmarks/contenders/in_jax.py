@@ -14,18 +14,18 @@ from contenders import stock
 from contenders.protocol import CLASSES, Case, Entry, serve
 from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.data.video.preprocessing import Clips
-from vit_jax.models.shapes import initializer
+from vit_jax.models.common.shapes import initializer
 from vit_jax.runtime import meshes
 from vit_jax.runtime.allocator import restart_for_huge_pages, reuse_freed_memory
-from vit_jax.tasks.classification import Classification, classification_config
-from vit_jax.training.config import check_given
+from vit_jax.tasks.classification.task import Classification
 from vit_jax.training.fitting import fit
-from vit_jax.weights.stored import Description
+from vit_jax.training.task import create_task
+from vit_jax.weights.description import Description
 
 
 def default_config(case: Case) -> ConfigDict:
     """The classification task's defaults: AdamW, and gradient clipping, which no peer pays for."""
-    config = classification_config()
+    config = Classification.default_config()
     config.model.name = case.model
     config.update(batch=case.batch, dtype=case.dtype, resolution=case.resolution, base_lr=1e-4)
     config.update(num_classes=CLASSES, train_size=1_000_000, total_steps=1000)
@@ -44,12 +44,12 @@ def ours(case: Case) -> Entry:
         model = vit_jax.create_model(name, CLASSES, dtype=case.dtype)
         variables: Any = jax.jit(initializer(model, view.shape))(jax.random.key(0))
         variables["params"]["head"]["kernel"] += 0.01
-        net = vit_jax.Pretrained(model, variables, (), Description(name, {}, CLASSES, None, view))
+        net = vit_jax.Pretrained(model, variables, Description(name, {}, CLASSES, None, view))
         images = jax.device_put(view.normalize(pixels))
         return _entry(case.dtype, lambda _: (None, net(images)), None)
 
-    check_given(config := default_config(case))
-    stepper = fit(Classification.for_plan(config)).stepper
+    config = default_config(case)
+    stepper = fit(create_task(config, planning=True)).stepper
     jax.set_mesh(stepper.mesh)
     batch = meshes.shard_batch(dict(input=pixels, label=labels), stepper.mesh)
     return _entry(case.dtype, lambda state: stepper.step(state, batch), stepper.create_state({}))
@@ -58,7 +58,7 @@ def ours(case: Case) -> Entry:
 def _bert(case: Case) -> Entry:
     model = seq2seq.create_model(case.model, 30_522, num_classes=2, dtype=case.dtype)
     ids, unused = jax.device_put(np.array(case.ids)), cast(Any, None)
-    net = seq2seq.TextEncoder(model, jax.jit(model.init)(jax.random.key(0), ids), (), unused)
+    net = seq2seq.TextEncoder(model, jax.jit(model.init)(jax.random.key(0), ids), unused)
     return _entry(case.dtype, lambda _: (None, net(ids)), None)
 
 

@@ -2,14 +2,14 @@
 
 import argparse
 
-from seq2seq.commands import arguments
+from seq2seq.commands.translate import load_translator
+from vit_jax.commands import arguments
 from vit_jax.core.errors import UserError, check_choice
 from vit_jax.io.files import local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_source(parser)
-    arguments.add_search(parser)
     parser.add_argument("sentence", metavar="TEXT")
     parser.add_argument("--out", required=True, help="a new .png, .pdf or .svg file")
     parser.add_argument("--translation", metavar="TEXT", help="default: the model's own")
@@ -22,8 +22,8 @@ def run(args: argparse.Namespace) -> None:
         raise UserError(f"{out} exists. Name a new file.")
     if not out.parent.is_dir():
         raise UserError(f"There is no folder {out.parent}.")
-    alignment = arguments.load_translator(args).align(
-        args.sentence, args.translation, beam=args.beam
+    alignment = load_translator(args).align(
+        args.sentence, args.translation, **arguments.given(args)
     )
     alignment.plot().savefig(out)
     print(alignment.translation)

@@ -6,29 +6,19 @@ import math
 import numpy as np
 
 from seq2seq.data.documents import Documents
-from vit_jax.core.errors import check_share
+from vit_jax.core.fields import Fields, PositiveShare, Share
 from vit_jax.data.loader import Batch
 from vit_jax.data.text.wordpiece import WordPiece
 
 SHORTEST_ROW = 5  # Three special tokens, and one of each passage.
 
 
-@dataclasses.dataclass(frozen=True)
-class Masking:
-    """
-    Attributes:
-      share: of the tokens to guess. Of those 80% become [MASK], 10% a random token, and 10% stay.
-      whole_words: a word's pieces are chosen together.
-      short_share: of the pairs that get a random, shorter length, as texts have later on.
-    """
+class Masking(Fields):
+    """Of the tokens to guess, 80% become [MASK], 10% become a random token, and 10% stay."""
 
-    share: float = 0.15
-    whole_words: bool = False
-    short_share: float = 0.0
-
-    def __post_init__(self) -> None:
-        check_share("masking.share", self.share, zero=False)
-        check_share("masking.short_share", self.short_share)
+    share: PositiveShare = 0.15  # The share of the tokens that the model must guess.
+    whole_words: bool = False  # Choose all pieces of a word together.
+    short_share: Share = 0.0  # The share of the pairs that get a random, shorter length.
 
     def slots(self, length: int) -> int:
         """The most tokens that a row has to guess."""

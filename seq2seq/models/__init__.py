@@ -1,5 +1,1 @@
-"""The encoder-decoders, and the table that names them."""
-
-from seq2seq.models.registry import create_model, list_models
-
-__all__ = ["create_model", "list_models"]
+"""The encoder-decoders and BERT. Each registers itself with the models of `vit_jax`."""

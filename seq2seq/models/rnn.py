@@ -1,19 +1,22 @@
 """Recurrent encoder-decoders (Sutskever et al., 2014; Bahdanau et al. and Luong et al., 2015)."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from seq2seq.models.common import EncoderDecoder
 from seq2seq.models.embeddings import TokenEmbeddings
 from seq2seq.models.rnn_attention import SCORES, SPANS, Memory, Remember, SourceAttention
 from seq2seq.models.rnn_encoder import CELLS, SELF_ATTENTIONS, RnnEncoder
-from vit_jax.core.errors import UserError, check_choice, check_count, check_number
+from vit_jax.core.errors import UserError
+from vit_jax.core.fields import Count, Rate, one_of
 from vit_jax.core.tokens import PAD
 from vit_jax.layers.dropout import dropout
 from vit_jax.layers.intermediates import expose
+from vit_jax.models.common.registry import register_family
 
 
 class State(NamedTuple):
@@ -69,8 +72,8 @@ class DecoderStep(nn.Module):
         return State(tuple(carries), dropout(self, output, self.dropout, train)), weights
 
 
-class Rnn(nn.Module):
-    """See `registry` for the methods, and `SourceAttention` for `score`, `span` and `window`.
+class Rnn(EncoderDecoder):
+    """See `SourceAttention` for `score`, `span` and `window`.
 
     Attributes:
       width: of the embeddings, and of the decoder's output.
@@ -78,20 +81,18 @@ class Rnn(nn.Module):
       max_positions: the source positions that "location" scores, and the longest translation.
     """
 
-    vocab_size: int
-    width: int = 300
-    hidden: int = 500
-    depth: int = 1
-    cell: str = "lstm"
+    width: Count = 300
+    hidden: Count = 500
+    depth: Count = 1
+    cell: Annotated[str, one_of(CELLS)] = "lstm"
     bidirectional: bool = True
-    score: str = "general"
-    span: str = "global"
-    window: int = 10
-    self_attention: str = "none"
-    max_positions: int = 512
+    score: Annotated[str, one_of(SCORES)] = "general"
+    span: Annotated[str, one_of(SPANS)] = "global"
+    window: Count = 10
+    self_attention: Annotated[str, one_of(SELF_ATTENTIONS)] = "none"
+    max_positions: Count = 512
     tie_embeddings: bool = True
-    dropout: float = 0.2
-    dtype: Any = jnp.float32
+    dropout: Rate = 0.2
 
     def setup(self) -> None:
         shared: dict[str, Any] = dict(
@@ -170,14 +171,8 @@ class Rnn(nn.Module):
         output = jnp.zeros((*first.shape[:2], self.width), self.dtype)
         return self.memory(states, source != PAD, summary), State(carries, output)
 
-    def __post_init__(self) -> None:
-        for field in ("vocab_size", "width", "hidden", "depth", "window", "max_positions"):
-            check_count(field, getattr(self, field))
-        check_number("dropout", self.dropout, below=1)
-        check_choice("cell", self.cell, CELLS)
-        check_choice("score", self.score, SCORES)
-        check_choice("span", self.span, SPANS)
-        check_choice("self_attention", self.self_attention, SELF_ATTENTIONS)
+    @nn.nowrap
+    def check(self) -> None:
         if self.bidirectional and self.hidden % 2:
             raise UserError(f"Two directions share hidden ({self.hidden}), so it must be even.")
         if self.score == "none" and (self.span, self.self_attention) != ("global", "none"):
@@ -185,4 +180,6 @@ class Rnn(nn.Module):
                 "With score='none' the decoder never looks at the source's positions, so span and "
                 "self_attention would have no effect."
             )
-        super().__post_init__()
+
+
+register_family("rnn", {"rnn": Rnn})

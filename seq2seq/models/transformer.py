@@ -1,18 +1,22 @@
 """The Transformer (Vaswani et al., 2017, "Attention Is All You Need")."""
 
-from typing import Any
+import functools
+from typing import Annotated, Any
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from seq2seq.models.common import EncoderDecoder
 from seq2seq.models.embeddings import TokenEmbeddings, sinusoids
-from vit_jax.core.errors import UserError, check_choice, check_count, check_number
+from vit_jax.core.errors import UserError
+from vit_jax.core.fields import Count, Rate, one_of
 from vit_jax.core.tokens import PAD
 from vit_jax.layers.block import Visibility
 from vit_jax.layers.dropout import dropout
 from vit_jax.layers.encoder import Encoder
-from vit_jax.layers.mlp import ACTIVATIONS
+from vit_jax.layers.mlp import Activation
+from vit_jax.models.common.registry import register_family
 
 SIZES: dict[str, dict[str, Any]] = {
     "small": dict(width=128, encoder_depth=3, decoder_depth=2, heads=4, mlp_dim=512),
@@ -21,8 +25,8 @@ SIZES: dict[str, dict[str, Any]] = {
 }
 
 
-class Transformer(nn.Module):
-    """The defaults are the paper's base model. See `registry` for the methods.
+class Transformer(EncoderDecoder):
+    """The defaults are the paper's base model.
 
     Attributes:
       pre_norm: normalise each branch's input and each stack's output, instead of each sum.
@@ -31,24 +35,22 @@ class Transformer(nn.Module):
       tie_embeddings: one table for the source, the target and the output.
     """
 
-    vocab_size: int
-    width: int = 512
-    encoder_depth: int = 6
-    decoder_depth: int = 6
-    heads: int = 8
-    mlp_dim: int = 2048
+    width: Count = 512
+    encoder_depth: Count = 6
+    decoder_depth: Count = 6
+    heads: Count = 8
+    mlp_dim: Count = 2048
     pre_norm: bool = False
-    positions: str = "sinusoid"
-    max_positions: int = 512
+    positions: Annotated[str, one_of(("sinusoid", "sinusoid_halves", "learned"))] = "sinusoid"
+    max_positions: Count = 512
     tie_embeddings: bool = True
-    activation: str = "relu"
-    norm_eps: float = 1e-6
-    dropout: float = 0.1
-    attention_dropout: float = 0.0
-    mlp_dropout: float = 0.0
+    activation: Activation = "relu"
+    norm_eps: Rate = 1e-6
+    dropout: Rate = 0.1
+    attention_dropout: Rate = 0.0
+    mlp_dropout: Rate = 0.0
     remat: bool = False
     scan: bool = False
-    dtype: Any = jnp.float32
 
     def setup(self) -> None:
         self.embedding = TokenEmbeddings(
@@ -124,19 +126,18 @@ class Transformer(nn.Module):
             raise UserError(f"{length} tokens exceed max_positions ({self.max_positions}).")
         return jnp.asarray(self.learned[side][:length])
 
-    def __post_init__(self) -> None:
-        sizes = ("vocab_size", "width", "encoder_depth", "decoder_depth", "heads", "mlp_dim")
-        for field in (*sizes, "max_positions"):
-            check_count(field, getattr(self, field))
-        for field in ("dropout", "attention_dropout", "mlp_dropout", "norm_eps"):
-            check_number(field, getattr(self, field), below=1)
-        check_choice("positions", self.positions, ("sinusoid", "sinusoid_halves", "learned"))
-        check_choice("activation", self.activation, ACTIVATIONS)
+    @nn.nowrap
+    def check(self) -> None:
         if self.width % self.heads or self.width % 2:
             raise UserError(f"heads ({self.heads}) and 2 must divide width ({self.width}).")
-        super().__post_init__()
 
 
 def _real(source: Array) -> Array:
     """[N, S] -> a mask [N, 1, 1, S] that hides padding."""
     return (source != PAD)[:, None, None]
+
+
+register_family(
+    "transformer",
+    {f"transformer_{k}": functools.partial(Transformer, **v) for k, v in SIZES.items()},
+)

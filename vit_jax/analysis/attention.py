@@ -15,7 +15,7 @@ from vit_jax.core import figures
 from vit_jax.core.errors import UserError
 from vit_jax.data.image.decoding import ImageLike
 from vit_jax.runtime.compiling import jit_exact
-from vit_jax.weights import Pretrained
+from vit_jax.tasks.common.pretrained import Pretrained
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -72,7 +72,7 @@ def attention_maps(net: Pretrained, image: ImageLike) -> AttentionMaps:
         net.variables, picture[None]
     )
     weights = [np.asarray(each[0], np.float64) for each in found]
-    has_token = bool(layouts[-1].prefix) and not net._description.segmenting
+    has_token = bool(layouts[-1].prefix) and "classes" in net.reads
 
     def query(layout: Layout) -> np.ndarray:
         numbers = np.arange(layout.tokens)
@@ -84,7 +84,7 @@ def attention_maps(net: Pretrained, image: ImageLike) -> AttentionMaps:
 
     heads = [as_grid(attended(query(x), x, w), x) for x, w in zip(layouts, weights, strict=True)]
     return AttentionMaps(
-        net._description.model,
+        net.description.model,
         "class token" if has_token else "mean token",
         [layout.name for layout in layouts],
         heads,

@@ -1,4 +1,4 @@
-"""The self-attention of a ViT or a Swin, in one form: tokens that attend within groups."""
+"""A model's self-attention, global or in windows, in one form: tokens that attend within groups."""
 
 import math
 from typing import Any, NamedTuple
@@ -11,9 +11,7 @@ from vit_jax.analysis.samples import require_images
 from vit_jax.core.errors import UserError
 from vit_jax.core.trees import Variables, named_leaves
 from vit_jax.layers import windows
-from vit_jax.models.swin import Swin, SwinBlock
-from vit_jax.models.vit import ViT
-from vit_jax.weights import Pretrained
+from vit_jax.tasks.common.pretrained import Pretrained
 
 PADDING = -1
 
@@ -41,24 +39,25 @@ class Layout(NamedTuple):
 
 def layouts(net: Pretrained) -> list[Layout]:
     require_images(net, "The analysis of attention")
-    if not isinstance(net.model, ViT | Swin):
-        raise UserError(
-            f"A {net._description.model} has no attention between the patches of an image. This "
-            "analysis is for a ViT, DeiT, DINOv2, hybrid or Swin."
-        )
+    strides: Any = getattr(probing.backbone_of(net), "strides", ())
     found = []
 
     def trace(variables: Variables, views: Any) -> None:
         layers = [layer for layer, _ in _attending(net, variables, views)]
         for layer in layers:
-            if isinstance(layer.module, SwinBlock):
-                found.append(_in_windows(layer, net.model.patch_size << _stage(layer)))
+            if hasattr(layer.module, "window_and_shift"):
+                found.append(_in_windows(layer, strides[_stage(layer)]))
                 continue
             (rows, columns), tokens = layer.patches, layer.output.shape[1]
-            fields = net.model.patch_pixels, tokens - rows * columns, np.arange(tokens)[None]
+            fields = strides[0], tokens - rows * columns, np.arange(tokens)[None]
             found.append(Layout(layer.name, (rows, columns), *fields))
 
-    jax.eval_shape(trace, net.variables, net.preprocess.blank()[None])
+    if strides:
+        jax.eval_shape(trace, net.variables, net.preprocess.blank()[None])
+    if not found:
+        raise UserError(
+            f"A {net.description.model} has no attention between the patches of an image."
+        )
     return found
 
 
@@ -75,7 +74,7 @@ def _attending(net: Pretrained, variables: Variables, views: Any) -> list[tuple[
 
 
 def _stage(layer: probing.Layer) -> int:
-    return int(layer.name.split("_")[1])
+    return int(layer.name.rpartition("stage_")[2].split("_")[0])
 
 
 def _in_windows(layer: Any, pixels: int) -> Layout:

@@ -2,21 +2,23 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
+from pydantic import Field
 
 from vit_jax.analysis import probing, samples
 from vit_jax.analysis.results import Result
 from vit_jax.core import figures
-from vit_jax.core.errors import UserError, a_few, check_count
+from vit_jax.core.errors import UserError, a_few
+from vit_jax.core.fields import Count, checked
 from vit_jax.core.log import log
 from vit_jax.core.trees import Variables
 from vit_jax.runtime.compiling import jit_exact
-from vit_jax.weights import Pretrained
+from vit_jax.tasks.common.pretrained import Pretrained
 
 _FEWEST = 4  # The unbiased estimate divides by n (n - 3).
 
@@ -64,7 +66,7 @@ def cka(
     nets = [net] if other is None or other is net else [net, other]
     if len(media := {each.preprocess.media.plural for each in nets}) > 1:
         raise UserError(f"Both models must take the same inputs, unlike {a_few(sorted(media))}.")
-    check_count("batch", batch := 16 if batch is None else batch, least=_FEWEST)
+    checked("batch", batch := 16 if batch is None else batch, Annotated[Count, Field(ge=_FEWEST)])
     sample = samples.unlabelled(net, images, count, split, least=_FEWEST)
     readers = [_Grams(each, every_layer) for each in nets]
     leftover = len(sample) % batch
@@ -83,8 +85,8 @@ def cka(
     if np.isnan(similarity).any():
         log.warning("Some layers give the same for every example, so their CKA is undefined.")
     return Cka(
-        net._description.model,
-        nets[-1]._description.model,
+        net.description.model,
+        nets[-1].description.model,
         len(sample) - leftover * (leftover < _FEWEST),
         readers[0].names,
         readers[-1].names,
@@ -132,7 +134,7 @@ class _Grams:
         layers = layers if self._every_layer else probing.blocks(layers)
         self.names, rows = [layer.name for layer in layers], len(jax.tree.leaves(views)[0])
         if not layers:
-            raise UserError(f"This {self._net._description.model} has no modules to compare.")
+            raise UserError(f"This {self._net.description.model} has no modules to compare.")
         # A shift does not change the result, and this one keeps a large mean from drowning it.
         shifted = (x - x[0] for x in (layer.output.reshape(rows, -1) for layer in layers))
         return jnp.stack([x @ x.T for x in shifted])

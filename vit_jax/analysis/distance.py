@@ -16,7 +16,7 @@ from vit_jax.analysis.results import Result
 from vit_jax.core import figures
 from vit_jax.core.trees import Variables
 from vit_jax.runtime.compiling import jit_exact
-from vit_jax.weights import Pretrained
+from vit_jax.tasks.common.pretrained import Pretrained
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -78,7 +78,7 @@ def attention_distance(
         for each in sample.batches(net, batch=samples.usual_batch(batch), title="Attention")
     ]
     return AttentionDistance(
-        net._description.model,
+        net.description.model,
         len(sample),
         [layout.name for layout in layouts],
         [np.array(each, float).sum(0) / len(sample) for each in zip(*found, strict=True)],

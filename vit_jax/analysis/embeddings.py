@@ -5,12 +5,14 @@ import dataclasses
 import numpy as np
 from matplotlib.figure import Figure
 
+from vit_jax.analysis.probing import backbone_of
 from vit_jax.analysis.results import Result
 from vit_jax.core import figures
-from vit_jax.core.errors import UserError, check_count
+from vit_jax.core.errors import UserError
+from vit_jax.core.fields import Count, checked
 from vit_jax.core.trees import named_leaves
 from vit_jax.layers.embeddings import sincos_2d
-from vit_jax.weights import Pretrained
+from vit_jax.tasks.common.pretrained import Pretrained
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -64,11 +66,13 @@ class PatchFilters(Result):
 
 def position_similarity(net: Pretrained) -> PositionSimilarity:
     """Of the positions in space, at the resolution that `net` was loaded with."""
-    model, name = net.model, net._description.model
+    model, name = backbone_of(net), net.description.model
     leaves = named_leaves(net.variables).items()
     grids = [np.asarray(x) for n, x in leaves if n.endswith("/positions/grid") and x.ndim > 2]
     if getattr(model, "positions", None) == "sincos2d":
-        size = tuple(-(-side // model.patch_pixels) for side in net._description.picture.resolution)
+        size = tuple(
+            -(-side // model.strides[0]) for side in net.description.preprocessing.resolution
+        )
         grids = [sincos_2d(size, model.width).reshape(*size, -1)]
     if not grids or grids[0].shape[-3:-1] == (1, 1):
         raise UserError(f"This {name} has no grid of position embeddings, as a ViT has.")
@@ -79,9 +83,10 @@ def position_similarity(net: Pretrained) -> PositionSimilarity:
 
 def patch_filters(net: Pretrained, *, count: int = 28) -> PatchFilters:
     """The first principal components of the filters that read the pixels, in a CNN too."""
-    check_count("count", count)
-    name, leaves = net._description.model, named_leaves(net.variables)
-    kernel = leaves.get("params/stem/embedding/kernel", leaves.get("params/embedding/kernel"))
+    checked("count", count, Count)
+    name, leaves = net.description.model, named_leaves(net.variables)
+    firsts = [each for each in leaves if each.endswith("/embedding/kernel")]
+    kernel = leaves[max(firsts, key=len)] if firsts else None  # A stem's lies deeper.
     if kernel is None or kernel.ndim < 4:
         raise UserError(f"This {name} has no filters on patches of pixels.")
     shape = kernel.shape[-4:]

@@ -14,13 +14,14 @@ from vit_jax.analysis import samples
 from vit_jax.analysis.losses import summed_loss
 from vit_jax.analysis.results import Result
 from vit_jax.core import figures
-from vit_jax.core.errors import UserError, check_count
+from vit_jax.core.errors import UserError
+from vit_jax.core.fields import Count, checked
 from vit_jax.core.log import log
 from vit_jax.core.trees import Variables
 from vit_jax.data.loader import Batch
 from vit_jax.runtime import hosts
 from vit_jax.runtime.compiling import jit_exact
-from vit_jax.weights import Pretrained
+from vit_jax.tasks.common.pretrained import Pretrained
 
 _TOLERANCE = 1e-3  # Of the residual, which bounds the distance to a true eigenvalue.
 
@@ -59,7 +60,7 @@ def hessian_eigenvalue(
 
     Each of at most `steps` passes over the examples multiplies the Hessian with one vector.
     """
-    check_count("steps", steps)
+    checked("steps", steps, Count)
     sample = samples.labelled(net, examples, count, split, trained_on=True)
 
     @jit_exact
@@ -86,7 +87,7 @@ def hessian_eigenvalue(
             break
     if not converged:
         log.warning(f"The eigenvalue has not settled in {steps} steps, so it is a lower bound.")
-    name = net._description.model
+    name = net.description.model
     return HessianEigenvalue(name, len(sample), estimates[-1], converged, np.array(estimates))
 
 

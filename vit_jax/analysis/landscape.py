@@ -1,23 +1,25 @@
 """The loss on a plane through the weights, along filter-normalised directions (Li et al., 2018)."""
 
 import dataclasses
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import numpy as np
 from matplotlib.figure import Figure
+from pydantic import Field
 
 from vit_jax.analysis import samples
 from vit_jax.analysis.losses import summed_loss
 from vit_jax.analysis.results import Result
 from vit_jax.core import figures
-from vit_jax.core.errors import UserError, check_count, check_number
+from vit_jax.core.errors import UserError
+from vit_jax.core.fields import Count, Number, Whole, checked
 from vit_jax.core.trees import Variables, path_name
 from vit_jax.data.loader import Batch
 from vit_jax.runtime import hosts
 from vit_jax.runtime.compiling import jit_exact
+from vit_jax.tasks.common.pretrained import Pretrained
 from vit_jax.training.optim.optimizers import input_axes
-from vit_jax.weights import Pretrained
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -68,9 +70,9 @@ def loss_landscape(
 
     They reach from -`span` to `span`, where 1 moves each filter by its own length.
     """
-    check_count("points", points, least=3)
-    check_number("span", span, least=1e-9)
-    check_count("seed", seed, least=0)
+    checked("points", points, Annotated[Count, Field(ge=3)])
+    checked("span", span, Annotated[Number, Field(gt=0)])
+    checked("seed", seed, Whole)
     if points % 2 == 0:
         raise UserError(f"points must be odd, so that one is at the weights, unlike {points}.")
     sample = samples.labelled(net, examples, count, split, trained_on=True)
@@ -87,10 +89,10 @@ def loss_landscape(
     offsets, losses = np.linspace(-span, span, points), np.zeros((points, points))
     batch = samples.usual_batch(batch)
     turns = ((x, at) for x in sample.batches(net, batch=batch) for at in np.ndindex(losses.shape))
-    check_count("batch", batch)
+    checked("batch", batch, Count)
     for each, at in hosts.progress(turns, "Losses", -(-len(sample) // batch) * losses.size):
         losses[at] += float(loss(net.variables, directions, np.float32(offsets[[*at]]), each))
-    return LossLandscape(net._description.model, len(sample), offsets, losses / len(sample))
+    return LossLandscape(net.description.model, len(sample), offsets, losses / len(sample))
 
 
 def direction(params: Any, rng: np.random.Generator) -> Any:

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from vit_jax.analysis import probing
 from vit_jax.core.trees import Variables
 from vit_jax.data.loader import Batch
-from vit_jax.tasks import losses
-from vit_jax.weights import Pretrained
+from vit_jax.tasks.common import losses
+from vit_jax.tasks.common.pretrained import Pretrained
 
 
 def summed_loss(net: Pretrained, params: Any, variables: Variables, batch: Batch) -> jax.Array:

@@ -13,13 +13,14 @@ from matplotlib.figure import Figure
 from vit_jax.analysis import probing, samples
 from vit_jax.analysis.results import Result
 from vit_jax.core import figures
-from vit_jax.core.errors import UserError, check_count
+from vit_jax.core.errors import UserError
+from vit_jax.core.fields import Count, checked
 from vit_jax.core.log import log
 from vit_jax.core.machine import usable_memory
 from vit_jax.core.trees import Variables
 from vit_jax.runtime import hosts
 from vit_jax.runtime.compiling import jit_exact
-from vit_jax.weights import Pretrained
+from vit_jax.tasks.common.pretrained import Pretrained
 
 _MEMORY_SHARE = 0.25  # For gradients. Those that do not fit are computed again.
 _RESOLVED = 1e-7  # Below this share of the largest, a float32 eigenvalue is rounding.
@@ -59,9 +60,11 @@ def ntk_spectrum(
 
     It is averaged over the logits; if there are more than `outputs`, over so many evenly spaced.
     """
-    check_count("outputs", outputs)
-    if net._description.segmenting:
-        raise UserError("The NTK is for a classifier or a backbone, and this is a segmenter.")
+    checked("outputs", outputs, Count)
+    if "classes" not in net.reads:
+        raise UserError(
+            f"The NTK is for a classifier or a backbone, unlike {net.description.model}."
+        )
     sample = samples.unlabelled(net, images, count, split, least=2)
     views = [each["views"][0] for each in sample.batches(net, batch=1)]
     width = jax.eval_shape(lambda: probing.logits(net, net.variables, views[0])).shape[-1]
@@ -86,7 +89,7 @@ def ntk_spectrum(
             held[row - start] = own
         others = held[: row - start + 1]
         kernel[row, start : start + len(others)] += _products(others, own) / len(chosen)
-    return _spectrum(net._description.model, kernel + np.tril(kernel, -1).T)
+    return _spectrum(net.description.model, kernel + np.tril(kernel, -1).T)
 
 
 def _products(rows: np.ndarray, vector: np.ndarray) -> Any:

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 
 from vit_jax.core.trees import Variables
 from vit_jax.layers.embeddings import PatchEmbedding
-from vit_jax.weights import Pretrained
+from vit_jax.models.common.head import Head
+from vit_jax.tasks.common.pretrained import Pretrained
 
 
 class Layer(NamedTuple):
@@ -35,11 +36,20 @@ class Layer(NamedTuple):
         return x if x.ndim == 4 else None
 
 
+def backbone_of(net: Pretrained) -> Any:
+    return net.model.backbone if isinstance(net.model, Head) else net.model
+
+
 def plain_model(net: Pretrained) -> nn.Module:
     """In float32, and without `remat`, which hides its layers."""
-    fields = {field.name for field in dataclasses.fields(net.model)}
-    changes: dict[str, Any] = dict(dtype="float32", remat=False)
-    return net.model.clone(**{name: value for name, value in changes.items() if name in fields})
+
+    def plain(model: nn.Module) -> nn.Module:
+        changes: dict[str, Any] = dict(dtype="float32", remat=False)
+        changes |= {"backbone": plain(model.backbone)} if isinstance(model, Head) else {}
+        fields = {field.name for field in dataclasses.fields(model)}
+        return model.clone(**{name: value for name, value in changes.items() if name in fields})
+
+    return plain(net.model)
 
 
 def logits(net: Pretrained, variables: Variables, views: Any) -> jax.Array:

@@ -15,7 +15,7 @@ from vit_jax.core import figures
 from vit_jax.core.errors import UserError
 from vit_jax.core.trees import Variables
 from vit_jax.runtime.compiling import jit_exact
-from vit_jax.weights import Pretrained
+from vit_jax.tasks.common.pretrained import Pretrained
 
 _FAINTEST = 1e-3
 
@@ -71,9 +71,7 @@ def receptive_fields(
         layers = probing.blocks(probing.run(net, variables, inputs)[0])
         maps = {layer.name: x for layer in layers if (x := layer.as_map()) is not None}
         if not maps:
-            raise UserError(
-                f"The units of this {net._description.model} have no place in an image."
-            )
+            raise UserError(f"The units of this {net.description.model} have no place in an image.")
         names[:] = maps
         units = (x[:, x.shape[1] // 2, x.shape[2] // 2] for x in maps.values())
         return jnp.stack([(x * _signs(numbers, x.shape[-1])).sum() for x in units])
@@ -99,7 +97,7 @@ def receptive_fields(
     fields = total / np.maximum(total.sum((1, 2), keepdims=True), np.finfo(float).tiny)
     radii = np.array([radius(field) for field in fields])
     return ReceptiveFields(
-        net._description.model, len(sample), names, radii, fields.astype(np.float32)
+        net.description.model, len(sample), names, radii, fields.astype(np.float32)
     )
 
 

@@ -17,8 +17,8 @@ from vit_jax.data.loader import Batch
 from vit_jax.data.media import is_hidden
 from vit_jax.io.files import PathLike, any_path, folders_in, no_such_path
 from vit_jax.runtime import hosts
-from vit_jax.tasks.losses import top_is_right
-from vit_jax.weights import Pretrained
+from vit_jax.tasks.common.losses import top_is_right
+from vit_jax.tasks.common.pretrained import Pretrained
 
 _SEVERITIES = ("1", "2", "3", "4", "5")
 # AlexNet's mean errors, as published with the data set. mCE is relative to them.
@@ -103,7 +103,7 @@ def robustness(
                 spoilt = [apply(view, level, np.random.default_rng(n)) for n, view in numbered]
                 counts[severity] += _count_right(net, np.stack(spoilt), each)
     accuracy = {name: counts / len(sample) for name, counts in right.items()}
-    return Robustness(net._description.model, len(sample), clean / len(sample), accuracy)
+    return Robustness(net.description.model, len(sample), clean / len(sample), accuracy)
 
 
 def imagenet_c(
@@ -118,9 +118,9 @@ def imagenet_c(
         raise no_such_path("folder", root)
     if not (found := _find_severities(root)):
         raise UserError(f"{root} has no folders like ImageNet-C's: gaussian_noise/1/n01440764/.")
-    whole = dataclasses.replace(net._description.picture, crop_fraction=0.0)
+    whole = dataclasses.replace(net.description.preprocessing, crop_fraction=0.0)
     net = dataclasses.replace(
-        net, _description=dataclasses.replace(net._description, preprocessing=whole)
+        net, description=dataclasses.replace(net.description, preprocessing=whole)
     )
     accuracy, counts = dict[str, np.ndarray](), []
     for (name, severity), path in hosts.progress(found.items(), "Corruptions"):
@@ -132,7 +132,7 @@ def imagenet_c(
     errors = [1 - np.mean(accuracy.get(name, np.nan)) for name in _ALEXNET]
     mce = float(np.mean(np.divide(errors, list(_ALEXNET.values()))))
     mce_if_whole = mce if np.isfinite(mce) and len(net.labels) == 1000 else None
-    return Robustness(net._description.model, min(counts), None, accuracy, mce_if_whole)
+    return Robustness(net.description.model, min(counts), None, accuracy, mce_if_whole)
 
 
 def _count_right(net: Pretrained, views: Any, batch: Batch) -> int:

@@ -9,7 +9,8 @@ import jax
 import numpy as np
 from PIL import Image
 
-from vit_jax.core.errors import UserError, check_count
+from vit_jax.core.errors import UserError
+from vit_jax.core.fields import Count, checked
 from vit_jax.data.dataset import Examples
 from vit_jax.data.loader import Batch, Source, evaluation_batches, prefetch
 from vit_jax.data.media import IMAGES, Media
@@ -18,9 +19,9 @@ from vit_jax.data.sources import tfds
 from vit_jax.data.sources.layouts import open_dataset
 from vit_jax.io.files import PathLike, any_path
 from vit_jax.runtime import hosts
-from vit_jax.tasks import evaluating, losses
-from vit_jax.tasks.heads import check_has_classes, place_classes
-from vit_jax.weights import Pretrained
+from vit_jax.tasks.common import evaluating, losses
+from vit_jax.tasks.common.classes import check_has_classes, place_classes
+from vit_jax.tasks.common.pretrained import Pretrained
 
 Given = PathLike | Sequence[Any] | np.ndarray | Image.Image
 
@@ -40,12 +41,12 @@ class Sample:
 
     def batches(self, *nets: Pretrained, batch: int, title: str = "") -> Iterator[Batch]:
         """Each has the `views` of every net, `label`, and `mask`, which is False for filling."""
-        check_count("batch", batch)
+        checked("batch", batch, Count)
 
         def transform(example: tuple[Any, Any]) -> Batch:
             item, label = example
             views = {str(n): net.preprocess.view(item) for n, net in enumerate(nets)}
-            known = nets[0]._description
+            known = nets[0].description
             return dict(views=views, label=0 if label is None else losses.as_row(label, known))
 
         batches = evaluation_batches(self, transform, batch=min(batch, len(self)))
@@ -75,12 +76,12 @@ def labelled(
     net: Pretrained, examples: Given, count: int | None, split: str | None, *, trained_on: bool
 ) -> Sample:
     """Without a `split`, the one that is `trained_on`, or else the one that `evaluate` takes."""
-    known, media = net._description, net.preprocess.media
-    if known.segmenting or not known.num_classes:
-        kind = "is a segmenter" if known.segmenting else "has no head"
+    known, media = net.description, net.preprocess.media
+    if "classes" not in net.reads or not known.num_classes:
+        kind = "is none" if known.num_classes else "has no head"
         raise UserError(f"This analysis needs a classifier, and this {known.model} {kind}.")
     check_has_classes(known)
-    net._warn_if_untrained()
+    net.warn_if_untrained()
     if not isinstance(examples, str | os.PathLike):
         return _draw(_checked_pairs(examples, known.num_classes), count, 1, media)
     data = evaluating.open_for(known, examples)
@@ -99,7 +100,7 @@ def labelled(
 def require_images(net: Pretrained, analysis: str) -> None:
     if net.preprocess.media != IMAGES:
         raise UserError(
-            f"{analysis} is for models of images, and this {net._description.model} takes "
+            f"{analysis} is for models of images, and this {net.description.model} takes "
             f"{net.preprocess.media.plural}."
         )
 
@@ -146,7 +147,7 @@ def _checked_pairs(examples: Any, classes: int) -> Source:
 
 def _draw(source: Source, count: int | None, least: int, media: Media) -> Sample:
     if count is not None:
-        check_count("count", count)
+        checked("count", count, Count)
     rows = np.random.RandomState(0).permutation(len(source))[:count]
     if len(rows) < least:
         raise UserError(f"This analysis needs {least} or more {media.plural}, and has {len(rows)}.")

@@ -11,6 +11,7 @@ from typing import Any
 from vit_jax.commands import arguments
 from vit_jax.core.errors import UserError, check_choice, printable
 from vit_jax.io.files import any_path, replace_bytes, replace_text, writing_to
+from vit_jax.tasks.common.arguments import positive
 
 # Each kind's function in `vit_jax.analysis`, and what it shows.
 KINDS = {
@@ -38,9 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_source(parser, several=True)
     parser.add_argument("--dataset", help="a data set; where no labels are needed, any photos")
     parser.add_argument("--out", required=True, metavar="DIR", help="gets KIND.png and KIND.json")
-    parser.add_argument("--count", type=arguments.positive, metavar="N", help="examples to draw")
+    parser.add_argument("--count", type=positive, metavar="N", help="examples to draw")
     parser.add_argument("--split")
-    parser.add_argument("--batch", type=arguments.positive, metavar="N")
+    parser.add_argument("--batch", type=positive, metavar="N")
     group = parser.add_argument_group("for one kind")
     group.add_argument("--layer", type=int, metavar="N", help="attention: whose heads to draw")
     group.add_argument(
@@ -51,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("outputs", "ntk: the most logits to average over"),
         ("points", "landscape: along each direction"),
     ):
-        group.add_argument(f"--{name}", type=arguments.positive, metavar="N", help=text)
+        group.add_argument(f"--{name}", type=positive, metavar="N", help=text)
     group.add_argument("--span", type=float, help="landscape: how far to move")
 
 

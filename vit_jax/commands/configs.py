@@ -8,7 +8,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from vit_jax.config_files import list_configs, load_config
+    from vit_jax.api.configs import list_configs, load_config
     from vit_jax.training.workdir.launches import flat_fields
 
     if args.config:

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from vit_jax import doctor
+    from vit_jax.api import doctor
 
     machine, findings = doctor.describe_machine(), list[doctor.Finding]()
     # Every host prints, since each checks its own devices.

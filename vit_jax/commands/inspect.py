@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from collections.abc import Callable
 
 from vit_jax.core.errors import UserError
 from vit_jax.io.files import any_path
@@ -18,20 +17,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from vit_jax.tasks.inspecting import usual_recipe
-
-    run_with(args, usual_recipe)
-
-
-def run_with(args: argparse.Namespace, usual_recipe: Callable[[str], str]) -> None:
+    from vit_jax.api.launching import inspect, usual_recipe
     from vit_jax.data.report import page
-    from vit_jax.launch import inspect
 
     if "dataset" in args.overrides:
         raise UserError("Name the data set once, as in `inspect DATASET`.")
     if args.report:
         check_free(any_path(args.report), overwrite=True, only="index.html")
-    config = args.config or usual_recipe(args.dataset)
+    config = args.config or usual_recipe(args.package, args.dataset, args.overrides)
     found = inspect(config, dataset=args.dataset, **args.overrides)
     print(json.dumps(found.to_json()) if args.json else "\n".join(found.lines()))
     if args.report:

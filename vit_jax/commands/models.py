@@ -1,6 +1,6 @@
 """List the models, with parameters and multiply-adds at 224 px and 1000 classes.
 
-A ViViT is counted on 32 frames, and a TimeSformer on 8.
+A video model is counted on as many frames as its paper takes.
 """
 
 import argparse
@@ -15,11 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from vit_jax.models.registry import canonical_name
-    from vit_jax.models.shapes import measure
+    from vit_jax.models.common.registry import find_model
+    from vit_jax.models.common.shapes import measure
 
     names = args.names or vit_jax.list_models()
-    models = {canonical_name(name): vit_jax.create_model(name, dtype="float32") for name in names}
+    models = {find_model(name).name: vit_jax.create_model(name, dtype="float32") for name in names}
     sizes = ((name, measure(model)) for name, model in models.items())
     if args.json:
         print(json.dumps([{"name": name, **size._asdict()} for name, size in sizes]))

@@ -1,58 +1,33 @@
-"""Name what files show. A segmenter writes a mask and an overlay for each."""
+"""Run a model on files or texts, and print or write what it finds."""
 
 import argparse
+import inspect
 import json
-from collections.abc import Mapping
-from typing import Any
 
 from vit_jax.commands import arguments
-from vit_jax.core.errors import UserError, a_few, printable
-from vit_jax.io.files import any_path
+from vit_jax.core.errors import printable
+from vit_jax.tasks.common.arguments import add_option, positive
+
+TAKES_OTHER_OPTIONS = True
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_source(parser)
-    parser.add_argument("paths", nargs="+", metavar="FILE_OR_FOLDER")
-    parser.add_argument("--top-k", type=arguments.positive, default=5, metavar="K")
-    parser.add_argument("--json", action="store_true", help="print one JSON object for each file")
-    arguments.add_views(parser).add_argument(
-        "--out", metavar="DIR", help="for the masks and the overlays (default: predictions)"
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="files or folders, or texts")
+    add_option(
+        parser, "--top-k", "how many answers to show (default: 5)", type=positive, metavar="K"
     )
+    add_option(
+        parser, "--out", "for a model that writes files (default: predictions)", metavar="DIR"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object for each input")
 
 
 def run(args: argparse.Namespace) -> None:
-    from vit_jax.tasks.prediction import check_present, expand, predict
-    from vit_jax.tasks.segmentation.prediction import write_masks
-
-    check_present(args.paths)
     net = arguments.load_source(args)
-    files = expand(args.paths, net.preprocess.media)
-    views = dict(window=args.window, scales=args.scales, flip=args.flip)
-    if net._description.segmenting:
-        out = any_path("predictions" if args.out is None else args.out)
-        results = write_masks(net, files, out, **views)
-    elif args.out or any(views.values()):
-        raise UserError("--out, --window, --scales and --flip are for a segmenter only.")
-    else:
-        results = predict(net, files, args.top_k)
-    done = set()
-    for result in results:
-        done.add(result["file"])
-        lines = [json.dumps(result)] if args.json else map(printable, _lines(result, args.top_k))
+    options = net.accepted("predictions", arguments.given(args))
+    if "out" in inspect.signature(net.predictions).parameters:
+        options.setdefault("out", "predictions")
+    for result in net.predictions(args.inputs, **options):
+        lines = [json.dumps(result)] if args.json else map(printable, net.lines(result))
         print(*lines, sep="\n", flush=True)
-    if failed := [file for file in files if file not in done]:
-        raise UserError(
-            printable(f"Could not read {len(failed):,} of {len(files):,}: {a_few(failed)}.")
-        )
-
-
-def _lines(result: Mapping[str, Any], most: int) -> list[str]:
-    if "value" in result:
-        return [result["file"], f"  {result['value']}"]
-    if "top" in result:
-        return [
-            result["file"],
-            *(f"  {x['probability']:6.1%}  {x['label']}" for x in result["top"]),
-        ]
-    shares = (f"  {x['share']:6.1%}  {x['label']}" for x in result["classes"][:most])
-    return [f"{result['file']} -> {result['mask']}, {result['overlay']}", *shares]

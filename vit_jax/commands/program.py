@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from types import ModuleType
 
 import vit_jax
-from vit_jax.commands import arguments
+from vit_jax.commands import arguments, orbax_noise
 from vit_jax.core.errors import TrainingDiverged, UserError, printable_lines, unknown
 from vit_jax.core.log import log
 from vit_jax.runtime.allocator import restart_for_huge_pages, reuse_freed_memory
@@ -26,6 +26,7 @@ def run(
         sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale cannot spell.
     reuse_freed_memory()
     gc.set_threshold(50_000)  # Importing and tracing make many objects, and little garbage.
+    orbax_noise.hush()
     parser = argparse.ArgumentParser(name, description=description)
     try:
         with warnings.catch_warnings():
@@ -53,12 +54,14 @@ def parse(
     if argv and argv[0] not in (*commands, "-h", "--help", "--version"):
         raise unknown("command", argv[0], commands)
     parser.add_argument("--version", action="version", version=vit_jax.__version__)
+    package = parser.prog.replace("-", "_")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in commands.items():
         subparser = subparsers.add_parser(
             name, help=command.__doc__, description=command.__doc__, allow_abbrev=False
         )
         command.add_arguments(subparser)
+        arguments.add_task_options(package, name, subparser)
         arguments.add_imports(subparser)
 
     overrides: dict[str, str] = {}
@@ -67,6 +70,10 @@ def parse(
     if not argv or argv[0] not in commands:
         parser.parse_args(argv)  # Prints the help, the version or the usage, and exits.
     # Intermixed, so that an option may stand between two positional arguments.
-    args = subparsers.choices[argv[0]].parse_intermixed_args(argv[1:])
-    args.command, args.overrides = argv[0], overrides
+    args, others = subparsers.choices[argv[0]].parse_known_intermixed_args(argv[1:])
+    takes_others = hasattr(commands[argv[0]], "TAKES_OTHER_OPTIONS")
+    if strange := [word for word in others if not (takes_others and word.startswith("--"))]:
+        subparsers.choices[argv[0]].error(f"unrecognized arguments: {' '.join(strange)}")
+    arguments.take_other_options(args, others)
+    args.command, args.overrides, args.package = argv[0], overrides, package
     return args

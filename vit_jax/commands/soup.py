@@ -24,7 +24,9 @@ def run(args: argparse.Namespace) -> None:
     from vit_jax.runtime.compiling import keep_compiled
 
     keep_compiled()
-    options = {name: vars(args)[name] for name in ("greedy", "dataset", "split", "tfds_data_dir")}
+    options = {name: vars(args)[name] for name in ("greedy", "dataset", "split")} | arguments.given(
+        args
+    )
     result = vit_jax.soup(args.sources, args.out, **options)
     if args.json:
         print(json.dumps(result))

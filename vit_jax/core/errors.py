@@ -3,7 +3,6 @@
 import contextlib
 import difflib
 import errno
-import math
 import os
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
@@ -82,31 +81,3 @@ def settings_of(source: object) -> Iterator[None]:
 def check_choice(field: str, value: Any, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise unknown(field, value, choices)
-
-
-def check_count(field: str, value: Any, least: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, int) or value < least:
-        raise UserError(f"{field} must be a whole number of at least {least}, not {value!r}.")
-
-
-def as_counts(field: str, value: Any, fewest: int = 1) -> tuple[int, ...]:
-    """A count for each stage of a model, given as a list or, for one stage, alone."""
-    counts = tuple(value) if isinstance(value, tuple | list) else (value,)
-    for count in counts:
-        check_count(f"Each of {field}", count)
-    if len(counts) < fewest:
-        raise UserError(f"{field} needs a number for each stage, and there must be a stage.")
-    return counts
-
-
-def check_number(field: str, value: Any, least: float = 0, below: float = math.inf) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value < below:
-        bounds = f"at least {least}" + (f" and below {below}" if below < math.inf else "")
-        raise UserError(f"{field} must be a finite number, {bounds}, not {value!r}.")
-
-
-def check_share(field: str, value: Any, *, zero: bool = True) -> None:
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    if not (is_number and 0 <= value <= 1 and (zero or value)):
-        least = "at least 0" if zero else "above 0"
-        raise UserError(f"{field} must be {least} and at most 1, not {value!r}.")

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
-from ml_collections.config_dict import placeholder
 
 from vit_jax.core.errors import UserError, unknown
+from vit_jax.core.fields import Fields
 
 NONE = "none"  # For `split`: the data is not divided, whatever its names suggest.
 
@@ -50,5 +50,10 @@ class Columns:
             raise UserError(f"columns.{role} is set, but {name} has no columns. Leave it unset.")
 
 
-def columns_config(roles: tuple[str, ...]) -> ConfigDict:
-    return ConfigDict({role: placeholder(str) for role in roles})
+class ColumnFields(Fields):
+    split: str | None = None  # The column that names each row's split. `none`: the data has none.
+    group: str | None = None  # A column such as a patient. Rows of one group stay in one split.
+
+
+class LabelColumns(ColumnFields):
+    label: str | None = None  # The column of the labels. None: found by the table's contents.

@@ -2,10 +2,13 @@
 
 import abc
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
+from vit_jax.core.errors import UserError
+from vit_jax.core.fields import check_fields
 from vit_jax.data.media import Media
 
 
@@ -15,10 +18,40 @@ class InputFormat(abc.ABC):
 
     Attributes:
       kind: its name in a checkpoint.
+      free_axes: the first axes of a view, whose sizes most models leave open.
     """
 
+    kinds: ClassVar[dict[str, Any]] = {}  # Every subclass, by its `kind`.
     kind: ClassVar[str]
     media: ClassVar[Media]
+    free_axes: ClassVar[str] = ""
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            cls.kinds[cls.kind] = cls
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+
+    @classmethod
+    def of(cls, other: Any) -> "InputFormat | None":
+        """This kind of input for weights that were trained on `other`, if they can take it."""
+        return other if other.kind == cls.kind else None
+
+    def check_batch(self, batch: Any, *, exact: bool) -> None:
+        """With `exact`, the free axes must have their sizes too."""
+        shapes, free = self.shape, "" if exact else self.free_axes
+        if not isinstance(shapes, dict):
+            shapes, batch = {"": shapes}, {"": batch}
+        elif not (isinstance(batch, Mapping) and batch.keys() == shapes.keys()):
+            raise UserError(f"Expected a dict with a batch of each of {' and '.join(shapes)}.")
+        for name, shape in shapes.items():
+            x, fixed = batch[name], shape[len(free) :]
+            if x.shape[1 + len(free) :] != fixed or x.dtype.kind in "iub":
+                raise UserError(
+                    f"Expected floats [{', '.join(map(str, ['N', *free, *fixed]))}], as from "
+                    f"net.preprocess({self.kind})[None], not {x.dtype} {x.shape}."
+                )
 
     @property
     @abc.abstractmethod
@@ -27,7 +60,7 @@ class InputFormat(abc.ABC):
 
     @property
     def modalities(self) -> tuple[str, ...]:
-        """What a Perceiver calls the arrays of a view."""
+        """The kind of each array of a view."""
         return (self.kind,)
 
     def __call__(self, item: Any) -> Any:

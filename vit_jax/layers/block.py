@@ -49,6 +49,7 @@ class Block(nn.Module):
     """
 
     mixer_name: ClassVar[str] = "attention"
+    takes_leading: ClassVar[bool] = True  # Not inherited: a subclass may mix tokens in any way.
 
     mlp_dim: int
     heads: int = 1

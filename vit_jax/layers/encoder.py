@@ -11,6 +11,7 @@ from jax import Array
 from vit_jax.layers.block import Block, Visibility, rematerialised
 from vit_jax.layers.drop_path import drop_path_rates
 from vit_jax.layers.intermediates import is_inspected
+from vit_jax.layers.roles import LOSSES
 
 
 class Encoder(nn.Module):
@@ -59,9 +60,9 @@ class Encoder(nn.Module):
         plain = self.is_initializing() or is_inspected(self)
         if self.scan and not plain and visibility.slot is None:
             return self._scan(block, x, visibility, rates, train, keep_all)
-        outputs = []
+        outputs, may_skip = [], vars(self.kind).get("takes_leading") and not plain
         for index, rate in enumerate(rates):
-            shortcut = leading if index == self.depth - 1 and not plain else None
+            shortcut = leading if index == self.depth - 1 and may_skip else None
             lean = index < self.depth // 6 and not self.remat  # On a TPU: less memory, nearly free.
             layer = block(**self.block, leading=shortcut, lean=lean, name=f"block_{index}")
             outputs.append(x := layer(x, visibility, rate or None, train))
@@ -82,11 +83,14 @@ class Encoder(nn.Module):
         if train and self.has_rng("dropout"):
             rngs["dropout"] = jax.random.split(self.make_rng("dropout"), self.depth)
 
-        def body(x: Array, layer: Any) -> tuple[Array, Array | None]:
+        def body(x: Array, layer: Any) -> tuple[Array, Any]:
             params, rate, rngs = layer
-            module = block(**self.block, parent=None)
-            y: Any = module.apply({"params": params}, x, visibility, rate, train, rngs=rngs)
-            return y, y if keep_all else None
+            module, inputs = block(**self.block, parent=None), (x, visibility, rate, train)
+            y, sown = module.apply({"params": params}, *inputs, rngs=rngs, mutable=LOSSES)
+            return y, (y if keep_all else None, sown)
 
-        x, each = jax.lax.scan(body, x, (stacked, jnp.array(rates) if any(rates) else None, rngs))
+        layers = stacked, jnp.array(rates) if any(rates) else None, rngs
+        x, (each, sown) = jax.lax.scan(body, x, layers)
+        for losses in jax.tree.leaves(sown):
+            self.sow(LOSSES, "blocks", losses.sum())
         return [x] if each is None else list(each)

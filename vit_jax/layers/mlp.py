@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from vit_jax.core.fields import one_of
 from vit_jax.layers.dropout import dropout
 from vit_jax.layers.linear import Linear, kernel_init
 from vit_jax.runtime import hardware
@@ -24,6 +25,8 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu_exact": lambda x: _gelu_by_erf(x.astype(jnp.float32)).astype(x.dtype),
     "relu": jax.nn.relu,
 }
+
+Activation = Annotated[str, one_of(ACTIVATIONS)]
 
 
 def activate(name: str, x: Array) -> Array:

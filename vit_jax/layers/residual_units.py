@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import flax.linen as nn
 from jax import Array
 
-from vit_jax.core.errors import UserError, check_count
+from vit_jax.core.errors import UserError
 from vit_jax.layers.block import rematerialised
 from vit_jax.layers.intermediates import expose
 from vit_jax.runtime.meshes import keep_rows_in_place
@@ -85,6 +85,5 @@ class Stages(nn.Module):
 
 
 def check_groups(groups: int, width: int) -> None:
-    check_count("groups", groups)
     if width % groups:
         raise UserError(f"GroupNorm's groups ({groups}) must divide the first width ({width}).")

@@ -34,6 +34,8 @@ class VideoBlock(Block):
       gated: a Dense that starts at zero follows each attention but the main one.
     """
 
+    takes_leading = True
+
     grid: tuple[int, ...] = ()
     groupings: tuple[str, ...] = ()
     main: str = "space"

@@ -2,21 +2,26 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from pydantic import Field
 
-from vit_jax.core.errors import UserError, check_choice, check_count, check_number
+from vit_jax.core.errors import UserError
+from vit_jax.core.fields import Count, Rate, Several, Whole, one_of
+from vit_jax.data.input_format import InputFormat
 from vit_jax.layers.adapters import GridAdapter, Tokens, point_tokens
 from vit_jax.layers.attention import Attention
 from vit_jax.layers.block import Block, Visibility, rematerialised
 from vit_jax.layers.encoder import Encoder
-from vit_jax.layers.mlp import ACTIVATIONS
-from vit_jax.models.backbone import Backbone
+from vit_jax.layers.mlp import Activation
+from vit_jax.models.common.backbone import Backbone
+from vit_jax.models.common.model import Options
+from vit_jax.models.common.registry import register_family
 
 # The axes of each kind of input, after the batch's.
 MODALITIES = dict(
@@ -46,31 +51,33 @@ class Perceiver(Backbone):
     """
 
     takes = ("image", "video", "audio", "points", "audio_video")
+    exact_input = True  # Its frequencies belong to one size of grid.
+    sized_by_source = True  # Its recipes state sizes, to train from scratch.
 
-    inputs: tuple[str, ...] = ("image",)
-    latents: int = 512
-    width: int = 1024
-    cross_attends: int = 8
-    depth: int = 6
-    heads: int = 8
-    cross_heads: int = 1
-    cross_width: int = 0
-    mlp_ratio: int = 1
+    inputs: Annotated[Several[Annotated[str, one_of(MODALITIES)]], Field(min_length=1)] = ("image",)
+    latents: Count = 512
+    width: Count = 1024
+    cross_attends: Count = 8
+    depth: Count = 6
+    heads: Count = 8
+    cross_heads: Count = 1
+    cross_width: Whole = 0
+    mlp_ratio: Count = 1
     share: bool = True
-    positions: str = "fourier"
-    bands: int = 64
-    max_resolution: int = 0
-    position_width: int = 128
-    image_patch: tuple[int, ...] = (1, 1)
-    video_patch: tuple[int, ...] = (2, 8, 8)
-    audio_patch: tuple[int, ...] = (128,)
-    spectrogram_patch: tuple[int, ...] = (1, 1)
-    modality_width: int = 4
-    modality_dropout: tuple[float, ...] = ()
-    activation: str = "gelu_exact"
-    norm_eps: float = 1e-5
-    dropout: float = 0.0
-    drop_path: float = 0.0
+    positions: Annotated[str, one_of(("fourier", "learned"))] = "fourier"
+    bands: Count = 64
+    max_resolution: Whole = 0
+    position_width: Count = 128
+    image_patch: Several[Whole] = (1, 1)
+    video_patch: Several[Whole] = (2, 8, 8)
+    audio_patch: Several[Whole] = (128,)
+    spectrogram_patch: Several[Whole] = (1, 1)
+    modality_width: Count = 4
+    modality_dropout: Several[Rate] = ()
+    activation: Activation = "gelu_exact"
+    norm_eps: Rate = 1e-5
+    dropout: Rate = 0.0
+    drop_path: Rate = 0.0
     scan: bool = False
 
     def __call__(self, inputs: Inputs, train: bool = False) -> Array:
@@ -155,42 +162,18 @@ class Perceiver(Backbone):
             outputs.append(x)
         return outputs
 
+    @staticmethod
+    def options_for(input_format: InputFormat) -> Options:
+        return {"inputs": input_format.modalities}
+
     @nn.nowrap
     def check(self) -> None:
-        counts = ("latents", "width", "cross_attends", "depth", "heads", "cross_heads", "mlp_ratio")
-        for field in (*counts, "bands", "position_width", "modality_width"):
-            check_count(field, getattr(self, field))
-        for field in ("cross_width", "max_resolution"):
-            check_count(field, getattr(self, field), least=0)
-        for field in ("dropout", "drop_path", "norm_eps"):
-            check_number(field, getattr(self, field), below=1)
-        check_choice("positions", self.positions, ("fourier", "learned"))
-        check_choice("activation", self.activation, ACTIVATIONS)
         for heads, width in (("heads", "width"), ("cross_heads", "cross_width")):
             if getattr(self, width) % getattr(self, heads):
                 raise UserError(f"{heads} must divide {width} ({getattr(self, width)}).")
-        self._check_inputs()
-
-    @nn.nowrap
-    def _check_inputs(self) -> None:
-        for field in (
-            "inputs",
-            "modality_dropout",
-            *(f"{k}_patch" for k in MODALITIES if k != "points"),
-        ):
-            value = getattr(self, field)
-            setattr(
-                self, field, value := tuple(value) if isinstance(value, tuple | list) else (value,)
-            )
-            if field.endswith("_patch"):
-                if len(value) != (axes := len(getattr(Perceiver, field))):
-                    raise UserError(f"{field} takes {axes} number(s), not {value}.")
-                for size in value:
-                    check_count(field, size, least=0)
-        for kind in self.inputs or [None]:
-            check_choice("inputs", kind, MODALITIES)
-        for share in self.modality_dropout:
-            check_number("modality_dropout", share, below=1)
+        for field in (f"{kind}_patch" for kind in MODALITIES if kind != "points"):
+            if len(value := getattr(self, field)) != (axes := len(getattr(Perceiver, field))):
+                raise UserError(f"{field} takes {axes} number(s), not {value}.")
         if len(self.modality_dropout) not in (0, len(self.inputs)):
             raise UserError(f"modality_dropout needs a share for each of {self.inputs}.")
 
@@ -207,4 +190,4 @@ class _CrossBlock(Block):
         return Attention(self.heads, dtype=self.dtype, inner=self.inner, name=name)
 
 
-MODELS: dict[str, Any] = {"perceiver": Perceiver}
+register_family("perceiver", {"perceiver": Perceiver})

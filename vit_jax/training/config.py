@@ -1,137 +1,108 @@
 """The fields that the trainer reads: their defaults, their derivation and their checks."""
 
 import math
+from typing import Annotated, Any
 
+from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
-from ml_collections.config_dict import placeholder
+from pydantic import Field
 
-from vit_jax.core.errors import (
-    UserError,
-    check_choice,
-    check_count,
-    check_number,
-    check_share,
-    unknown,
+from vit_jax.core.errors import UserError, unknown
+from vit_jax.core.fields import (
+    Amount,
+    Count,
+    Fields,
+    PositiveShare,
+    Rate,
+    Several,
+    Share,
+    Whole,
+    checked,
+    one_of,
 )
-from vit_jax.io.files import is_here
 from vit_jax.runtime.precision import compute_dtype
 from vit_jax.training.optim.optimizers import DECAY_TYPES, OPTIMIZERS
 
-# These may differ between launches of one run, since they do not change what is learned.
-MAY_CHANGE = (
-    "mesh.fsdp",
-    "mesh.model",
-    "accum_steps",
-    "batch_eval",
-    "views",
-    "model.remat",
-    "model.scan",
-    "log_every",
-    "eval_every",
-    "checkpoint_every",
-    "checkpoint_minutes",
-    "keep_checkpoints",
-    "profile_steps",
-    "max_unreadable",
-    "tfds_data_dir",
-    "fewshot.datasets",
-    "fewshot.shots",
-)
+
+class SamFields(Fields):
+    rho: Amount = 0.0  # How far sharpness-aware minimisation steps uphill. 0 turns it off.
+    group_size: Count | None = None  # The examples that share a step uphill. None: the whole batch.
+
+
+class MeshFields(Fields):
+    # The devices that share one copy of the weights and the optimizer's state. None: the fewest
+    # with which those take no more than an eighth of a device's memory.
+    fsdp: Count | None = 1
+    model: Count = 1  # The devices that divide each layer's heads and hidden units among them.
+
+
+class TrainerConfig(Fields):
+    task: str = ""  # The name of a registered task.
+    seed: Annotated[Whole, Field(lt=2**32)] = 0  # Fixes the first weights and every random choice.
+    dtype: str = "auto"  # The type to compute in: `float32`, `bfloat16`, or `auto` for the faster.
+
+    batch: Count | None = 128  # The examples of one step, on all devices together.
+    batch_eval: Count | None = None  # The same for evaluation. None: `batch / accum_steps`.
+    accum_steps: Count | None = 1  # Compute a batch in this many parts. None: the fewest that fit.
+    train_size: Count | None = None  # The number of training examples. None: counted in the data.
+    max_unreadable: Share = 0.01  # The run stops if a greater share of the files is unreadable.
+    total_steps: Whole | None = None  # The length of the run. None: it follows from `epochs`.
+    epochs: Amount | None = None  # The length in passes over the data.
+
+    # `adamw`, `lamb`, `sgd`, `nesterov`, `muon`, or a name from `register_optimizer`.
+    optimizer: Annotated[str, one_of(OPTIMIZERS)] = "adamw"
+    base_lr: Amount | None = 1e-3  # The peak learning rate.
+    end_lr: Amount = 0.0  # The rate at the end of the decay.
+    head_lr_scale: Amount | None = 1.0  # The head's rate is this many times the rate.
+    layer_decay: PositiveShare | None = 1.0  # Each block's rate is this share of the next block's.
+    warmup_steps: Whole | None = None  # The steps in which the rate rises to its peak.
+    warmup_share: Rate = 0.1  # The same as a share of the run, if `warmup_steps` is None.
+    # How the rate then falls: `cosine`, `linear`, `polynomial` (of power 0.9), `constant`, `steps`,
+    # or `rsqrt` (with the square root of the step).
+    decay_type: Annotated[str, one_of(DECAY_TYPES)] = "cosine"
+    decay_at: Several[Share] = ()  # For `steps`: the shares of the run where it drops to a tenth.
+    momentum: Rate = 0.9  # SGD's momentum, or Adam's first decay rate.
+    beta2: Rate = 0.999  # Adam's second decay rate.
+    adam_eps: Amount = 1e-8  # Adam's epsilon.
+    weight_decay: Amount = 0.0  # As in AdamW. It spares norms, biases, positions and class tokens.
+    l2_penalty: Amount = 0.0  # Adds this many times the same weights to the clipped gradient.
+    grad_norm_clip: Amount = 1.0  # The largest norm of the whole gradient. 0 turns clipping off.
+    # Globs of the parameters that are not trained. `backbone` stands for all but the head.
+    frozen: Several[Any] | None = ()
+    freeze_batch_norm: bool | None = False  # Keep BatchNorm's statistics as they are.
+    ema_decay: Rate = 0.0  # Above 0, the model is a moving average of the weights, with this decay.
+    sam: SamFields = SamFields()
+
+    log_every: Count | None = None  # In steps. None: a hundredth of the run, and at most 100.
+    eval_every: Count | None = None  # In steps. None: a tenth of the run, and at least 200.
+    checkpoint_every: Count | None = None  # In steps. None: a tenth of the run, from 10 to 1,000.
+    checkpoint_minutes: Amount = 8.0  # Also save after this long without a checkpoint. 0: never.
+    keep_checkpoints: Count = 3  # How many of the newest checkpoints are kept.
+    # The best checkpoint by this result of evaluation is kept too. `-loss` means the lowest loss.
+    best_metric: str | None = None
+    use_best: bool = False  # The run's model is its best checkpoint, and not its last.
+    profile_steps: Whole = 0  # Record a profiler's trace of this many steps at each launch.
+    mesh: MeshFields = MeshFields()
 
 
 def trainer_config(task: str) -> ConfigDict:
-    """The trainer's fields, to which a recipe adds its task's. Unset ones are derived at launch."""
-    config = ConfigDict()
+    """A config with the trainer's fields, for the task of that name."""
+    config = TrainerConfig.as_config()
     config.task = task
-    config.seed = 0
-    config.dtype = "auto"
-
-    config.batch = 128
-    config.batch_eval = placeholder(int)
-    config.accum_steps = 1
-    config.train_size = placeholder(int)
-    config.max_unreadable = 0.01
-    config.total_steps = placeholder(int)
-    config.epochs = placeholder(float)
-
-    config.optimizer = "adamw"
-    config.base_lr = 1e-3
-    config.end_lr = 0.0
-    config.head_lr_scale = 1.0
-    config.layer_decay = 1.0
-    config.warmup_steps = placeholder(int)
-    config.warmup_share = 0.1
-    config.decay_type = "cosine"
-    config.decay_at = ()
-    config.momentum = 0.9
-    config.beta2 = 0.999
-    config.adam_eps = 1e-8
-    config.weight_decay = 0.0
-    config.l2_penalty = 0.0
-    config.grad_norm_clip = 1.0
-    config.frozen = ()
-    config.freeze_batch_norm = False
-    config.ema_decay = 0.0
-    config.sam = ConfigDict(dict(rho=0.0, group_size=placeholder(int)))
-
-    config.log_every = placeholder(int)
-    config.eval_every = placeholder(int)
-    config.checkpoint_every = placeholder(int)
-    config.checkpoint_minutes = 8.0  # With the save itself, a preemption costs under ten.
-    config.keep_checkpoints = 3
-    config.best_metric = placeholder(str)
-    config.use_best = False
-    config.profile_steps = 0
-
-    config.mesh = ConfigDict(dict(fsdp=1, model=1))
     return config
 
 
-def require_fields(config: ConfigDict, template: ConfigDict) -> None:
-    if missing := [field for field in template if field not in config]:
-        raise UserError(
-            f"The config has no field {missing[0]!r}. Start it from a shipped one, with "
-            "vit_jax.load_config(NAME), or for a task of your own from vit_jax.trainer_config."
-        )
-
-
-def require_exact_fields(config: ConfigDict, template: ConfigDict) -> None:
-    require_fields(config, template)
-    for field in config:
-        if field not in template:
-            raise unknown("config field", field, template)
-
-
-def check_given(config: ConfigDict) -> None:
-    """Checks the fields as launched, before the task spends time on data and weights."""
-    require_fields(config, trainer_config(""))
-    derived = ("batch", "batch_eval", "accum_steps", "train_size", "mesh.fsdp")
-    for field in (*derived, "log_every", "eval_every", "checkpoint_every", "sam.group_size"):
-        if config[field] is not None:
-            check_count(field, config[field])
-    for field in ("total_steps", "warmup_steps"):
-        if config[field] is not None:
-            check_count(field, config[field], least=0)
-    check_count("profile_steps", config.profile_steps, least=0)
-    for field in ("epochs", "base_lr", "head_lr_scale"):
-        if config[field] is not None:
-            check_number(field, config[field])
-    for field in ("keep_checkpoints", "mesh.model"):
-        check_count(field, config[field])
-    for field in ("adam_eps", "weight_decay", "grad_norm_clip"):
-        check_number(field, config[field])
-    for field in ("end_lr", "l2_penalty", "sam.rho", "checkpoint_minutes"):
-        check_number(field, config[field])
-    for field in ("momentum", "beta2", "warmup_share", "ema_decay"):
-        check_number(field, config[field], below=1)
-    if config.layer_decay is not None:
-        check_share("layer_decay", config.layer_decay, zero=False)
-    check_share("max_unreadable", config.max_unreadable)
-    check_number("seed", config.seed, below=2**32)
-    check_choice("optimizer", config.optimizer, OPTIMIZERS)
-    check_choice("decay_type", config.decay_type, DECAY_TYPES)
-    for share in config.decay_at:
-        check_share("decay_at", share)
+def check_config(config: ConfigDict, fields: type[TrainerConfig]) -> None:
+    """Checks the config as launched, before the task spends time on data and weights."""
+    given, declared = flatten_dict(config.to_dict(), sep="."), fields.declared()
+    for name, (kind, _) in declared.items():
+        if name not in given:
+            raise UserError(f"The config has no field {name!r}. Pass it to vit_jax.load_config.")
+        checked(name, given[name], kind)
+    # A task that declares no fields may read any. A model's options are the model's to check.
+    for name in given if fields is not TrainerConfig else ():
+        if name not in declared and not name.startswith("model."):
+            raise unknown("config field", name, declared)
     if config.decay_type == "steps" and not config.decay_at:
         raise UserError('decay_type="steps" needs decay_at: shares of the run, as in 0.6,0.9.')
     config.dtype = compute_dtype(config.dtype)
@@ -139,8 +110,8 @@ def check_given(config: ConfigDict) -> None:
 
 def derive_schedule(config: ConfigDict) -> None:
     """Fills in the steps and the intervals, once the task has told the size of its data."""
-    check_count("batch", config.batch)
-    check_number("base_lr", config.base_lr)
+    checked("batch", config.batch, Count)
+    checked("base_lr", config.base_lr, Amount)
     if config.end_lr > config.base_lr:
         raise UserError(f"end_lr ({config.end_lr}) exceeds base_lr ({config.base_lr}). Lower it.")
     group = config.sam.group_size
@@ -189,23 +160,3 @@ def check_stated(config: ConfigDict, **found: int) -> None:
             f"The config says {stated}, but {config.dataset} gives "
             f"{' and '.join(map(str, wrong.values()))}. If the data is right, add {flags}."
         )
-
-
-def drop_remote_init(config: ConfigDict, example: str) -> None:
-    """For a plan, which then needs the model's name."""
-    if config.init and not is_here(config.init):
-        if not config.model.name:
-            raise UserError(
-                f"A plan downloads nothing, and {config.init} is not on this machine. Name its "
-                f"architecture, as in --config.model.name={example}."
-            )
-        config.init = None
-
-
-def is_stated(config: ConfigDict, *fields: str) -> bool:
-    """Whether a plan can do without the data. It is an error if there is no data either."""
-    unset = [field for field in fields if config[field] is None]
-    if unset and not config.dataset:
-        flags = " ".join(f"--config.{field}=N" for field in unset)
-        raise UserError(f"A plan needs the size of the data. Add {flags}, or --config.dataset.")
-    return not unset

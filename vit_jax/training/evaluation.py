@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from vit_jax.core.errors import check_count
+from vit_jax.core.fields import Count, checked
 from vit_jax.core.trees import Variables
 from vit_jax.data.dataset import Examples
 from vit_jax.data.loader import Batch, Source, evaluation_batches, prefetch
@@ -43,7 +43,7 @@ class Evaluator:
         *,
         batch: int,
     ) -> None:
-        check_count("batch", batch)
+        checked("batch", batch, Count)
         self._source, self._transform, self._measure = source, transform, measure
         self._batch = min(batch, len(source))
         self._sum = jit_forward(self._sum_real_rows)

@@ -63,7 +63,7 @@ def choose_fsdp(stepper: Stepper, share: float = _FOR_STATE) -> int:
     """The least that leaves the state `share` of a device's memory, or else the best there is."""
     model, state, sizes = stepper.config.mesh.model, stepper.abstract_state, {}
     for fsdp in divisors(meshes.batch_shards(stepper.mesh)):
-        shardings = state_shardings(state, meshes.create_mesh(fsdp, model))
+        shardings = state_shardings(state, meshes.create_mesh(fsdp, model), stepper.roles)
         sizes[fsdp] = bytes_per_device(state, shardings)
         if sizes[fsdp] <= share * _least_memory():
             break

@@ -14,17 +14,17 @@ from vit_jax.core.trees import named_leaves
 from vit_jax.data.unreadable import tolerating
 from vit_jax.io.files import replace_text, writing_to
 from vit_jax.runtime import hosts, meshes
-from vit_jax.training import checkpoints, checksums, stopping
-from vit_jax.training.config import check_given
+from vit_jax.training import stopping
 from vit_jax.training.fitting import fit
 from vit_jax.training.loop import Loop, is_due, score
 from vit_jax.training.profiling import Trace
 from vit_jax.training.step import Stepper, TrainState
-from vit_jax.training.task import Task, find_task
+from vit_jax.training.task import TASKS, Task, create_task
 from vit_jax.training.workdir import launches, outcome, recovery
 from vit_jax.training.workdir.lock import WorkdirLock
 from vit_jax.training.workdir.logs import RunLog, read_metrics
 from vit_jax.training.workdir.saving import CheckpointWriter
+from vit_jax.weights import checkpoints, checksums
 
 
 def run(launch: launches.Launch, workdir: Path) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def _resume(launch: launches.Launch, lock: WorkdirLock) -> tuple[Stepper, TrainS
     if (stored := hosts.on_leader(claim)) is None:
         return None
     defaults = launches.flat_fields(
-        hosts.everywhere(lambda: find_task(stored["task"])).default_config()
+        hosts.everywhere(lambda: TASKS.find(stored["task"])).default_config()
     )
     fields = launches.resumed_fields(stored, launch, defaults)
     hosts.everywhere(lambda: launches.check_visible(lock.workdir))
@@ -70,7 +70,7 @@ def _resume(launch: launches.Launch, lock: WorkdirLock) -> tuple[Stepper, TrainS
         )
         if not steppers:
             steppers.append(_prepare(fields, saved["meaning"]))
-        return steppers[0], checkpoints.read_state(checkpoint, steppers[0].abstract_state)
+        return steppers[0], recovery.read_state(checkpoint, steppers[0].abstract_state)
 
     return recovery.resume(lock.workdir, stored["checkpoint_every"], restore)
 
@@ -97,12 +97,7 @@ def _start(launch: launches.Launch, lock: WorkdirLock) -> tuple[Stepper, TrainSt
 
 def _prepare(fields: Mapping[str, Any], saved: Mapping[str, Any] | None) -> Stepper:
     config = launches.as_config(fields)
-
-    def create_task() -> Task:
-        check_given(config)
-        return find_task(config.task)(config, saved)
-
-    task = hosts.everywhere(create_task)
+    task = hosts.everywhere(lambda: create_task(config, saved))
     if jax.process_count() > 1:
         _check_hosts_agree(task)
     stepper = fit(task).stepper

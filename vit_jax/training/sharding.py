@@ -8,6 +8,7 @@ import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from vit_jax.core.trees import path_name
+from vit_jax.layers.roles import Roles
 from vit_jax.training.stacking import STACK
 
 # Which axis of an array the mesh's "model" axis splits.
@@ -23,7 +24,7 @@ _MODEL_RULES = {
 }
 
 
-def state_shardings(state: Any, mesh: Mesh) -> Any:
+def state_shardings(state: Any, mesh: Mesh, roles: Roles) -> Any:
     """A sharding for every leaf. Optimizer state ends in its parameter's name, so it follows it.
 
     "fsdp" takes the longest other axis of all but vectors. An axis is split only if it divides.
@@ -34,10 +35,10 @@ def state_shardings(state: Any, mesh: Mesh) -> Any:
         stack = [None] * (STACK in name)
         shape = leaf.shape[len(stack) :]
         spec: list[str | None] = [None] * len(shape)
-        for pattern, axis in _MODEL_RULES.items():
+        for pattern, axis in {**_MODEL_RULES, **roles.splits}.items():
             matches = re.search(pattern, name) and axis < len(shape)
             if matches and _splits(shape[axis], mesh, "model"):
-                spec[axis] = "model"
+                spec = ["model" if other == axis else None for other in range(len(shape))]
         free = [
             axis
             for axis, size in enumerate(shape)

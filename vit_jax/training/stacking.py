@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import NamedSharding, PartitionSpec
 
+from vit_jax.core.trees import Variables
+
 STACK = "block_*"
 
 
@@ -38,6 +40,11 @@ def unstack_blocks(tree: Any) -> Any:
         _block(STACK, index): jax.tree.unflatten(structure, each)
         for index, each in enumerate(blocks)
     }
+
+
+def unstacked(variables: Variables) -> Variables:
+    """Under jit this is free, since the compiler cancels it against the model's own stacking."""
+    return {**variables, "params": unstack_blocks(variables["params"])}
 
 
 def unstack_named(arrays: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import grain
 import jax
@@ -12,11 +12,13 @@ import numpy as np
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from vit_jax.core.errors import UserError, unknown
+from vit_jax.core.errors import UserError
+from vit_jax.core.registry import RECIPES, Registry
 from vit_jax.core.trees import Variables
 from vit_jax.data.loader import Batch
 from vit_jax.data.summary import Inspection
-from vit_jax.training.config import trainer_config
+from vit_jax.layers.roles import Roles
+from vit_jax.training.config import TrainerConfig, check_config
 from vit_jax.training.metrics import Mean
 
 
@@ -37,21 +39,48 @@ class Loss:
     collections: Variables = dataclasses.field(default_factory=dict)
 
 
-class Task(abc.ABC):
-    """A model, data, a loss and evaluators. The trainer owns everything else.
-
-    `__init__` checks the input and fills in the config's unset fields, among them `train_size` if
-    the run is given in epochs. It must write nothing. On a resume the config is the resolved one.
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    """A loss, and the parameters that it trains with an optimizer of its own.
 
     Attributes:
-      config: the run's config.
-      saved: on a resume, what `metadata` gave for the checkpoint; otherwise None.
-      seen: how many examples of the evaluation split it is trained on, logged as `eval/seen`.
+      loss: a function like `Task.loss`.
+      params: a glob, or several, of parameters or modules.
+      optimizer: the config's fields that differ for it, such as `{"base_lr": 4e-4}`.
+      whole_batch: its loss compares examples with each other, so it always gets the whole batch.
     """
 
+    loss: Callable[..., Loss]
+    params: str | Sequence[str] = "*"
+    optimizer: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    whole_batch: bool = False
+
+
+class Task(abc.ABC):
+    """Variables, data, a loss and evaluators. The trainer owns everything else.
+
+    The constructor and `read_inputs` check the input and fill in the config's unset fields, among
+    them `train_size` if the run is given in epochs. They must write nothing.
+
+    Attributes:
+      Config: declares the config's fields. Subclass it to add some.
+      config: the run's config. On a resume it is the one that the first launch filled in.
+      saved: on a resume, what `metadata` gave for the checkpoint; otherwise None.
+      seen: how many examples of the evaluation split it is trained on, logged as `eval/seen`.
+      whole_batch: the loss compares examples with each other, so it always gets the whole batch.
+      may_change: the fields that a resume may set anew, since they do not change what is learned.
+    """
+
+    Config: ClassVar[Any] = TrainerConfig
     seen = 0
     unit = "examples"  # What the progress bar counts.
     start_name = "start"  # What the logs call the model of step 0.
+    whole_batch = False
+    may_change: ClassVar[tuple[str, ...]] = (
+        *("mesh.fsdp", "mesh.model", "accum_steps", "batch_eval", "model.remat", "model.scan"),
+        *("log_every", "eval_every", "checkpoint_every", "checkpoint_minutes", "keep_checkpoints"),
+        *("profile_steps", "max_unreadable", "tfds_data_dir"),
+    )
 
     def __init__(self, config: ConfigDict, saved: Mapping[str, Any] | None = None) -> None:
         self.config = config
@@ -59,16 +88,18 @@ class Task(abc.ABC):
 
     @classmethod
     def default_config(cls) -> ConfigDict:
-        """Gives a value to each field that was added after a workdir was written."""
-        return trainer_config("")
+        """A config for this task, with every field at its default."""
+        config = cls.Config.as_config()
+        config.task = next((name for name, task in TASKS.added.items() if task is cls), "")
+        return config
 
     @classmethod
     def for_plan(cls, config: ConfigDict) -> "Task":
-        """A task of which only `init`, `largest_batch` and `loss` need work, and only in shape.
-
-        Override it to plan from what the config states, without the data.
-        """
+        """The task for `plan`. Override it if the constructor reads data that a plan can spare."""
         return cls(config)
+
+    def read_inputs(self, *, planning: bool) -> None:  # noqa: B027
+        """Reads data and weights. A plan uses only the shapes of variables and batches."""
 
     @classmethod
     def inspect(cls, config: ConfigDict) -> Inspection:
@@ -106,9 +137,24 @@ class Task(abc.ABC):
         """Runs under jit on the whole batch, before it is divided: the place to mix examples."""
         return batch
 
-    @abc.abstractmethod
     def loss(self, variables: Variables, batch: Batch, key: jax.Array) -> Loss:
-        """Runs under jit, on the prepared batch or on a part of its rows; with SAM, twice."""
+        """Runs under jit, on the prepared batch or on a part of its rows; with SAM, twice.
+
+        If it has an argument `step`, it is also given the number of finished steps.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define `loss` or `objectives`.")
+
+    def objectives(self) -> Mapping[str, Objective]:
+        """Each step trains these in turn, and each sees the updates of those before it."""
+        return {"loss": Objective(self.loss, whole_batch=self.whole_batch)}
+
+    def after_step(self, variables: Variables, step: jax.Array) -> Variables:
+        """Runs under jit after each update: the place to move a momentum teacher."""
+        return variables
+
+    def roles(self) -> Roles:
+        """What layer decay, `frozen`, the head's rate and sharding need to know of the model."""
+        return Roles()
 
     def evaluators(self) -> Sequence[Callable[[Variables, Mesh], Mapping[str, Any]]]:
         """Their results, numbers, text or pictures, are logged as `eval/NAME`. See `Evaluator`."""
@@ -119,7 +165,7 @@ class Task(abc.ABC):
         return {}
 
 
-_tasks: dict[str, type[Task]] = {}
+TASKS = Registry[type[Task]]("task", "vit_jax.tasks", RECIPES)
 
 
 def register_task(name: str, task: type[Task] | None = None) -> Any:
@@ -129,13 +175,17 @@ def register_task(name: str, task: type[Task] | None = None) -> Any:
     if not (isinstance(task, type) and issubclass(task, Task)):
         raise UserError(f"Task {name!r} must be a subclass of vit_jax.Task, not {task!r}.")
     # Running a notebook's cell again defines the same class anew, which may replace itself.
-    if _tasks.get(name, task).__qualname__ != task.__qualname__:
-        raise UserError(f"The task name {name!r} is taken by {_tasks[name].__qualname__}.")
-    _tasks[name] = task
+    if (taken := TASKS.added.get(name, task).__qualname__) != task.__qualname__:
+        raise UserError(f"The task name {name!r} is taken by {taken}.")
+    TASKS.added[name] = task
     return task
 
 
-def find_task(name: str) -> type[Task]:
-    if name not in _tasks:
-        raise unknown("task", name, _tasks)
-    return _tasks[name]
+def create_task(
+    config: ConfigDict, saved: Mapping[str, Any] | None = None, *, planning: bool = False
+) -> Task:
+    kind = TASKS.find(config.get("task", ""))
+    check_config(config, kind.Config)
+    task = kind.for_plan(config) if planning else kind(config, saved)
+    task.read_inputs(planning=planning)
+    return task

@@ -1,5 +1,1 @@
-"""Loads weights: read a file, rename by table, adapt shapes."""
-
-from vit_jax.weights.pretrained import Pretrained, load
-
-__all__ = ["Pretrained", "load"]
+"""Stored weights: checkpoints, exports, rules that rename arrays, and fitting them to a model."""

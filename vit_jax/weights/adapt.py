@@ -1,156 +1,137 @@
 """Fits stored weights to a model. Every array is used, resized, reset or dropped by name."""
 
+import contextlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from vit_jax.core.errors import UserError, a_few
-from vit_jax.core.log import log
-from vit_jax.core.trees import Variables, named_leaves
+from vit_jax.core.trees import Variables, is_within, named_leaves, select, whole_modules
 from vit_jax.layers.resize import resize_grid
-from vit_jax.models import registry
-from vit_jax.weights import inflating
-from vit_jax.weights.stored import CLASSIFIERS, GRID, HEAD, Arrays, Description, Stored
+from vit_jax.weights.description import HEAD, Arrays, Stored
 
-# These say how a model was trained and not what it computes, so they are not handed on.
-TRAINING_OPTIONS = (
-    *("dropout", "attention_dropout", "drop_path", "decoder_dropout"),
-    *("head_bias", "init_std", "remat", "scan", "tubelet_init", "modality_dropout"),
-)
-
-# The parts that come and go, or change shape, with an option.
-_TOKENS = ("params/class_token", "params/distillation_token", "params/positions/prefix")
-_HEAD_AND_STATISTICS = (HEAD, "batch_stats/head/")
-_PARTS_OF_OPTION = {
-    "decoder": (*_HEAD_AND_STATISTICS, "params/norm/", "params/pool/", "params/pre_logits/"),
-    "decoder_width": _HEAD_AND_STATISTICS,
-    "pool": (*_TOKENS, "params/pool/", HEAD + "distillation/"),
-    "auxiliary_width": _HEAD_AND_STATISTICS,
-    "positions": ("params/positions/",),
-    "pre_logits": ("params/pre_logits/", HEAD),
-}
+_MODEL_COLLECTIONS = ("params", "batch_stats")
 
 
-def computing_options(stored: Description) -> dict[str, Any]:
-    """All options that bear on what the model computes once it is trained."""
-    options = registry.default_options(stored.model) | dict(stored.options)
-    return {key: value for key, value in options.items() if key not in TRAINING_OPTIONS}
+class Adaptation:
+    """A model's `adapt` says here what may differ. Any other difference is an error.
 
+    Parts of the model are given as globs of paths, such as "head" or "encoder/block_*/gate".
 
-def inherit_options(
-    stored: Description,
-    model: str,
-    overrides: Mapping[str, Any],
-    resolution: tuple[int, int] | None,
-    *,
-    new_head: bool,
-) -> dict[str, Any]:
-    """All options of `model`: the source's at `resolution`, under the name's, under `overrides`."""
-    defaults = registry.default_options(model)
-    inflating.check_source(stored, model)
-    same_model = registry.canonical_name(model) == stored.model
-    inherited = {k: v for k, v in computing_options(stored).items() if same_model or k in defaults}
-    if new_head and inherited.get("pre_logits"):
-        inherited["pre_logits"] = 0  # It belongs to the old classes, as in Google's fine-tuning.
-    old_size = registry.size_options(stored.model)
-    renamed = {k: v for k, v in registry.size_options(model).items() if old_size.get(k) != v}
-    options = {**defaults, **inherited, **renamed}
-    if resolution:
-        options |= registry.options_at(model, options, stored.picture.resolution, resolution)
-    return registry.resolve_options(model, {**options, **overrides})
-
-
-def adapt(
-    stored: Stored, target: Variables, options: Mapping[str, Any], *, keep_head: bool
-) -> tuple[Arrays, list[str]]:
-    """The arrays for the abstract variables `target`, and a report.
-
-    An array that the result leaves out is to be initialised afresh, and the report says so.
+    Attributes:
+      arrays, wanted: the source's arrays and the model's shapes, by names like "params/head/bias".
+      before, after: the options of the source and of the model.
+      keep_head: the model has the source's classes. Set it to False if their layer no longer fits.
+      notes: what the user is told.
     """
-    wanted = named_leaves(target)
-    before = computing_options(stored.description)
-    loose = tuple(
-        part
-        for option, parts in _PARTS_OF_OPTION.items()
-        if options.get(option) != before.get(option)
-        for part in parts
-    )
-    if "tubelet" in options and "tubelet" not in before:
-        stored, new_parts = inflating.inflate(stored, wanted, options)
-        loose += new_parts
-    if "decoder" in options:  # It can take fewer blocks, since it has no use for the last norm.
-        spare = range(options.get("depth", 0), before.get("depth", 0))
-        loose += tuple(f"params/encoder/block_{n}/" for n in spare)
-    joined = {each.get("pool") == "token_and_average" for each in (options, before)}
-    keep_head = keep_head and HEAD not in loose and len(joined) == 1  # Or its input is another.
-    replaced: tuple[str, ...] = () if keep_head else _HEAD_AND_STATISTICS
-    if not keep_head and "decoder" in options and HEAD not in loose:
-        replaced = (CLASSIFIERS,)  # The rest of a decoder serves any classes.
-    if options.get("pre_logits") != before.get("pre_logits"):
-        replaced += ("params/pre_logits/",)
-    arrays = {name: x for name, x in stored.arrays.items() if not name.startswith(replaced)}
-    report = [*stored.notes, *sorted(_resize_grids(arrays, wanted, options))]
 
-    for name in sorted(arrays.keys() & wanted.keys()):
-        if arrays[name].shape != wanted[name].shape:
-            raise UserError(
-                f"{name} has the shape {stored.arrays[name].shape} in {stored.source}, but the "
-                f"model needs {wanted[name].shape}. Leave the model's name and size unset, so that "
-                "the checkpoint decides them."
-            )
-    dropped, fresh = stored.arrays.keys() - wanted.keys(), wanted.keys() - arrays.keys()
-    faults = [
-        f"{fault}: {a_few(strict)}"
-        for fault, names in (
-            ("lacks arrays that the model needs", fresh),
-            ("holds arrays that the model has no place for", dropped),
+    def __init__(
+        self,
+        stored: Stored,
+        target: Variables,
+        before: Mapping[str, Any],
+        after: Mapping[str, Any],
+        *,
+        keep_head: bool,
+    ) -> None:
+        used = {*target, *_MODEL_COLLECTIONS}  # A run may also have saved, say, its teacher.
+        self.arrays = {name: x for name, x in stored.arrays.items() if name.split("/")[0] in used}
+        self.wanted, self.before, self.after = named_leaves(target), before, after
+        self.source, self.notes, self.keep_head = stored.source, list(stored.notes), keep_head
+        self._scope, self._allowed, self._reset = "", list[str](), list[str]()
+
+    def changed(self, *options: str) -> bool:
+        return any(self.before.get(option) != self.after.get(option) for option in options)
+
+    def allow(self, *parts: str) -> None:
+        """The source may lack these, or have them where the model does not."""
+        self._allowed += [self._scope + part for part in parts]
+
+    def reset(self, *parts: str) -> None:
+        """These start afresh, whatever the source has."""
+        self._reset += [self._scope + part for part in parts]
+
+    def resize(self, part: str, what: str) -> None:
+        """Interpolates the tables [..., D] of that name whose other sizes have changed."""
+        method, notes = self.after.get("position_resize", "bicubic"), set()
+        for name in self.arrays.keys() & self.wanted.keys():
+            old, new = self.arrays[name].shape[:-1], self.wanted[name].shape[:-1]
+            if old != new and len(old) == len(new) and is_within(_path(name), [self._scope + part]):
+                self.arrays[name] = resize_grid(self.arrays[name], new, method)
+                sizes = " to ".join("x".join(map(str, size)) for size in (old, new))
+                notes.add(f"Resized the {what} from {sizes} ({method}).")
+        self.notes += sorted(notes)
+
+    def name(self, path: str) -> str:
+        """That of a parameter, in `arrays` and in `wanted`."""
+        return f"params/{self._scope}{path}"
+
+    @contextlib.contextmanager
+    def inside(self, scope: str) -> Iterator[None]:
+        """Meanwhile, parts are named as the module at `scope`, such as "backbone/", names them."""
+        outer, self._scope = self._scope, self._scope + scope
+        yield
+        self._scope = outer
+
+    def move(self, old: str, new: str) -> None:
+        """Takes only the source's arrays in the scope `old`, and puts them into the scope `new`."""
+        taken = {name: x for name, x in self.arrays.items() if _path(name).startswith(old)}
+        self._tell("Dropped", self.arrays.keys() - taken.keys(), self.arrays)
+        self.arrays = {name.replace(f"/{old}", f"/{new}", 1): x for name, x in taken.items()}
+
+    def finish(self, new_params: Sequence[str] = (), *, zero_head: bool = False) -> Arrays:
+        """The model's arrays. One that is left out is to be initialised afresh."""
+        self.resize("*time_positions/grid", "positions in time")
+        self.resize("*positions/grid", "positions")
+        new = select([*map(_path, self.wanted)], new_params, "new_params")
+        arrays, wanted = {}, self.wanted
+        for name, array in sorted(self.arrays.items()):
+            if name not in wanted or is_within(_path(name), self._reset):
+                continue
+            if array.shape == wanted[name].shape:
+                arrays[name] = array
+            elif _path(name) not in new:
+                raise UserError(
+                    f"{name} has the shape {array.shape} in {self.source}, but the model needs "
+                    f"{wanted[name].shape}. Leave the model's name and size unset, so that the "
+                    "checkpoint decides them."
+                )
+        dropped, fresh = self.arrays.keys() - wanted.keys(), wanted.keys() - arrays.keys()
+        self._refuse({name for name in fresh if _path(name) not in new}, dropped)
+        self._tell("Dropped", dropped, self.arrays)
+        kernel = HEAD + "kernel"
+        is_zeroed = zero_head and kernel in fresh
+        self._tell(
+            "Initialised afresh", {x for x in fresh if not (is_zeroed and HEAD in x)}, wanted
         )
-        if (strict := sorted(name for name in names if not name.startswith(loose + replaced)))
-    ]
-    if faults:
-        raise UserError(f"{stored.source} {'. It also '.join(faults)}.")
+        if is_zeroed:
+            arrays[kernel] = np.zeros(wanted[kernel].shape, np.float32)
+            self.notes.append(f"Reset the head to zeros, for {wanted[kernel].shape[-1]} classes.")
+        return arrays
 
-    arrays = {name: x for name, x in arrays.items() if name in wanted}
-    if dropped:
-        report.append(f"Dropped: {_parts(dropped)}.")
-    kernel = HEAD + "kernel"
-    if initialised := {name for name in fresh if not (name.startswith(HEAD) and kernel in fresh)}:
-        report.append(f"Initialised afresh: {_parts(initialised)}.")
-    if kernel in fresh:
-        arrays[kernel] = np.zeros(wanted[kernel].shape, np.float32)
-        report.append(f"Reset the head to zeros, for {wanted[kernel].shape[-1]} classes.")
-    elif arrays.keys() & {kernel, f"{CLASSIFIERS}/kernel"}:
-        report.append(f"Kept the head and its {stored.description.num_classes} classes.")
-    return arrays, report
+    def _refuse(self, fresh: set[str], dropped: set[str]) -> None:
+        free, faults = self._allowed + self._reset, []
+        missing, spare = (
+            sorted(x for x in y if not is_within(_path(x), free)) for y in (fresh, dropped)
+        )
+        if spare:
+            faults.append(f"holds arrays that the model has no place for: {a_few(spare)}")
+        if missing:
+            parts = whole_modules([*map(_path, missing)], map(_path, self.wanted))
+            globs = ",".join(dict.fromkeys(re.sub(r"_\d+", "_*", part) for part in parts))
+            faults.append(
+                f"lacks arrays that the model needs: {a_few(missing)}. If they are meant to be "
+                f"new, set new_params='{globs}'"
+            )
+        if faults:
+            raise UserError(f"{self.source} {'. It also '.join(faults)}.")
 
-
-def _resize_grids(
-    arrays: Arrays, wanted: Mapping[str, Any], options: Mapping[str, Any]
-) -> set[str]:
-    """Resizes positions and Swin's bias tables in `arrays`, and says which."""
-    report = set()
-    for name in arrays.keys() & wanted.keys():
-        old, new = arrays[name].shape[:-1], wanted[name].shape[:-1]
-        is_grid = name.endswith(("positions/grid", "/relative_bias"))
-        if is_grid and old != new and len(old) == len(new):
-            what = "positions" if name == GRID else "positions in time"
-            what = "windows' bias tables" if name.endswith("bias") else what
-            method = options.get("position_resize", "bicubic")
-            arrays[name] = resize_grid(arrays[name], new, method)
-            before, after = ("x".join(map(str, size)) for size in (old, new))
-            report.add(f"Resized the {what} from {before} to {after} ({method}).")
-    return report
+    def _tell(self, fate: str, names: Collection[str], among: Iterable[str]) -> None:
+        if parts := whole_modules([*map(_path, names)], map(_path, among)):
+            self.notes.append(f"{fate}: {a_few(parts, 12)}.")
 
 
-def _parts(names: Iterable[str]) -> str:
-    """The top-level modules of `names`; the parts of the positions and of a head stay apart."""
-    apart = re.compile(r"positions/\w+|head/distillation|head/classifier|encoder/block_\d+|[^/]+")
-    parts = {match[0] for name in names if (match := apart.search(name, name.index("/") + 1))}
-    parts -= {"head/classifier"} if "head" in parts else set()
-    return ", ".join(sorted(parts, key=lambda part: re.sub(r"\d+", lambda n: n[0].zfill(3), part)))
-
-
-def log_report(source: str, model: str, report: Iterable[str]) -> None:
-    log.info("\n  ".join([f"Loaded {model} from {source}.", *report]))
+def _path(name: str) -> str:
+    return name.partition("/")[2]

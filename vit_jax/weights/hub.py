@@ -7,7 +7,7 @@ from pathlib import Path
 from vit_jax.core.errors import UserError, first_line
 from vit_jax.io.files import any_path, read_json
 from vit_jax.weights import tensors
-from vit_jax.weights.stored import Arrays
+from vit_jax.weights.description import Arrays
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,8 +9,9 @@ import einops
 import numpy as np
 
 from vit_jax.core.errors import UserError, a_few
-from vit_jax.weights.stored import Arrays
+from vit_jax.weights.description import Arrays
 
+GRID = "params/positions/grid"
 POSITION_TABLE = "params/positions/table"
 # What these placeholders stand for. Any other takes one part of a name.
 _PLACEHOLDERS = {"part": "query|key|value", **dict.fromkeys(("n", "k", "stage"), "[0-9]{1,9}")}
@@ -123,7 +124,7 @@ def split_positions(table: np.ndarray, grid: tuple[int, ...], prefix: int, file:
             f"{file} has {len(table)} positions, which is not {prefix} prefix token(s) and a "
             f"{'x'.join(map(str, grid))} grid."
         )
-    arrays = {"params/positions/grid": table[prefix:].reshape(*grid, -1)}
+    arrays = {GRID: table[prefix:].reshape(*grid, -1)}
     return arrays | {"params/positions/prefix": table[:prefix]} if prefix else arrays
 
 

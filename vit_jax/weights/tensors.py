@@ -8,7 +8,7 @@ import safetensors.numpy
 from vit_jax.core.errors import UserError, reason
 from vit_jax.io import cloud, limits
 from vit_jax.io.files import read_part, size_of
-from vit_jax.weights.stored import Arrays
+from vit_jax.weights.description import Arrays
 
 FILE = "model.safetensors"
 

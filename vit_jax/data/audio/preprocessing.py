@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
+from pydantic import Field
 
-from vit_jax.core.errors import UserError, check_count, check_number, check_share
+from vit_jax.core.errors import UserError
+from vit_jax.core.fields import Amount, Count, Fields, Number, Rate, Share, Whole
 from vit_jax.data.audio.decoding import Track, open_track
 from vit_jax.data.input_format import InputFormat, pad_with_nan, spread
 from vit_jax.data.media import RECORDINGS, Media
@@ -28,15 +30,13 @@ class Sound(InputFormat):
     kind: ClassVar[str] = "audio"
     media: ClassVar[Media] = RECORDINGS
 
-    rate: int = 16_000
-    seconds: float = 1.0
-    mels: int = 40
-    windows: int = 1
+    rate: Annotated[Count, Field(ge=1000)] = 16_000
+    seconds: Annotated[Number, Field(ge=_WINDOW)] = 1.0
+    mels: Whole = 40
+    windows: Count = 1
 
     def __post_init__(self) -> None:
-        for field, least in (("rate", 1000), ("mels", 0), ("windows", 1)):
-            check_count(f"audio.{field}", getattr(self, field), least)
-        check_number("audio.seconds", self.seconds, least=_WINDOW)
+        super().__post_init__()
         if self.mels and not mel_filters(self.rate, self.mels).any(0).all():
             raise UserError(
                 f"{self.mels} mel bands are too many for {self.rate} Hz: some are empty."
@@ -69,25 +69,11 @@ class Sound(InputFormat):
         return pad_with_nan((logs - logs.mean()) / max(logs.std(), 1e-3), self.shape[0])
 
 
-@dataclasses.dataclass(frozen=True)
-class SoundAugmentation:
-    """
-    Attributes:
-      speed: play faster or slower by up to this share, which moves the pitch too.
-      shift: cut up to so many seconds off the start, or start so much later.
-      time_mask, band_mask: blank a run of up to this share of the frames, and of the bands.
-    """
-
-    speed: float = 0.0
-    shift: float = 0.0
-    time_mask: float = 0.0
-    band_mask: float = 0.0
-
-    def __post_init__(self) -> None:
-        check_number("augment.speed", self.speed, below=1)
-        check_number("augment.shift", self.shift)
-        for field in ("time_mask", "band_mask"):
-            check_share(f"augment.{field}", getattr(self, field))
+class SoundAugmentation(Fields):
+    speed: Rate = 0.0  # Play faster or slower by up to this share, which moves the pitch too.
+    shift: Amount = 0.0  # Start up to this many seconds earlier or later.
+    time_mask: Share = 0.0  # Blank a run of up to this share of the spectrogram's frames.
+    band_mask: Share = 0.0  # The same for its bands.
 
     def __call__(self, item: Any, sound: Sound, rng: np.random.Generator) -> np.ndarray:
         speed, shift = 1 + self.speed * rng.uniform(-1, 1), self.shift * rng.uniform(-1, 1)

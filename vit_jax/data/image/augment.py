@@ -1,67 +1,47 @@
 """Random views of a training image."""
 
-import dataclasses
 import functools
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from PIL import Image
+from pydantic import Field
 
-from vit_jax.core.errors import UserError, check_choice, check_count, check_number, check_share
+from vit_jax.core.errors import UserError
+from vit_jax.core.fields import Amount, Count, Fields, PositiveShare, Several, Share, Whole, one_of
 from vit_jax.data.image import randaugment
 from vit_jax.data.image.decoding import Box, ImageLike, decode, decode_crop
 from vit_jax.data.image.preprocessing import Preprocessing
 
 
-@dataclasses.dataclass(frozen=True)
-class Augmentation:
-    """
-    Attributes:
-      min_crop_area: an Inception crop covers at least this share of the image; 1 turns it off.
-      crop_shares: (least, most) gives an undistorted crop instead, of a share between these of the
-        largest one's side.
-      crop_jitter: without either crop, move each edge of evaluation's crop by up to this share of
-        its side.
-      flip: mirror half of the images.
-      shift: move by up to so many pixels along each axis, filling with black.
-      randaugment_ops: how many operations to draw from `randaugment_policy`.
-      color_jitter: scale brightness, contrast and saturation, each by up to this much up or down.
-      erase: the share of the images in which a box is filled with noise.
-      repeats, mixup, cutmix: these concern the batch. See `training_batches` and `mix`.
-    """
+class Augmentation(Fields):
+    """Call it for a random view of an image. By default that is evaluation's view."""
 
-    min_crop_area: float = 1.0
-    crop_shares: tuple[float, ...] = ()
-    crop_jitter: float = 0.0
-    flip: bool = False
-    shift: int = 0
-    randaugment_ops: int = 0
-    randaugment_magnitude: float = 10.0
-    randaugment_policy: str = "google"
-    color_jitter: float = 0.0
-    erase: float = 0.0
-    repeats: int = 1
-    mixup: float = 0.0
-    cutmix: float = 0.0
+    min_crop_area: PositiveShare = 1.0  # The least share of the image in a random crop. 1: no crop.
+    # For an undistorted crop instead: its least and greatest share of the side, as in 0.7,1.
+    crop_shares: Several[PositiveShare] = ()
+    # Without either crop, each edge of evaluation's crop moves by up to this share of its side.
+    crop_jitter: Annotated[Amount, Field(lt=0.5)] = 0.0
+    flip: bool = False  # Mirror half of the images.
+    shift: Whole = 0  # Move the image by up to this many pixels each way, and fill up with black.
+    randaugment_ops: Whole = 0  # How many RandAugment operations each image gets.
+    randaugment_magnitude: Amount = 10.0  # How strong they are.
+    # Whose operations and strengths to use: `google` or `timm`.
+    randaugment_policy: Annotated[str, one_of(randaugment.POLICIES)] = "google"
+    color_jitter: Share = 0.0  # Change brightness, contrast and saturation by up to this share.
+    erase: Share = 0.0  # The share of the images in which a random box is filled with noise.
+    repeats: Count = 1  # How often each image appears in its batch, each time in another view.
+    mixup: Amount = 0.0  # Blend pairs of images, by a Beta distribution of this alpha. 0: never.
+    cutmix: Amount = 0.0  # The same, but paste a box of one image into the other.
 
     def __post_init__(self) -> None:
-        check_share("augment.min_crop_area", self.min_crop_area, zero=False)
-        for share in self.crop_shares:
-            check_share("augment.crop_shares", share, zero=False)
+        super().__post_init__()
         if self.crop_shares and (len(self.crop_shares) != 2 or self.min_crop_area < 1):
             raise UserError(
                 "augment.crop_shares takes two shares, as in 0.7,1, and a min_crop_area of 1. For "
                 "Inception crops, set it to ()."
             )
-        check_number("augment.crop_jitter", self.crop_jitter, below=0.5)
-        for field, least in (("shift", 0), ("randaugment_ops", 0), ("repeats", 1)):
-            check_count(f"augment.{field}", getattr(self, field), least)
-        for field in ("color_jitter", "erase"):
-            check_share(f"augment.{field}", getattr(self, field))
-        for field in ("randaugment_magnitude", "mixup", "cutmix"):
-            check_number(f"augment.{field}", getattr(self, field))
-        check_choice("augment.randaugment_policy", self.randaugment_policy, randaugment.POLICIES)
         if self.randaugment_magnitude > (most := self._policy.most):
             raise UserError(
                 f"augment.randaugment_magnitude goes up to {most} in the policy "

@@ -3,12 +3,14 @@
 import dataclasses
 import math
 import re
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from PIL import Image
+from pydantic import Field
 
-from vit_jax.core.errors import UserError, check_choice, check_number
+from vit_jax.core.errors import UserError
+from vit_jax.core.fields import Number, Several, Share, one_of
 from vit_jax.data.image.decoding import Box, ImageLike, decode
 from vit_jax.data.image.depth import Range, checked_range
 from vit_jax.data.input_format import InputFormat
@@ -52,32 +54,27 @@ class Preprocessing(InputFormat):
 
     kind: ClassVar[str] = "image"
     media: ClassVar[Media] = IMAGES
+    free_axes = "HW"
 
     resolution: tuple[int, int] = (224, 224)
     channels: int = 3
-    mean: tuple[float, ...] = (0.5,)
-    std: tuple[float, ...] = (0.5,)
-    interpolation: str = "bilinear"
-    crop_fraction: float = 0.0
+    mean: Several[Number] = (0.5,)
+    std: Several[Annotated[Number, Field(gt=0)]] = (0.5,)
+    interpolation: Annotated[str, one_of(_FILTERS)] = "bilinear"
+    crop_fraction: Share = 0.0
     value_range: Range | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         object.__setattr__(self, "resolution", parse_size(self.resolution))
+        object.__setattr__(self, "value_range", checked_range(self.value_range))
         if math.prod(self.resolution) > limits.INPUT_PIXELS:
             raise UserError(f"The resolution {self.resolution} has more pixels than 4096x4096.")
         if self.channels not in (1, 3):
             raise UserError(f"Images have 1 or 3 channels, not {self.channels!r}.")
-        for field, least in (("mean", -math.inf), ("std", 1e-12)):
-            values = tuple(np.ravel(getattr(self, field)).tolist())
+        for field, values in dict(mean=self.mean, std=self.std).items():
             if len(values) not in (1, self.channels):
                 raise UserError(f"{field} {values} does not fit {self.channels} channel(s).")
-            for value in values:
-                check_number(field, value, least)
-            object.__setattr__(self, field, values)
-        object.__setattr__(self, "value_range", checked_range(self.value_range))
-        check_choice("interpolation", self.interpolation, _FILTERS)
-        if not 0 <= self.crop_fraction <= 1:
-            raise UserError(f"crop_fraction must lie from 0 to 1, not {self.crop_fraction}.")
 
     @property
     def shape(self) -> Any:

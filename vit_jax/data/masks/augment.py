@@ -1,10 +1,12 @@
 """Random views of an image together with its mask."""
 
-import dataclasses
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
-from vit_jax.core.errors import check_number, check_share
+from vit_jax.core.errors import UserError
+from vit_jax.core.fields import Fields, Number, PositiveShare, Share
 from vit_jax.data.dataset import NO_LABEL
 from vit_jax.data.image import randaugment
 from vit_jax.data.image.decoding import ImageLike
@@ -13,26 +15,20 @@ from vit_jax.data.image.preprocessing import Preprocessing, scaled_size
 _TRIES = 10
 
 
-@dataclasses.dataclass(frozen=True)
-class MaskAugmentation:
-    """Scales, crops, jitters, mirrors and pads. The mask only ever has its pixels picked.
+class MaskAugmentation(Fields):
+    """Scales, crops, jitters, mirrors and pads. The mask only ever has its pixels picked."""
 
-    Attributes:
-      min_scale, max_scale: the range of a factor on the size that evaluation sees.
-      max_class_share: a crop that one class fills more than this is drawn again, a few times.
-    """
-
-    min_scale: float = 0.5
-    max_scale: float = 2.0
-    max_class_share: float = 0.75
-    flip: bool = True
-    color_jitter: float = 0.0
+    min_scale: Annotated[Number, Field(ge=0.01)] = 0.5  # The least random factor on the size.
+    max_scale: Annotated[Number, Field(lt=100)] = 2.0  # The greatest.
+    # A crop in which one class covers more than this share is drawn again, up to ten times.
+    max_class_share: PositiveShare = 0.75
+    flip: bool = True  # Mirror half of the images.
+    color_jitter: Share = 0.0  # Change brightness, contrast and saturation by up to this share.
 
     def __post_init__(self) -> None:
-        check_number("augment.min_scale", self.min_scale, least=0.01)
-        check_number("augment.max_scale", self.max_scale, least=self.min_scale, below=100)
-        check_share("augment.max_class_share", self.max_class_share, zero=False)
-        check_share("augment.color_jitter", self.color_jitter)
+        super().__post_init__()
+        if self.max_scale < self.min_scale:
+            raise UserError(f"augment.max_scale must be at least min_scale ({self.min_scale}).")
 
     def __call__(
         self,

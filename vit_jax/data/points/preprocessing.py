@@ -1,11 +1,12 @@
 """How a point cloud becomes a model's input."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
+from pydantic import Field
 
-from vit_jax.core.errors import check_choice, check_count, check_number, check_share
+from vit_jax.core.fields import Amount, Count, Fields, Rate, Share, one_of
 from vit_jax.data.input_format import InputFormat, pad_with_nan
 from vit_jax.data.media import CLOUDS, Media
 from vit_jax.data.points.decoding import FEWEST_POINTS, read_cloud
@@ -22,11 +23,12 @@ class Cloud(InputFormat):
 
     kind: ClassVar[str] = "points"
     media: ClassVar[Media] = CLOUDS
+    free_axes = "P"
 
-    count: int = 512
+    count: Annotated[Count, Field(ge=FEWEST_POINTS)] = 512
 
-    def __post_init__(self) -> None:
-        check_count("points", self.count, FEWEST_POINTS)
+    def check_batch(self, batch: Any, *, exact: bool) -> None:
+        super().check_batch(batch, exact=False)  # Any number of points will do.
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -43,28 +45,12 @@ class Cloud(InputFormat):
         return pad_with_nan(points[order], self.count)
 
 
-@dataclasses.dataclass(frozen=True)
-class CloudAugmentation:
-    """
-    Attributes:
-      rotation: turn about the axis `up` by up to so many degrees each way; 180 for any heading.
-      scale: stretch each axis by up to this share, up or down.
-      jitter: the deviation of the noise on each coordinate.
-      drop: leave out up to this share of the points.
-    """
-
-    rotation: float = 0.0
-    up: str = "z"
-    scale: float = 0.0
-    jitter: float = 0.0
-    drop: float = 0.0
-
-    def __post_init__(self) -> None:
-        for field in ("rotation", "jitter"):
-            check_number(f"augment.{field}", getattr(self, field))
-        check_number("augment.scale", self.scale, below=1)
-        check_share("augment.drop", self.drop)
-        check_choice("augment.up", self.up, _AXES)
+class CloudAugmentation(Fields):
+    rotation: Amount = 0.0  # Turn by up to this many degrees each way. 180 gives any heading.
+    up: Annotated[str, one_of(_AXES)] = "z"  # The axis to turn about.
+    scale: Rate = 0.0  # Stretch or shrink each axis by up to this share.
+    jitter: Amount = 0.0  # The standard deviation of the noise on each coordinate.
+    drop: Share = 0.0  # Leave out up to this share of the points.
 
     def __call__(self, item: Any, cloud: Cloud, rng: np.random.Generator) -> np.ndarray:
         points = cloud.read(item) * (1 + self.scale * rng.uniform(-1, 1, 3))

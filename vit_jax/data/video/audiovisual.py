@@ -25,6 +25,7 @@ class Audiovisual(Clips):
     """A view is a dict. A video without sound has NaN for it, which a Perceiver masks."""
 
     kind: ClassVar[str] = "audio_video"
+    free_axes = ""
 
     sound: Sound = dataclasses.field(default_factory=Sound)
 

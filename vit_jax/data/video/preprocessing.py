@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from vit_jax.core.errors import UserError, check_count, check_number
+from vit_jax.core.errors import UserError
+from vit_jax.core.fields import Amount, Count, Whole
 from vit_jax.data.image.decoding import ImageLike
 from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.data.input_format import spread
@@ -29,26 +30,24 @@ class Clips(Preprocessing):
 
     kind: ClassVar[str] = "video"
     media: ClassVar[Media] = VIDEOS
+    free_axes = "THW"
 
-    frames: int = 8
-    stride: int = 0
-    fps: float = 0.0
+    frames: Count = 8
+    stride: Whole = 0
+    fps: Amount = 0.0
     views: str = "1x1"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_count("frames", self.frames)
-        check_count("stride", self.stride, least=0)
-        check_number("fps", self.fps)
         if not re.fullmatch(r"[1-9]\d*x[1-9]\d*", str(self.views)):
             raise UserError(f"views must look like 4x3 (clips x crops), not {self.views!r}.")
 
     @classmethod
-    def of(cls, known: Preprocessing) -> "Clips":
-        """`known`, if it is for clips; else its treatment of an image, for the undistorted crop."""
-        if isinstance(known, cls):
-            return known
-        return cls(**dataclasses.asdict(dataclasses.replace(known, crop_fraction=1.0)))
+    def of(cls, other: Any) -> Any:
+        """An image model's frames get its treatment of an image, on the undistorted crop."""
+        if (other.kind, cls.kind) != (Preprocessing.kind, Clips.kind):
+            return super().of(other)
+        return cls(**dataclasses.asdict(dataclasses.replace(other, crop_fraction=1.0)))
 
     @property
     def shape(self) -> Any:

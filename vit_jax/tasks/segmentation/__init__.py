@@ -1,1 +1,7 @@
-"""Semantic segmentation: a class for every pixel."""
+"""Semantic segmentation. Those in `__all__` are public."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach(
+    __name__, submod_attrs={"predictor": ["MaskPredictor"], "task": ["Segmentation"]}
+)

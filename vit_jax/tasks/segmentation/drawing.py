@@ -8,7 +8,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from vit_jax.data.dataset import NO_LABEL
 from vit_jax.data.image.decoding import ImageLike, decode
-from vit_jax.weights.stored import Description
+from vit_jax.tasks.segmentation.settings import Segmenting
+from vit_jax.weights.description import Description
 
 _OPACITY = 0.55
 _LONGEST_NAME = 28
@@ -19,7 +20,7 @@ Colours = Sequence[Sequence[int]]
 
 def palette(known: Description) -> np.ndarray:
     """uint8 [classes, 3]: the data's own colours, or else hues a golden angle apart."""
-    return _palette(known.num_classes, known.segmenting.colours if known.segmenting else None)
+    return _palette(known.num_classes, Segmenting.of(known).colours)
 
 
 def _palette(classes: int, own: Colours | None) -> np.ndarray:
@@ -68,7 +69,7 @@ def tinted(
 
 
 def _tinted(image: ImageLike, mask: np.ndarray, known: Description) -> Image.Image:
-    picture = decode(image, 3, known.picture.value_range)
+    picture = decode(image, 3, known.preprocessing.value_range)
     return tinted(picture, mask, known.num_classes, palette(known).tolist())
 
 

@@ -3,19 +3,22 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import flax.linen as nn
 import numpy as np
 from PIL import Image
+from pydantic import Field
 
-from vit_jax.core.errors import UserError, check_choice, check_number
+from vit_jax.core.errors import UserError, check_choice
+from vit_jax.core.fields import Number, checked
 from vit_jax.core.trees import Variables
 from vit_jax.data.image.decoding import ImageLike
 from vit_jax.data.image.preprocessing import scaled_size
 from vit_jax.layers.resize import linear_taps
 from vit_jax.runtime.compiling import jit_forward
-from vit_jax.weights.stored import Description
+from vit_jax.tasks.segmentation.settings import Segmenting
+from vit_jax.weights.description import Description
 
 WINDOWS = ("slide", "whole")
 
@@ -41,20 +44,22 @@ class Labeller:
         scales: Sequence[float] | float | None = None,
         flip: bool = False,
     ) -> None:
-        if known.segmenting is None:
-            raise UserError(f"{known.model} is a classifier. Train it with --config=segment first.")
         if known.num_classes == 1:
             raise UserError(
                 "This segmenter has one output, so it would give every pixel the same class. "
                 "Fine-tune it on masks with a class for the background."
             )
-        self._view, self._classes = known.picture, known.num_classes
-        self._short_side, ignored = known.segmenting.short_side, known.segmenting.ignored_class
-        self._window = window or known.segmenting.window
+        self._view, self._classes, settings = (
+            known.preprocessing,
+            known.num_classes,
+            Segmenting.of(known),
+        )
+        self._short_side, ignored = settings.short_side, settings.ignored_class
+        self._window = window or settings.window
         check_choice("window", self._window, WINDOWS)
         factors = np.ravel(1.0 if scales is None else scales).tolist() or [1.0]
         for factor in factors:
-            check_number("Each of scales", factor, least=0.01, below=100)
+            checked("Each of scales", factor, Annotated[Number, Field(ge=0.01, lt=100)])
         self._views = list(itertools.product(factors, (1, -1)[: 1 + flip]))
 
         def forward(variables: Variables, pixels: Any) -> Any:

@@ -18,7 +18,7 @@ from vit_jax.tasks.segmentation import drawing
 from vit_jax.tasks.segmentation.inference import Labeller
 from vit_jax.training import stopping
 from vit_jax.training.evaluation import counts
-from vit_jax.weights.stored import Description
+from vit_jax.weights.description import Description
 
 
 def confusion(labels: np.ndarray, predictions: np.ndarray, classes: int) -> np.ndarray:

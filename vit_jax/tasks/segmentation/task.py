@@ -1,78 +1,74 @@
 """Semantic segmentation, as a task for the shared trainer."""
 
-import dataclasses
-from typing import Any
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any
 
-import grain
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.sharding import Mesh
-from ml_collections import ConfigDict
-from ml_collections.config_dict import placeholder
+from PIL import Image
+from pydantic import Field
 
-from vit_jax.core.errors import UserError, check_choice, check_count, check_number, check_share
+from vit_jax.core.errors import UserError
+from vit_jax.core.fields import Amount, Fields, PositiveShare, Share, Whole, one_of
 from vit_jax.core.trees import Variables
 from vit_jax.data.dataset import NO_LABEL, Dataset
-from vit_jax.data.image.preprocessing import Preprocessing
-from vit_jax.data.loader import Batch, training_batches
+from vit_jax.data.loader import Batch
 from vit_jax.data.masks.augment import MaskAugmentation
-from vit_jax.data.masks.dataset import MaskedDataset, open_masks
-from vit_jax.models import registry, segmenters
-from vit_jax.tasks import budget, heads
-from vit_jax.tasks.images import ImageTask, image_config
+from vit_jax.data.masks.dataset import has_masks, open_masks
+from vit_jax.data.sources.tfds import is_tfds
+from vit_jax.models.common.inheriting import backbone_in, computing_options
+from vit_jax.models.common.registry import find_model, split_name
+from vit_jax.models.heads.segmenters.model import AUXILIARY
+from vit_jax.runtime import hardware
+from vit_jax.tasks.common.budget import derive_small_batches
+from vit_jax.tasks.common.images import ImageTask
+from vit_jax.tasks.segmentation.drawing import tinted
 from vit_jax.tasks.segmentation.inference import WINDOWS, Labeller
+from vit_jax.tasks.segmentation.predictor import MaskPredictor
 from vit_jax.tasks.segmentation.scoring import MaskEvaluator
+from vit_jax.tasks.segmentation.settings import Segmenting
 from vit_jax.training.config import set_unset
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Loss, register_task
-from vit_jax.weights.adapt import computing_options
-from vit_jax.weights.stored import Description, Segmenting
+from vit_jax.weights.description import Description
 
 _SAMPLES = 4
 _SIDE_OVER_CROP = 1.5
+_CPU_MACS_PER_CORE = 10e12  # Of the forward passes. A constant, so that a command gives one run.
 
-
-def segmentation_config() -> ConfigDict:
-    """The trainer's fields and this task's. `resolution` is that of a crop."""
-    config = image_config("segmentation")
-    del config.preprocess["crop_fraction"]
-    config.best_metric = "miou"
-    config.depth_share = 1.0
-    config.ignore_label = 255
-    config.short_side = placeholder(int)
-    config.window = "slide"
-    config.augment = ConfigDict(dataclasses.asdict(MaskAugmentation()))
-    config.auxiliary_weight = 0.4
-    config.class_balance = 0.0
-    return config
+_PixelValue = Annotated[Whole, Field(lt=2**16)]
 
 
 @register_task("segmentation")
 class Segmentation(ImageTask):
-    preprocessing: Preprocessing
+    """The config's `resolution` is that of a training crop."""
 
-    @classmethod
-    def default_config(cls) -> ConfigDict:
-        return segmentation_config()
+    class Config(
+        ImageTask.Config, without=("tfds_data_dir", "columns", "preprocess.crop_fraction")
+    ):
+        best_metric: str | None = "miou"
+        augment: Fields = MaskAugmentation()
+        # The share of the blocks to keep, if `init` is a classifier and `model.depth` is not given.
+        depth_share: PositiveShare | None = 1.0
+        ignore_label: _PixelValue | None = 255  # The masks' value for pixels that have no label.
+        # Images are first scaled to this shorter side. 0: not at all. None: 1.5 times a crop's.
+        short_side: _PixelValue | None = None
+        # `slide` evaluates an image crop by crop, and `whole` in one pass.
+        window: Annotated[str, one_of(WINDOWS)] = "slide"
+        auxiliary_weight: Amount = 0.4  # The weight of each auxiliary head's loss.
+        # How much more the pixels of rare classes count. With 0 every pixel counts the same, and
+        # with 1 every class in a batch does.
+        class_balance: Share = 0.0
 
-    def check_given(self) -> None:
-        super().check_given()
-        config = self.config
-        self.augment = MaskAugmentation(**config.augment)
-        for field in ("ignore_label", "short_side"):
-            if config[field] is not None:
-                check_number(field, config[field], below=2**16)
-                check_count(field, config[field], least=0)
-        check_choice("window", config.window, WINDOWS)
-        check_number("auxiliary_weight", config.auxiliary_weight)
-        set_unset(config, depth_share=budget.depth_share())
-        check_share("depth_share", config.depth_share, zero=False)
-        check_share("class_balance", config.class_balance)
+    Predictor = MaskPredictor
+    recipe = "segment"
 
     def open_data(self) -> Dataset:
-        data = open_masks(self.config.dataset, self.config.ignore_label, self.config.num_classes)
+        data = open_masks(self.given_dataset(), self.config.ignore_label, self.config.num_classes)
         if len(data.taught) < 2 and not self.saved:
             raise UserError(
                 f"The training masks of {data.name} mark only one class or none, so any model "
@@ -80,51 +76,68 @@ class Segmentation(ImageTask):
             )
         return data
 
-    def choose_model(self, init: Description | None) -> str:
-        """`model.name` may give the decoder, the backbone or both, and `init` gives the rest."""
-        config = self.config
-        decoder, backbone = segmenters.split_name(config.model.name or "")
-        if init:
-            own = segmenters.split_name(init.model)
-            decoder, backbone = decoder or own[0], backbone or own[1]
-        if init and init.segmenting and config.resolution is None:
-            set_unset(config, short_side=init.segmenting.short_side)
+    def choose_model(self) -> str:
+        config, init, on_cpu = self.config, self.earlier, hardware.platform() == "cpu"
+        decoder, backbone = split_name(super().choose_model())
+        if self.continues and config.resolution is None:
+            set_unset(config, short_side=Segmenting.of(init).short_side)
         else:
-            set_unset(config, resolution=budget.crop_side())
-        depth = init and not init.segmenting and computing_options(init).get("depth")
+            set_unset(config, resolution=224 if on_cpu else 512)
+        # A short run gains more from further steps than from the last blocks.
+        set_unset(config, depth_share=2 / 3 if on_cpu else 1.0)
+        depth = init and not self.continues and computing_options(init).get("depth")
         if depth and "depth" not in config.model:
             with config.unlocked():
                 config.model.depth = max(round(config.depth_share * depth), 1)
-        return registry.segmenter_name(decoder, backbone)
+        if not decoder and self.continues:
+            decoder = backbone_in(init)["head"]
+        if not decoder and find_model(backbone).kind.gives in self.Predictor.reads:
+            return backbone
+        decoder = decoder or (
+            "setr_naive" if getattr(find_model(backbone).kind, "isotropic", 0) else "upernet"
+        )
+        return f"{decoder}_{backbone}"
 
-    def derive_budget(self) -> None:
-        budget.derive_for_masks(self.config, self.count_macs)
-
-    def build(self, head: heads.Head, data: Dataset | None) -> None:
-        super().build(head, data)
-        config = self.config
-        if config.model.decoder == "upernet" and config.batch == (config.accum_steps or 1):
-            raise UserError("UperNet's BatchNorm needs two images at once. Raise the batch.")
+    def describe(self) -> Description:
+        config, description = self.config, super().describe()
         set_unset(config, short_side=round(_SIDE_OVER_CROP * min(self.preprocessing.resolution)))
         colours = ignored = None
-        if isinstance(data, MaskedDataset):
-            if data.coding.colours and len(data.classes) == head.size:
-                colours = [data.coding.colours[index] for index in np.argsort(head.index)]
-            if data.coding.ignored_class is not None:
-                ignored = int(head.index[data.coding.ignored_class])
-        segmenting = Segmenting(
+        if self.data:
+            coding, index = self.data.coding, self.classes.index
+            if coding.colours and len(self.data.classes) == self.classes.size:
+                colours = [coding.colours[each] for each in np.argsort(index)]
+            if coding.ignored_class is not None:
+                ignored = int(index[coding.ignored_class])
+        settings = Segmenting(
             config.ignore_label, config.short_side, config.window, colours, ignored
         )
-        self.description = dataclasses.replace(self.description, segmenting=segmenting)
+        return settings.into(description)
 
-    def batches(self) -> grain.MapDataset[Batch]:
-        def transform(example: tuple[Any, np.ndarray], rng: np.random.Generator) -> Batch:
-            image, mask = self.augment(*example, self.preprocessing, self.config.short_side, rng)
-            return {"input": image, "label": mask}
+    def derive(self) -> None:
+        def on_cpu(cores: int) -> int:
+            return min(int(_CPU_MACS_PER_CORE * cores / self.count_macs()), 40 * config.train_size)
 
-        return training_batches(
-            self.train, transform, batch=self.config.batch, seed=self.config.seed
+        config = self.config
+        derive_small_batches(
+            config, "crops", min(max(100 * config.train_size, 16_000), 640_000), on_cpu
         )
+        if config.model.get("decoder") == "upernet" and config.batch == (config.accum_steps or 1):
+            raise UserError("UperNet's BatchNorm needs two images at once. Raise the batch.")
+        super().derive()
+
+    @classmethod
+    def suits(cls, dataset: str, fields: Mapping[str, Any]) -> float:
+        return (
+            math.inf if dataset != "digits" and not is_tfds(dataset) and has_masks(dataset) else 0
+        )
+
+    @staticmethod
+    def draw_label(picture: Image.Image, label: Any, data: Any) -> Image.Image:
+        return tinted(picture, label, len(data.classes), data.coding.colours)
+
+    def as_row(self, example: tuple[Any, Any], rng: np.random.Generator) -> Batch:
+        image, mask = self.augment(*example, self.preprocessing, self.config.short_side, rng)
+        return {"input": image, "label": mask}
 
     def largest_batch(self) -> Batch:
         return {
@@ -141,8 +154,9 @@ class Segmentation(ImageTask):
         return batch | {"weights": jnp.broadcast_to(weights, (len(labels), classes))}
 
     def loss(self, variables: Variables, batch: Batch, key: jax.Array) -> Loss:
-        pixels, labels = batch["input"], batch["label"]
-        logits, others, collections = self.apply(variables, pixels, key, segmenters.AUXILIARY)
+        images, labels = self.preprocessing.normalize(batch["input"]), batch["label"]
+        logits, collections = self.apply(variables, images, key=key, sown=AUXILIARY)
+        others = jax.tree.leaves(collections.pop(AUXILIARY, ()))
         # All zeros for `NO_LABEL`.
         targets = jax.nn.one_hot(labels, logits.shape[-1]) * batch["weights"][:, None, None]
         main, *more = (optax.softmax_cross_entropy(x, targets).sum() for x in (logits, *others))

@@ -1,35 +1,24 @@
 """Which parameters a run trains, and how the rest of the model is kept exactly as it is."""
 
 import contextlib
-import fnmatch
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import flax.linen as nn
 
-from vit_jax.core.errors import UserError, unknown
-from vit_jax.core.trees import Variables, named_leaves, replace_leaves
+from vit_jax.core.errors import UserError
+from vit_jax.core.trees import Variables, modules_above, named_leaves, replace_leaves, select
+from vit_jax.layers.roles import Roles
 
-BACKBONE = "backbone"  # In `frozen`: everything outside the module `head`.
+BACKBONE = "backbone"  # In `frozen`: everything but the head.
 
 
-def trainable_names(names: Collection[str], frozen: Sequence[str]) -> list[str]:
+def trainable_names(names: Collection[str], frozen: Sequence[str], roles: Roles) -> list[str]:
     """The names left once every glob in `frozen` has taken a parameter or a whole module."""
-    left = set(names)
-    for pattern in frozen:
-        glob = str(pattern).rstrip("/")
-        matched = {*fnmatch.filter(names, glob), *fnmatch.filter(names, f"{glob}/*")}
-        if not matched and glob == BACKBONE:
-            matched = {name for name in names if not name.startswith("head/")}
-        elif not matched:
-            modules = {"/".join(name.split("/")[:depth]) for name in names for depth in (1, 2)}
-            tops = ", ".join(sorted(module for module in modules if "/" not in module))
-            hint = (
-                f"It matches no parameter. The model's parts are: {tops}. {BACKBONE!r} stands for "
-                "all but the head."
-            )
-            raise unknown("frozen pattern", pattern, sorted({*modules, BACKBONE}), hint)
-        left -= matched
+    left, globs = set(names), [str(glob).rstrip("/") for glob in frozen]
+    if BACKBONE in globs and BACKBONE not in modules_above(names):
+        left, globs = {*filter(roles.in_head, names)}, [x for x in globs if x != BACKBONE]
+    left -= select(names, globs, "frozen", f"{BACKBONE!r} stands for all but the head.")
     if not left:
         raise UserError(f"frozen={tuple(frozen)} leaves no parameter to train.")
     return sorted(left)
@@ -45,7 +34,7 @@ class Frozen:
     """
 
     def __init__(self, names: Iterable[str], trainable: Iterable[str], all_statistics: bool):
-        self._owners, self._trained = _modules_above(names), _modules_above(trainable)
+        self._owners, self._trained = modules_above(names), modules_above(trainable)
         self._all_statistics = all_statistics
 
     def holds(self, module: str) -> bool:
@@ -77,8 +66,3 @@ class Frozen:
             if self.holds(name.partition("/")[2].rpartition("/")[0])
         }
         return replace_leaves(updated, kept)
-
-
-def _modules_above(names: Iterable[str]) -> set[str]:
-    paths = [name.split("/") for name in names]
-    return {"/".join(path[:depth]) for path in paths for depth in range(1, len(path))}

@@ -33,11 +33,15 @@ def in_parts(gradient: Gradient, parts: int) -> Gradient:
     """Each part sees the collections as the part before left them."""
 
     def accumulated(params: Params, collections: Variables, batch: Batch, key: jax.Array) -> Sums:
-        # Part i takes every `parts`-th row, so that no example leaves its device.
-        split = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), batch)
-        return _in_turn(gradient, params, collections, split, jax.random.split(key, parts))
+        keys = jax.random.split(key, parts)
+        return _in_turn(gradient, params, collections, as_parts(batch, parts), keys)
 
     return accumulated if parts > 1 else gradient
+
+
+def as_parts(rows: Any, parts: int) -> Any:
+    """[N, ...] -> [parts, N / parts, ...]. Rows are dealt out in turn, so none changes device."""
+    return jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), rows)
 
 
 def sharpness_aware(gradient: Gradient, rho: float) -> Gradient:

@@ -1,6 +1,6 @@
 """Optimizers and schedules, over parameters that are named like "head/kernel"."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
@@ -9,7 +9,8 @@ import numpy as np
 import optax
 from ml_collections import ConfigDict
 
-from vit_jax.training.optim.freezing import trainable_names
+from vit_jax.core.errors import UserError
+from vit_jax.layers.roles import Roles
 from vit_jax.training.optim.layer_decay import rate_scales
 from vit_jax.training.stacking import STACK
 
@@ -44,23 +45,25 @@ def learning_rate(config: ConfigDict) -> optax.Schedule:
     return schedule
 
 
-def _adam(config: ConfigDict) -> optax.GradientTransformation:
+def _adam(config: ConfigDict, _: Roles) -> optax.GradientTransformation:
     return optax.scale_by_adam(config.momentum, config.beta2, config.adam_eps)
 
 
-def _sgd(config: ConfigDict) -> optax.GradientTransformation:
+def _sgd(config: ConfigDict, _: Roles) -> optax.GradientTransformation:
     return optax.trace(config.momentum)
 
 
-def _nesterov(config: ConfigDict) -> optax.GradientTransformation:
+def _nesterov(config: ConfigDict, _: Roles) -> optax.GradientTransformation:
     return optax.trace(config.momentum, nesterov=True)
 
 
-def _muon(config: ConfigDict) -> optax.GradientTransformation:
+def _muon(config: ConfigDict, roles: Roles) -> optax.GradientTransformation:
     """Orthogonalised momentum for the kernels between embedding and head, and Adam for the rest."""
 
     def as_matrix(name: str, rank: int) -> optax.contrib.MuonDimensionNumbers | None:
-        if name.startswith(("embedding/", "head/")) or not name.endswith("/kernel"):
+        if roles.locate(name)[1].startswith(("embedding/", "head/")) or not name.endswith(
+            "/kernel"
+        ):
             return None
         inputs = input_axes(name, rank)
         return optax.contrib.MuonDimensionNumbers(inputs, tuple(range(inputs[-1] + 1, rank)))
@@ -79,23 +82,44 @@ def _muon(config: ConfigDict) -> optax.GradientTransformation:
     )
 
 
-OPTIMIZERS = {"adamw": _adam, "lamb": _adam, "sgd": _sgd, "nesterov": _nesterov, "muon": _muon}
+# Each gives the direction of the update, which `create_optimizer` then scales by the rate.
+BUILT_IN = {"adamw": _adam, "lamb": _adam, "sgd": _sgd, "nesterov": _nesterov, "muon": _muon}
+OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = dict(BUILT_IN)
 
 
-def create_optimizer(config: ConfigDict, params: Mapping[str, Any]) -> optax.GradientTransformation:
-    """For the flat dict of those among `params`, or their shapes, that are not frozen."""
-    names, clip = trainable_names(params, config.frozen or ()), config.grad_norm_clip
-    in_head = {name: name.startswith("head/") for name in names}
+def register_optimizer(name: str, factory: Callable[..., optax.GradientTransformation]) -> None:
+    """Lets `config.optimizer = name` choose an optax optimizer, such as `optax.lion`.
+
+    `factory` is called with the schedule of the learning rate. The config's clipping, weight decay,
+    layer decay and freezing all apply to it.
+    """
+    if name in BUILT_IN:
+        raise UserError(f"{name!r} is a built-in optimizer. Choose another name.")
+
+    def direction(config: ConfigDict, _: Roles) -> optax.GradientTransformation:
+        rate = learning_rate(config)
+        unscaled = optax.scale_by_schedule(lambda step: -1 / jnp.maximum(rate(step), 1e-30))
+        return optax.chain(factory(rate), unscaled)
+
+    OPTIMIZERS[name] = direction
+
+
+def create_optimizer(
+    config: ConfigDict, params: Mapping[str, Any], names: Collection[str], roles: Roles
+) -> optax.GradientTransformation:
+    """For a flat dict of the parameters `names`. `params` has all, or their shapes."""
+    clip, found = config.grad_norm_clip, roles.among(params)
+    in_head = {name: found.in_head(name) for name in names}
     decayed, l2 = {name: decays(name) for name in names}, config.l2_penalty
     # Checkpoints know the states by these names, so a new stage does not move the others.
     return optax.named_chain(
         ("clip", optax.clip_by_global_norm(clip) if clip else optax.identity()),
         ("l2", optax.add_decayed_weights(l2, decayed) if l2 else optax.identity()),
-        ("direction", OPTIMIZERS[config.optimizer](config)),
+        ("direction", OPTIMIZERS[config.optimizer](config, roles)),
         ("decay", optax.add_decayed_weights(config.weight_decay, decayed)),
         ("trust", _trust_ratio() if config.optimizer == "lamb" else optax.identity()),
         ("head", optax.masked(optax.scale(config.head_lr_scale), in_head)),
-        ("layers", _by_layer(params, config.layer_decay)),
+        ("layers", _by_layer(params, config.layer_decay, found)),
         ("rate", optax.scale_by_learning_rate(learning_rate(config))),
     )
 
@@ -115,10 +139,12 @@ def _trust_ratio() -> optax.GradientTransformation:
     return optax.stateless(scale_all)
 
 
-def _by_layer(params: Mapping[str, Any], decay: float) -> optax.GradientTransformation:
+def _by_layer(
+    params: Mapping[str, Any], decay: float, roles: Roles
+) -> optax.GradientTransformation:
     if decay == 1:
         return optax.identity()
-    scales = rate_scales(params, decay)
+    scales = rate_scales(params, decay, roles)
     return optax.stateless(lambda updates, _: {n: x * scales[n] for n, x in updates.items()})
 
 

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from vit_jax.core.errors import UserError, check_number
+from vit_jax.core.errors import UserError
+from vit_jax.core.fields import Amount, checked
 
 
 def sam(
@@ -25,7 +26,7 @@ def sam(
         own `grads`, and each takes its own step uphill, as in the paper.
     """
     if not isinstance(rho, jax.Array):  # As from `optax.inject_hyperparams`.
-        check_number("rho", rho.item() if hasattr(rho, "item") else rho)
+        checked("rho", rho.item() if hasattr(rho, "item") else rho, Amount)
     inner = optax.with_extra_args_support(optimizer)
 
     def update(

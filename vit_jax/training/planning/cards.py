@@ -76,7 +76,7 @@ class Cards:
         if not any(importlib.util.find_spec(f"jax_cuda{n}_plugin") for n in (12, 13)):
             return None
         grid = f"1x{-(-self.cores // _PER_HOST)}x{min(self.cores, _PER_HOST)}"
-        options = dict(platform="cuda", target_config=self._description(), topology=grid)
+        options = dict(platform="cuda", target_config=self.description(), topology=grid)
         return topologies.get_topology_desc(**options).devices
 
     def compile(self, lowered: Any) -> Any:
@@ -86,7 +86,7 @@ class Cards:
     def seconds(self, cycles: int) -> None:
         return None
 
-    def _description(self) -> str:
+    def description(self) -> str:
         """As XLA's `GpuTargetConfigProto`. What does not bear on memory is the same for all."""
         card, cudnn = CARDS[self.model], internals.cudnn_version()
         major, minor = card.capability.split(".")

@@ -9,12 +9,11 @@ import jax
 
 from vit_jax.core.log import log
 from vit_jax.runtime import hardware, meshes
-from vit_jax.training.config import check_given
 from vit_jax.training.fitting import Fitted, fit
 from vit_jax.training.planning import hlo
 from vit_jax.training.planning.estimating import estimate
 from vit_jax.training.planning.target import Target
-from vit_jax.training.task import find_task
+from vit_jax.training.task import create_task
 from vit_jax.training.workdir.launches import as_config
 
 _SIZE = r"([\d.]+)([KMGT])"
@@ -31,8 +30,7 @@ class Plan:
 def plan_once(fields: Mapping[str, Any], target: Target) -> Plan:
     """Call it while `hardware.pretending` to have the target's devices."""
     config = as_config(fields)
-    check_given(config)
-    fitted = fit(find_task(config.task).for_plan(config))
+    fitted = fit(create_task(config, planning=True))
     stepper = fitted.stepper
     model = config.get("model") or {}
     compiles = not isinstance(hardware.devices()[0], hardware.Imagined)

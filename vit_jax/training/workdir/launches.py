@@ -13,14 +13,13 @@ from ml_collections import ConfigDict
 from vit_jax.core.errors import UserError, a_few
 from vit_jax.io import cloud
 from vit_jax.io.files import any_path, read_json, replace_text, writing_to
-from vit_jax.training import checkpoints
-from vit_jax.training.checkpoints import BEST_FILE, CONFIG_FILE
-from vit_jax.training.config import MAY_CHANGE
+from vit_jax.training.task import TASKS, Task
 from vit_jax.training.workdir import migrations
+from vit_jax.weights import checkpoints
+from vit_jax.weights.checkpoints import BEST_FILE, CONFIG_FILE, LAUNCH_KEY
 
 METRICS_FILE = "metrics.jsonl"
 PARAMETERS_FILE = "parameters.txt"
-LAUNCH_KEY = "launch"  # The one key of config.json that is no config field.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +35,10 @@ class Launch:
     fields: Mapping[str, Any]
     recipe: str | None = None
     overridden: tuple[str, ...] = ()
+
+    @property
+    def may_change(self) -> tuple[str, ...]:
+        return TASKS.get(self.fields.get("task", ""), Task).may_change
 
 
 def flat_fields(config: ConfigDict) -> dict[str, Any]:
@@ -71,13 +74,14 @@ def resumed_fields(
     was done without it, and not from today's recipe.
     """
     fields = {
-        name: value if name in resolved or name in MAY_CHANGE else defaults.get(name, value)
+        name: value if name in resolved or name in launch.may_change else defaults.get(name, value)
         for name, value in launch.fields.items()
     }
     return fields | {
         name: value
         for name, value in resolved.items()
-        if name not in fields or not (name in MAY_CHANGE or _moved(name, value, fields[name]))
+        if name not in fields
+        or not (name in launch.may_change or _moved(name, value, fields[name]))
     }
 
 
@@ -126,7 +130,7 @@ def _check_same_run(
         # A field that a later release added is not a difference.
         names = {name for name in (*launch.fields, *first["fields"]) if name in resolved}
     differences, is_older = [], migrations.has_former_defaults(resolved)
-    for name in sorted(names - set(MAY_CHANGE)):
+    for name in sorted(names - set(launch.may_change)):
         now, then = launch.fields.get(name), first["fields"].get(name)
         derived = resolved.get(name)
         same = now in (then, derived) or _same_file(now, then) or _same_file(now, derived)

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from vit_jax.core.log import log
-from vit_jax.training import checkpoints
 from vit_jax.training.task import Task
 from vit_jax.training.workdir.logs import read_metrics
+from vit_jax.weights import checkpoints
 
 
 def counts_its_start(task: Task) -> bool:

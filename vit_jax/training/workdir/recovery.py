@@ -1,16 +1,23 @@
-"""Finds the newest sound checkpoint of a run, and sets the damaged ones aside."""
+"""Restores a run's newest sound checkpoint, and sets the damaged ones aside."""
 
 import itertools
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from vit_jax.core.errors import UserError
+import numpy as np
+import orbax.checkpoint as ocp
+
+from vit_jax.core.errors import UserError, a_few
 from vit_jax.core.log import log
+from vit_jax.core.trees import named_leaves, replace_leaves
 from vit_jax.io import cloud
 from vit_jax.io.files import writing_to
-from vit_jax.runtime import hosts
-from vit_jax.training import checkpoints
+from vit_jax.runtime import hosts, meshes
+from vit_jax.training.stacking import stack_named, unstack_named
+from vit_jax.training.step import TrainState
+from vit_jax.weights import checkpoints, checksums
+from vit_jax.weights.checkpoints import DamagedCheckpoint
 
 DAMAGED_FOLDER = "damaged"
 
@@ -31,7 +38,7 @@ def resume(workdir: Path, first_save: int, read: Callable[[Path], T]) -> T | Non
         try:
             result = read(checkpoint)
             break
-        except checkpoints.DamagedCheckpoint as error:
+        except DamagedCheckpoint as error:
             damage[checkpoint] = str(error)
     if result is None and steps and int(steps[0]) > first_save:
         raise UserError(
@@ -55,3 +62,29 @@ def set_aside(workdir: Path, damage: Mapping[Path, str]) -> None:
                 folder.mkdir(exist_ok=True)
                 checkpoint.rename(place)
         log.warning(f"{message} It is now in {place}, and the run does without it.")
+
+
+def read_state(checkpoint: Path, abstract: TrainState) -> TrainState:
+    """Sharded as `abstract` says, whatever mesh it was saved from. All hosts must call it."""
+    metadata = hosts.everywhere(lambda: checkpoints.read_metadata(checkpoint), DamagedCheckpoint)
+    parts = {
+        item: _read_item(checkpoint, item, getattr(abstract, item), metadata["arrays"][item])
+        for item in checkpoints.ITEMS
+    }
+    return TrainState(meshes.place(np.int32(metadata["step"]), abstract.step.sharding), **parts)
+
+
+def _read_item(checkpoint: Path, item: str, abstract: Any, expected: Mapping[str, Any]) -> Any:
+    wanted = unstack_named(named_leaves(abstract))
+    if other := checkpoints.unlike(wanted, expected):
+        raise UserError(
+            f"{checkpoint} is of another model than the code now builds: they differ in "
+            f"{a_few(other, 3)}. Restore the model's code, or choose another workdir."
+        )
+    how = {name: ocp.ArrayRestoreArgs(sharding=leaf.sharding) for name, leaf in wanted.items()}
+    arrays = hosts.everywhere(
+        lambda: checkpoints.restore(checkpoint, item, how, expected), DamagedCheckpoint
+    )
+    found = {name: each.checksum for name, each in checksums.summarise(arrays).items()}
+    hosts.everywhere(lambda: checkpoints.verify(checkpoint, found, expected), DamagedCheckpoint)
+    return replace_leaves(abstract, stack_named(arrays, named_leaves(abstract)))

@@ -15,11 +15,11 @@ from vit_jax.core.errors import TrainingDiverged
 from vit_jax.core.trees import named_leaves
 from vit_jax.io.files import absolute, replace_text, writing_to
 from vit_jax.runtime import hosts
-from vit_jax.training import checkpoints, checksums, orbax_noise
 from vit_jax.training.stacking import unstack_named
 from vit_jax.training.step import TrainState
 from vit_jax.training.workdir import recovery
 from vit_jax.training.workdir.lock import WorkdirLock
+from vit_jax.weights import checkpoints, checksums
 
 
 class CheckpointWriter:
@@ -36,7 +36,6 @@ class CheckpointWriter:
         self._lock, self._workdir, self._keep = lock, lock.workdir, config.keep_checkpoints
         self._metadata = dict(task=config.task, meaning=meaning)
         self._best: tuple[float, int] | None = None
-        orbax_noise.hush()
         self._orbax = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler())
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="checkpoints")
         self._background: list[Future[None]] = []

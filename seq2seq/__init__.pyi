@@ -1,0 +1,9 @@
+from .api import create_model as create_model
+from .api import evaluate as evaluate
+from .api import export as export
+from .api import list_models as list_models
+from .api import load as load
+from .api import train as train
+from .tasks.bert.predictor import TextEncoder as TextEncoder
+from .tasks.translation.alignment import Alignment as Alignment
+from .tasks.translation.predictor import Translator as Translator

@@ -1,0 +1,1 @@
+"""The tasks on text. Each registers itself when its recipes import it."""

@@ -1,0 +1,1 @@
+"""BERT's pretraining, and its fine-tuning on classes or numbers."""

@@ -1,0 +1,79 @@
+"""`evaluate` for a BERT."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+
+from seq2seq.data import splits
+from seq2seq.data.documents import DocumentSet
+from seq2seq.data.labelled import ROLES, LabelledSet
+from seq2seq.data.masking import MaskedPairs
+from seq2seq.data.plain_text import find_splits
+from seq2seq.data.rows import Rows
+from seq2seq.models.bert.extras import BertExtras
+from seq2seq.tasks.bert import scoring
+from vit_jax.core.errors import UserError
+from vit_jax.core.log import log
+from vit_jax.data.columns import Columns
+from vit_jax.io.files import PathLike
+from vit_jax.io.table import NoColumn
+from vit_jax.weights.description import Description
+
+_BATCH = 32
+
+
+def evaluator_for(
+    model: nn.Module,
+    known: Description,
+    dataset: PathLike,
+    split: str | None,
+    batch: int | None,
+    tfds_data_dir: PathLike | None,
+    include_seen: bool,
+    columns: Mapping[str, str] | None,
+) -> tuple[Any, dict[str, Any]]:
+    """And what its result does not tell: `split`, `seen` and a classifier's `metric`."""
+    text, batch = BertExtras.of(known), batch or _BATCH
+    label = text.reading.get("label_column")
+    chosen = Columns.of_model(
+        {**known.columns, **({"label": str(label)} if label else {})}, columns, ROLES
+    )
+    evaluator: Any
+    if text.targets:
+        text_columns = text.reading.get("text_columns", ())
+        read = functools.partial(LabelledSet, dataset, text_columns, tfds_data_dir=tfds_data_dir)
+        tables, memory = splits.open_for(known, dataset, chosen, read)
+        name = split or _default_split(tables)
+        data, more = splits.for_evaluation(tables, name, known, memory, include_seen=include_seen)
+        if text.reading.get("is_paired", data.is_paired) != data.is_paired:
+            kind = "single" if data.is_paired else "pairs of"
+            raise UserError(f"This model takes {kind} texts, unlike those in {data.name}.")
+        rows = Rows.encode(data, text.targets.encode(data), text.vocabulary, text.max_length)
+        evaluator = scoring.label_evaluator(model, rows, batch)
+        more["metric"] = text.reading.get("metric") or scoring.metric_of(data.name, text.targets)
+    else:
+        chosen.refuse_for(dataset)
+        texts = DocumentSet(dataset, find_splits(dataset), text.vocabulary)
+        name = split or next(each for each in ("test", "val", "train") if each in texts.splits)
+        documents, more = splits.for_evaluation(
+            texts, name, known, known.memory, include_seen=include_seen
+        )
+        if len(documents) < 2:
+            raise UserError(f"{dataset} has too few documents that the model was not trained on.")
+        pairs = MaskedPairs(documents, text.vocabulary, text.max_length)
+        evaluator = scoring.pretraining_evaluator(model, pairs, batch)
+    return evaluator, more
+
+
+def _default_split(data: LabelledSet) -> str:
+    other = data.validation_split() or "train"
+    if "test" not in data.splits:
+        return other
+    try:
+        data.read("test")
+    except NoColumn as error:
+        log.info(f"{error} Taking the split {other!r} instead.")
+        return other
+    return "test"

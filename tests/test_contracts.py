@@ -1,0 +1,115 @@
+"""The contract, over every registered task, family and head. A new one needs no line here,
+unless it takes a new kind of data or has a new option for its size."""
+
+import numpy as np
+import pytest
+from bert_helpers import phrases, write_table, write_topics
+from contract import check_contract
+from helpers import write_class_folders, write_image
+from PIL import Image
+from sound_helpers import tone, write_sound
+from text_helpers import toy_pairs, write_split
+from video_helpers import write_video
+
+import seq2seq
+from vit_jax.models.common import registry
+from vit_jax.training.task import TASKS
+
+# By the option's name, and for lists of numbers by its name with brackets.
+TINY = dict(width=16, depth=1, heads=2, mlp_dim=16, patch_size=4, token_mlp_dim=6, window=2)
+TINY |= dict(encoder_depth=1, decoder_depth=1, temporal_depth=1, hidden=8, groups=2, stem_width=4)
+TINY |= dict(latents=4, cross_attends=1, bands=2, decoder_width=8, auxiliary_width=4)
+TINY |= {"depths[]": (1, 1), "heads[]": (2, 4), "widths[]": (8, 12), "stem_depths[]": (1,)}
+FIELDS = dict(batch=4, resolution=16, frames=2, vocab_size=80, max_length=16, points=16)
+NAMES = [f"{label}/{n}" for label in "ab" for n in range(5)]
+
+
+def images(root):
+    return write_class_folders(root, dict(red=5, blue=5)), [root / "red/0.png"]
+
+
+def masks(root):
+    (root / "masks").mkdir()
+    for n in range(6):
+        write_image(root / f"images/{n}.png", seed=n)
+        Image.fromarray(np.eye(14, 20, dtype=np.uint8)).save(root / f"masks/{n}.png")
+    return root, [root / "images/0.png"]
+
+
+def videos(root):
+    for n, name in enumerate(NAMES):
+        write_video(root / f"{name}.mp4", np.full((4, 16, 16, 3), 20 * n, np.uint8))
+    return root, [root / "a/0.mp4"]
+
+
+def sounds(root):
+    for n, name in enumerate(NAMES):
+        write_sound(root / f"{name}.wav", tone(440 + 20 * n, 0.2))
+    return root, [root / "a/0.wav"]
+
+
+def clouds(root):
+    for n, name in enumerate(NAMES):
+        (root / name).parent.mkdir(exist_ok=True)
+        np.save(root / f"{name}.npy", np.random.default_rng(n).normal(size=(20, 3)))
+    return root, [root / "a/0.npy"]
+
+
+def pairs(root):
+    return write_split(write_split(root, "train", toy_pairs(60, 0)), "val", toy_pairs(4, 1)), [
+        "dog"
+    ]
+
+
+def documents(root):
+    for split in ("train", "val"):
+        text = write_topics(root / f"{split}.txt").read_text().split("\n\n")
+        ends = (
+            f"{each} {' '.join(['ant' if split == 'val' else 'bee'] * n)} ."
+            for n, each in enumerate(text, 1)
+        )
+        (root / f"{split}.txt").write_text("\n\n".join(ends))
+    return root, ["ant [MASK] cow"]
+
+
+def labelled_text(root):
+    return write_table(root / "rows.tsv", ("text", "label"), phrases(60, 0)), ["ant bee"]
+
+
+DATA = dict(classification=images, segmentation=masks, video=videos, audio_video=videos)
+DATA |= dict(audio=sounds, points=clouds, translation=pairs)
+DATA |= dict(masked_text=documents, text_classification=labelled_text)
+
+
+def suits(task, spec):
+    kind = task.input_format.kind if task.input_format else "text"
+    return kind in spec.body.takes and spec.kind.gives in task.Predictor.reads
+
+
+def systems():
+    """Each task with its first model, and each class of model and each head with its first task."""
+    seq2seq.list_models()  # Registers them.
+    tasks = {k: v for k, v in TASKS.items() if v.__module__.startswith(("vit_jax.", "seq2seq."))}
+    specs = list({spec.kind: spec for spec in reversed(registry.listed_specs())}.values())
+    specs += [registry.find_model(head) for head in registry._heads]
+    specs = [
+        x for x in specs if x.body.takes and x.kind.__module__.startswith(("vit_jax.", "seq2seq."))
+    ]
+    found = {(name, next(x.name for x in specs if suits(task, x))) for name, task in tasks.items()}
+    others = {(next(k for k, v in tasks.items() if suits(v, x)), x.name) for x in specs} - found
+    return [
+        *(pytest.param(*each, marks=pytest.mark.long) for each in sorted(found)),
+        *(pytest.param(*each, marks=pytest.mark.slow) for each in sorted(others)),
+    ]
+
+
+@pytest.mark.parametrize(("task", "model"), systems())
+def test_a_registered_system_keeps_the_contract(task, model, tmp_path):
+    (root := tmp_path / "data").mkdir()
+    dataset, inputs = DATA[task](root)
+    config, defaults = TASKS[task].default_config(), registry.find_model(model).defaults
+    keys = {name: name + "[]" * isinstance(value, tuple) for name, value in defaults.items()}
+    options = {name: TINY[key] for name, key in keys.items() if key in TINY}
+    fields = {name: value for name, value in FIELDS.items() if name in config}
+    fields |= dict(dataset=dataset, model={"name": model, **options})
+    check_contract(config, fields, inputs, dataset, tmp_path)

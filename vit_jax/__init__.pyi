@@ -1,0 +1,37 @@
+from . import analysis as analysis
+from . import layers as layers
+from .api.configs import load_config as load_config
+from .api.exporting import export as export
+from .api.launching import plan as plan
+from .api.launching import train as train
+from .api.loading import evaluate as evaluate
+from .api.loading import load as load
+from .api.soups import soup as soup
+from .core.errors import TrainingDiverged as TrainingDiverged
+from .core.errors import UserError as UserError
+from .core.fields import Fields as Fields
+from .data.image.preprocessing import Preprocessing as Preprocessing
+from .data.loader import training_batches as training_batches
+from .models.common.backbone import Backbone as Backbone
+from .models.common.head import Head as Head
+from .models.common.model import Model as Model
+from .models.common.registry import create_model as create_model
+from .models.common.registry import list_models as list_models
+from .models.common.registry import register_model as register_model
+from .tasks.common.images import ImageTask as ImageTask
+from .tasks.common.predictor import Predictor as Predictor
+from .tasks.common.pretrained import Pretrained as Pretrained
+from .tasks.common.task import ModelTask as ModelTask
+from .tasks.segmentation.predictor import segment as segment
+from .training.config import trainer_config as trainer_config
+from .training.evaluation import Evaluator as Evaluator
+from .training.metrics import Mean as Mean
+from .training.optim.optimizers import register_optimizer as register_optimizer
+from .training.optim.sam import sam as sam
+from .training.task import Loss as Loss
+from .training.task import Objective as Objective
+from .training.task import Task as Task
+from .training.task import register_task as register_task
+from .weights.checkpoints import read_variables as read_variables
+
+__version__: str

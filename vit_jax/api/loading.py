@@ -1,0 +1,76 @@
+"""`load` and `evaluate`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from vit_jax.core.errors import settings_of
+from vit_jax.data.image.preprocessing import Resolution, parse_size
+from vit_jax.data.sources.class_lists import given_names
+from vit_jax.io.files import PathLike
+from vit_jax.models.formats.sources import read_source
+from vit_jax.tasks.common.predictor import Predictor, find_predictor
+
+
+def load(
+    source: PathLike,
+    *,
+    resolution: Resolution | None = None,
+    num_classes: int | None = None,
+    labels: Sequence[str] | PathLike | None = None,
+    dtype: Any = "float32",
+    source_grid: Resolution | None = None,
+    model: str | None = None,
+    frames: int | None = None,
+    stride: int | None = None,
+    views: str | None = None,
+    value_range: Sequence[float] | str | None = None,
+    average: int = 1,
+    new_params: str | Sequence[str] = (),
+    **options: Any,
+) -> Any:
+    """Loads a model as its task's `Predictor`, and reports what it changed.
+
+    Args:
+      source: a workdir, one of its checkpoints, an export or a soup, a Google or big_vision
+        `.npz`, a transformers or timm folder, or a Hugging Face name.
+      resolution: 384 or (height, width). Positions are interpolated, and windows grow.
+      num_classes: another count than the source's gives a zeroed head; 0 gives none.
+      labels: the names of the classes, in the head's order: a list, "a,b,c", or a text file with
+        one on each line.
+      dtype: the type to compute in.
+      source_grid: (rows, columns) of an `.npz` file's positions, if they are not square.
+      model: another model to put the weights in, such as a video model for an image model's.
+      frames, stride, views: for a video model: the frames of a clip, their distance (0 spreads them
+        over the video), and the clips times the crops that `evaluate` averages, such as "4x3".
+      value_range: the values that are black and white in images of over 8 bits, as (0, 4095).
+      average: take the mean of so many of a workdir's newest checkpoints.
+      new_params: globs of the model's parameters that the source need not have.
+      **options: fields of the model, such as `pool="average"` or `position_resize="bicubic"`.
+    """
+    given: dict[str, Any] = dict(model=model, num_classes=num_classes, frames=frames, stride=stride)
+    given |= dict(views=views, labels=labels and given_names(labels), value_range=value_range)
+    given |= {} if resolution is None else {"resolution": parse_size(resolution)}
+    options |= {name: value for name, value in given.items() if value is not None}
+    globs = new_params.split(",") if isinstance(new_params, str) else new_params
+    stored = read_source(source, source_grid, average)
+    with settings_of(source):
+        return find_predictor(stored.description).from_stored(stored, dtype, globs, **options)
+
+
+def evaluate(net: Predictor, dataset: PathLike, **options: Any) -> dict[str, Any]:
+    """Scores a loaded model on all devices, and gives what `evaluate --json` prints.
+
+    The result's `seen` is how many examples the model was trained on, or None if that is not known.
+    They are neither scored nor counted.
+
+    Args:
+      net: from `load`.
+      dataset: a folder, a table, "tfds:NAME" or "digits".
+      **options: those of `net.evaluate`. Every built-in task takes these:
+        `split`, by default "test", or else "val", or else the whole data;
+        `batch`, which does not change the result;
+        `tfds_data_dir`, where TFDS keeps its data sets;
+        `include_seen`, to score the examples that the model was trained on too;
+        `columns`, such as {"label": "species"}, which by default are as in training.
+    """
+    return net.evaluate(dataset, **net.accepted("evaluate", options))

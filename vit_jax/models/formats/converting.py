@@ -1,0 +1,57 @@
+"""What the readers and the writers of all formats share."""
+
+from collections.abc import Callable, Collection, Sequence
+
+from vit_jax.core.errors import UserError, a_few
+from vit_jax.core.trees import is_within
+from vit_jax.data.image.preprocessing import Preprocessing
+from vit_jax.io.publishing import Content
+from vit_jax.models.common.inheriting import computing_options
+from vit_jax.models.common.model import Options
+from vit_jax.models.common.registry import find_model
+from vit_jax.weights.description import Arrays, Description, Stored
+from vit_jax.weights.rules import required
+
+# For each format, and each class that it can hold: (description, arrays, approximate) -> files.
+# A subclass may compute something else, so it has no writer unless it registers one.
+WRITERS: dict[str, dict[type, Callable[..., Content]]] = dict(npz={}, transformers={})
+
+_ONLY_AT_THE_START = ("layer_scale", "position_resize")  # Arrays tell these.
+
+
+def imported(
+    source: str,
+    model: str,
+    options: Options,
+    arrays: Arrays,
+    preprocessing: Preprocessing,
+    notes: Sequence[str],
+) -> Stored:
+    layers = [f"params/{layer}/kernel" for layer in find_model(model).kind.class_layers]
+    kernel = min((name for name in arrays if is_within(name, layers)), default=None)
+    classes = (
+        required(arrays, kernel, max(arrays[kernel].ndim, 2), source).shape[-1] if kernel else 0
+    )
+    return Stored(
+        source, Description(model, options, classes, None, preprocessing), arrays, (*notes,)
+    )
+
+
+def write_as(format: str, description: Description, arrays: Arrays, approximate: bool) -> Content:
+    if not (write := WRITERS[format].get(find_model(description.model).kind)):
+        raise cannot_hold(format, description.model)
+    return write(description, arrays, approximate)
+
+
+def check_kept(
+    ours: Description, theirs: Description, format: str, spared: Collection[str] = ()
+) -> None:
+    """`theirs` is what reading the export gives. A lost option would change the logits unseen."""
+    before, after = computing_options(ours), computing_options(theirs)
+    names = (name for name in before if name not in (*_ONLY_AT_THE_START, *spared))
+    if lost := [f"{name}={before[name]!r}" for name in names if before[name] != after.get(name)]:
+        raise cannot_hold(format, f"{ours.model} with {a_few(lost)}")
+
+
+def cannot_hold(format: str, what: str) -> UserError:
+    return UserError(f"The format {format} cannot hold this {what}. native and stablehlo can.")

@@ -1,0 +1,1 @@
+"""The folders of transformers' `save_pretrained`. Neither it nor torch is imported."""

@@ -1,0 +1,1 @@
+"""Heads, which go on any backbone."""

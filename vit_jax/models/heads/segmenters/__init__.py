@@ -1,0 +1,1 @@
+"""Heads that turn a backbone's feature maps into logits for every pixel."""

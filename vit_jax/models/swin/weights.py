@@ -1,0 +1,102 @@
+"""transformers' Swin."""
+
+from vit_jax.core.errors import UserError
+from vit_jax.core.fields import Counts, checked
+from vit_jax.models.common.spec import named
+from vit_jax.models.formats.transformers.family import (
+    Config,
+    Imported,
+    ReadArrays,
+    Written,
+    activation,
+    hidden_act,
+    patch_size,
+    usual_view,
+)
+from vit_jax.models.formats.transformers.images import register_reader, register_writer
+from vit_jax.models.swin.model import MODELS, Swin
+from vit_jax.models.vit.transformers import AFTER_ATTENTION
+from vit_jax.weights.description import Arrays, Description
+from vit_jax.weights.rules import Rule, rename, rename_back, under
+from vit_jax.weights.torch_layers import conv, linear, norm, require_settings, to_heads
+
+_MOST_STAGES = 16
+_DEFAULTS: Config = dict(
+    patch_size=4,
+    embed_dim=96,
+    depths=(2, 2, 6, 2),
+    num_heads=(3, 6, 12, 24),
+    window_size=7,
+    mlp_ratio=4.0,
+    qkv_bias=True,
+    layer_norm_eps=1e-5,
+)
+_FIELDS = dict(
+    width="embed_dim",
+    window="window_size",
+    mlp_ratio="mlp_ratio",
+    norm_eps="layer_norm_eps",
+    qkv_bias="qkv_bias",
+)
+_BLOCK = [
+    *norm("layernorm_before", "attention_norm"),
+    Rule(
+        "attention.self.relative_position_bias_table",
+        "relative_bias",
+        "(offsets columns) h -> offsets columns h",
+    ),
+    *to_heads("attention.self.{part}", "attention/{part}"),
+    *AFTER_ATTENTION,
+]
+
+
+def rules(stages: int) -> list[Rule]:
+    table = [
+        *conv("embeddings.patch_embeddings.projection", "embedding"),
+        *norm("embeddings.norm", "embedding_norm"),
+        *norm("layernorm", "norm"),
+        *linear("classifier", "head"),
+    ]
+    for stage in range(stages):
+        at, merge = f"encoder.layers.{stage}", f"merge_{stage + 1}"
+        # The count of heads differs from stage to stage.
+        block = [r._replace(layout=r.layout.replace("heads", f"heads{stage}")) for r in _BLOCK]
+        table += under(f"{at}.blocks.{{n}}.", f"stage_{stage}_block_{{n}}/", block)
+        table += norm(f"{at}.downsample.norm", f"{merge}_norm")
+        table += linear(f"{at}.downsample.reduction", merge)
+    return table
+
+
+def read(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
+    require_settings(config, source, use_absolute_embeddings=False)
+    config = _DEFAULTS | config
+    heads = checked("num_heads", config["num_heads"], Counts)
+    options = dict(
+        patch_size=patch_size(config, source),
+        depths=checked("depths", config["depths"], Counts),
+        heads=heads,
+        activation=activation(config, source),
+        **{ours: config[theirs] for ours, theirs in _FIELDS.items()},
+    )
+    if len(heads) > _MOST_STAGES:
+        raise UserError(f"{source} declares {len(heads):,} stages, each half as large as the last.")
+    sizes = {f"heads{stage}": count for stage, count in enumerate(heads)}
+    sizes["offsets"] = 2 * config["window_size"] - 1
+    arrays = rename(read_arrays(), rules(len(heads)), sizes, source)
+    usual = usual_view(config, imagenet=True)
+    return Imported(named(MODELS, options, "swin"), options, arrays, usual)
+
+
+def write(options: Config, known: Description, arrays: Arrays) -> Written:
+    config = {theirs: options[ours] for ours, theirs in _FIELDS.items()} | dict(
+        model_type="swin",
+        patch_size=options["patch_size"],
+        depths=options["depths"],
+        num_heads=options["heads"],
+        hidden_act=hidden_act(options),
+    )
+    return Written(config, rename_back(arrays, rules(len(options["heads"])), "transformers"))
+
+
+register_reader("swin", "Swin", read)
+register_writer(write, Swin)

@@ -1,0 +1,167 @@
+"""transformers' ViT, DeiT and DINOv2, which are all our ViT."""
+
+from vit_jax.models.common.spec import named
+from vit_jax.models.formats.converting import cannot_hold
+from vit_jax.models.formats.transformers.family import (
+    Config,
+    Imported,
+    ReadArrays,
+    Written,
+    activation,
+    hidden_act,
+    patch_size,
+    usual_view,
+)
+from vit_jax.models.formats.transformers.images import register_reader, register_writer
+from vit_jax.models.vit import deit
+from vit_jax.models.vit.model import ViT, name_of
+from vit_jax.models.vit.npz import with_position_table
+from vit_jax.weights.description import HEAD, Arrays, Description
+from vit_jax.weights.rules import Rule, rename, rename_back, under, with_position_grid
+from vit_jax.weights.torch_layers import (
+    FROM_HEADS,
+    POSITIONS,
+    TOKEN,
+    conv,
+    linear,
+    norm,
+    require_settings,
+    to_heads,
+)
+
+# What transformers takes for a field that config.json leaves out.
+DEFAULTS: Config = dict(
+    hidden_size=768,
+    num_hidden_layers=12,
+    num_attention_heads=12,
+    intermediate_size=3072,
+    layer_norm_eps=1e-12,
+    patch_size=16,
+    qkv_bias=True,
+)
+_FIELDS = dict(
+    width="hidden_size",
+    depth="num_hidden_layers",
+    heads="num_attention_heads",
+    mlp_dim="intermediate_size",
+    norm_eps="layer_norm_eps",
+    qkv_bias="qkv_bias",
+)
+_DINOV2_DEFAULTS = dict(mlp_ratio=4, layer_norm_eps=1e-6, patch_size=14)
+
+# Swin's block has these names too.
+AFTER_ATTENTION = [
+    *linear("attention.output.dense", "attention/out", FROM_HEADS),
+    *norm("layernorm_after", "mlp_norm"),
+    *linear("intermediate.dense", "mlp/up"),
+    *linear("output.dense", "mlp/down"),
+]
+
+
+def _rules(block: list[Rule]) -> list[Rule]:
+    return [
+        *conv("embeddings.patch_embeddings.projection", "embedding"),
+        Rule("embeddings.cls_token", "class_token", TOKEN),
+        Rule("embeddings.position_embeddings", "positions/table", POSITIONS),
+        *under(
+            "encoder.layer.{n}.",
+            "encoder/block_{n}/",
+            [*to_heads("attention.attention.{part}", "attention/{part}"), *block],
+        ),
+        *norm("layernorm", "norm"),
+        *linear("pooler.dense", "pre_logits"),
+        *linear("classifier", "head"),
+    ]
+
+
+VIT = _rules([*norm("layernorm_before", "attention_norm"), *AFTER_ATTENTION])
+DEIT = [
+    *VIT,
+    Rule("embeddings.distillation_token", "distillation_token", TOKEN),
+    *linear("cls_classifier", "head"),
+    *linear("distillation_classifier", "head/distillation"),
+]
+DINOV2 = _rules(
+    [
+        *norm("norm1", "attention_norm"),
+        *linear("attention.output.dense", "attention/out", FROM_HEADS),
+        Rule("layer_scale1.lambda1", "attention_scale"),
+        *norm("norm2", "mlp_norm"),
+        *linear("mlp.fc1", "mlp/up"),
+        *linear("mlp.fc2", "mlp/down"),
+        Rule("layer_scale2.lambda1", "mlp_scale"),
+    ]
+)
+
+
+def read_vit(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
+    return _read(DEFAULTS | config, read_arrays, source, VIT)
+
+
+def read_deit(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
+    model = _read(DEFAULTS | config, read_arrays, source, DEIT, prefix=2)
+    pool = "distilled" if HEAD + "distillation/kernel" in model.arrays else "token"
+    options = model.options | dict(distillation_token=True, pool=pool)
+    return model._replace(name=named(deit.MODELS, options, "deit"), options=options)
+
+
+def read_dinov2(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
+    require_settings(config, source, use_swiglu_ffn=False)
+    config = DEFAULTS | _DINOV2_DEFAULTS | config
+    config["intermediate_size"] = int(config["mlp_ratio"] * config["hidden_size"])
+    model = _read(config, read_arrays, source, DINOV2)
+    pool = "token_and_average" if HEAD + "kernel" in model.arrays else "token"
+    options = model.options | dict(layer_scale=config.get("layerscale_value") or 1.0, pool=pool)
+    return model._replace(options=options, usual=usual_view(config, imagenet=True))
+
+
+def read_options(config: Config, source: str) -> Config:
+    require_settings(config, source, pooler_act="tanh")
+    return {ours: config[theirs] for ours, theirs in _FIELDS.items()} | dict(
+        patch_size=patch_size(config, source),
+        position_resize="bicubic",
+        activation=activation(config, source),
+    )
+
+
+def write(options: Config, known: Description, arrays: Arrays) -> Written:
+    config, rules = write_options(options, known) | {"model_type": "vit"}, VIT
+    if options["distillation_token"]:
+        config["model_type"] = "deit"
+        rules = (
+            [*linear("cls_classifier", "head"), *DEIT] if options["pool"] == "distilled" else DEIT
+        )
+    elif options["layer_scale"]:
+        ratio = config.pop("intermediate_size") // options["width"]
+        config |= dict(model_type="dinov2", mlp_ratio=ratio, use_mask_token=False)
+        rules = DINOV2
+    if "params/class_token" not in arrays:
+        raise cannot_hold("transformers", f"model with pool={options['pool']!r}")
+    named = rename_back(with_position_table(known, arrays), rules, "transformers")
+    head = "ForImageClassification" + "WithTeacher" * (HEAD + "distillation/kernel" in arrays)
+    return Written(config, named, head, spared=("positions",))
+
+
+def write_options(options: Config, known: Description) -> Config:
+    if options["pre_logits"] and known.num_classes:
+        raise cannot_hold("transformers", f"{known.model}, which has pre_logits before its head")
+    config = {theirs: options[ours] for ours, theirs in _FIELDS.items()}
+    pooler = {"pooler_output_size": options["pre_logits"]} if options["pre_logits"] else {}
+    return config | pooler | dict(patch_size=options["patch_size"], hidden_act=hidden_act(options))
+
+
+def _read(
+    config: Config, read_arrays: ReadArrays, source: str, rules: list[Rule], prefix: int = 1
+) -> Imported:
+    options, usual = read_options(config, source), usual_view(config, imagenet=False)
+    arrays = rename(read_arrays(), rules, {"heads": options["heads"]}, source)
+    grid = tuple(side // options["patch_size"] for side in usual.resolution)
+    arrays = with_position_grid(arrays, grid, prefix, source)
+    options["pre_logits"] = len(arrays.get("params/pre_logits/bias", ()))
+    return Imported(name_of(options), options, arrays, usual)
+
+
+register_reader("vit", "ViT", read_vit)
+register_reader("deit", "DeiT", read_deit)
+register_reader("dinov2", "Dinov2", read_dinov2, only_square=True)
+register_writer(write, ViT, deit.DeiT)

@@ -1,0 +1,101 @@
+"""A loaded classifier."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from vit_jax.core.errors import UserError
+from vit_jax.core.intervals import wilson_interval
+from vit_jax.core.log import log
+from vit_jax.data.dataset import Dataset
+from vit_jax.io.files import PathLike
+from vit_jax.tasks.classification import fewshot, scoring
+from vit_jax.tasks.common import evaluating
+from vit_jax.tasks.common.chances import answer_lines, likeliest, sigmoid, softmax
+from vit_jax.tasks.common.predictor import Result
+from vit_jax.tasks.common.pretrained import Pretrained
+from vit_jax.weights.description import Stored
+
+
+class Classifier(Pretrained):
+    """Call it on preprocessed images [N, H, W, C] for the logits; without a head, for features."""
+
+    reads = ("classes", None)
+    metrics = ("accuracy", "map")
+    may_differ = ("teacher",)
+    zeroes_head = True
+
+    @classmethod
+    def from_stored(cls, stored: Stored, *others: Any, **changes: Any) -> Self:
+        extras = {k: v for k, v in stored.description.extras.items() if k not in cls.may_differ}
+        alone = dataclasses.replace(stored, description=stored.description.replace(extras=extras))
+        return super().from_stored(alone, *others, **changes)
+
+    def predictions(self, inputs: Any, *, top_k: int = 5) -> Iterator[Result]:
+        """For each: `file`, and `top`, a list of `index`, `label` and `probability`.
+
+        A regression gives its `value` for `top`: a number, or a list if it has several outputs.
+        """
+        self._require_head()
+        for file, outputs in self.outputs(inputs):
+            if self.regression:
+                yield {"file": file, "value": outputs.squeeze().tolist()}
+            else:
+                chances = (sigmoid if self.multi_label else softmax)(outputs)
+                yield {"file": file, "top": likeliest(chances, top_k, "label", self.labels)}
+
+    def lines(self, result: Result) -> Iterable[str]:
+        return [result["file"], *answer_lines(result)]
+
+    def evaluate(
+        self,
+        dataset: PathLike,
+        *,
+        split: str | None = None,
+        batch: int | None = None,
+        shots: int | None = None,
+        tfds_data_dir: PathLike | None = None,
+        include_seen: bool = False,
+        columns: Mapping[str, str] | None = None,
+    ) -> Result:
+        """The `accuracy` (0 to 1), the softmax `loss`, `count` and `seen`.
+
+        Multi-label data gives `map` and `precision_at_1` for the accuracy, and the sigmoid loss. A
+        video counts once, with the mean logits of its views. With `shots`, a linear head that is
+        fitted to so many training images of each class takes the place of the model's.
+        """
+        known, data = self.description, self.open_data(dataset, tfds_data_dir, columns)
+        if shots is not None:
+            return self._few_shot(
+                data, split or data.first_split("test", "val"), shots, batch, include_seen
+            )
+        self._require_head()
+        examples, seen = evaluating.to_score(known, data, split, include_seen)
+        self.warn_if_untrained()
+        known = known.replace(multi_label=data.multi_label or known.multi_label)
+        loss = "sigmoid" if known.multi_label else "softmax"
+        evaluator = scoring.evaluator(self.model, known, examples, self.usual_batch(batch), loss)
+        return self.score(evaluator) | {"seen": seen}
+
+    def summary(self, result: Result) -> Iterable[str]:
+        count, loss = result["count"], f", loss {result['loss']:.4f}" if "loss" in result else ""
+        if "map" in result:
+            top = f"precision at 1 {result['precision_at_1']:.2%}"
+            return [f"mean average precision {result['map']:.2%}, {top} (of {count}){loss}"]
+        accuracy, kind = result["accuracy"], f"{result['shots']}-shot " if "shots" in result else ""
+        right = round(accuracy * count)
+        interval = "95% interval {:.1%} to {:.1%}".format(*wilson_interval(right, count))
+        return [f"{kind}accuracy {accuracy:.2%} ({right} of {count}){loss}, {interval}"]
+
+    def _few_shot(
+        self, data: Dataset, split: str, shots: int, batch: int | None, include_seen: bool
+    ) -> Result:
+        episode = fewshot.Episode(data, split, [shots], include_seen=include_seen)
+        log.info(f"Fitting a linear head to {len(episode):,} examples, for the split {split!r}.")
+        evaluator = fewshot.FewShot(episode, self.model, self.preprocess, self.usual_batch(batch))
+        result = dict(accuracy=self.score(evaluator)[shots], count=len(episode.test), shots=shots)
+        return result | {"seen": episode.seen if self.description.memory else episode.seen or None}
+
+    def _require_head(self) -> None:
+        if not self.labels:
+            raise UserError("This model has no head, so it cannot classify. Fine-tune it first.")

@@ -1,0 +1,199 @@
+"""The predictor of a model that reads images, or other files."""
+
+import functools
+import itertools
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from vit_jax.core.errors import UserError, a_few
+from vit_jax.core.trees import Variables, named_leaves
+from vit_jax.data.dataset import Dataset, Examples
+from vit_jax.data.image.preprocessing import Preprocessing
+from vit_jax.data.input_format import InputFormat
+from vit_jax.data.loader import Batch, evaluation_batches, prefetch
+from vit_jax.data.media import VIDEOS
+from vit_jax.data.unreadable import tolerating
+from vit_jax.io.files import PathLike, any_path
+from vit_jax.runtime.compiling import jit_forward
+from vit_jax.tasks.common import evaluating, losses
+from vit_jax.tasks.common.predictor import Predictor, Result
+from vit_jax.training.evaluation import Evaluator
+from vit_jax.weights import stablehlo
+from vit_jax.weights.description import HEAD
+
+_BATCH = 8
+
+
+class Pretrained(Predictor):
+    """Call it on a batch of what `preprocess` gives, such as images [N, H, W, C], for its output.
+
+    A subclass usually defines `predictions` with the help of `outputs`, and `measure`.
+    """
+
+    @property
+    def multi_label(self) -> bool:
+        """Whether each logit is a yes or no of its own, for a sigmoid and not a softmax."""
+        return self.description.multi_label
+
+    @property
+    def regression(self) -> bool:
+        """Whether each output is a predicted value, to be used as it is."""
+        return self.description.regression
+
+    @property
+    def preprocess(self) -> InputFormat:
+        """A file or an array -> one input of the model, such as float32 [H, W, C]."""
+        return self.description.preprocessing
+
+    def __call__(self, images: Any) -> Any:
+        """Logits [N, classes]; a segmenter's are [N, H, W, classes]. Without a head, features."""
+        self._check(images)
+        self.warn_if_untrained()
+        return super().__call__(images)
+
+    def feature_maps(self, images: Any) -> list[jax.Array]:
+        """[N, h, w, C] each: of every block if all are of one size, and else of every stage."""
+        self._check(images)
+        if not hasattr(self.model, "feature_maps"):
+            raise UserError(f"The model {self.description.model} has no method feature_maps.")
+        return self._feature_maps(self.variables, images)
+
+    def predictions(self, inputs: Any) -> Iterator[Result]:
+        for file, output in self.outputs(inputs):
+            yield {"file": file, "output": jax.tree.map(np.ndarray.tolist, output)}
+
+    def outputs(self, inputs: Any) -> Iterator[tuple[str | None, Any]]:
+        """For files, folders, Pillow images or arrays: each one's file, if any, and its output.
+
+        One that cannot be read is left out, and is an error once the others are done.
+        """
+        view, items, failed = self.preprocess, self.items_of(inputs), []
+        batch = min(_BATCH, len(items)) if view.media != VIDEOS else 1
+        with tolerating(1.0):
+            batches = evaluation_batches(
+                items, lambda x: {"views": view.every_view(x)}, batch=batch
+            )
+
+        def rows(batch: Batch) -> Iterator[Any]:
+            count = jax.tree.leaves(batch["views"])[0].shape[1]
+            views = (jax.tree.map(lambda x, n=n: x[:, n], batch["views"]) for n in range(count))
+            mean = jax.tree.map(lambda *x: np.mean(x, 0), *(self(view.normalize(x)) for x in views))
+            for row, is_read in enumerate(batch["mask"]):
+                yield is_read, jax.tree.map(lambda x, row=row: x[row, ...], mean)
+
+        with prefetch(batches) as stream:
+            every = itertools.chain.from_iterable(map(rows, stream))
+            for number, (item, (is_read, output)) in enumerate(zip(items, every, strict=False), 1):
+                file = item if isinstance(item, str) else None
+                if is_read:
+                    yield file, output
+                else:
+                    failed.append(file or f"input {number}")
+        check_all_read(failed, len(items))
+
+    def items_of(self, inputs: Any) -> list[Any]:
+        """With each folder replaced by the files below it that this model can read."""
+        given, media, items = (
+            inputs if isinstance(inputs, list | tuple) else [inputs],
+            self.preprocess.media,
+            [],
+        )
+        for item in given:
+            if not isinstance(item, str | os.PathLike):
+                items.append(item)
+            elif not (path := any_path(item)).is_dir():
+                items.append(str(path))
+            elif found := media.find(path):
+                items += found
+            else:
+                raise UserError(f"The folder {path} holds no {media.plural}.")
+        # One that is missing among others is only another file that cannot be read.
+        if all(isinstance(item, str) and not any_path(item).exists() for item in items):
+            raise UserError(f"There is no file or folder {a_few(items[:1]) or 'to predict'}.")
+        return items
+
+    def evaluate(
+        self,
+        dataset: PathLike,
+        *,
+        split: str | None = None,
+        batch: int | None = None,
+        tfds_data_dir: PathLike | None = None,
+        include_seen: bool = False,
+        columns: Mapping[str, str] | None = None,
+    ) -> Result:
+        """The mean of each value of `measure`, with `count` and `seen`. See `vit_jax.evaluate`."""
+        data = self.open_data(dataset, tfds_data_dir, columns)
+        examples, seen = evaluating.to_score(self.description, data, split, include_seen)
+        return self.score(self.evaluator(examples, batch)) | {"seen": seen}
+
+    def open_data(
+        self, dataset: PathLike, tfds_data_dir: Any = None, columns: Any = None
+    ) -> Dataset:
+        return evaluating.open_for(self.description, dataset, tfds_data_dir, columns)
+
+    def evaluator(self, examples: Examples, batch: int | None) -> Callable[..., Result]:
+        """For `evaluate`, and for evaluation during training."""
+
+        def transform(example: tuple[Any, Any]) -> Batch:
+            label = losses.as_row(example[1], self.description)
+            return {"input": self.preprocess.view(example[0]), "label": label}
+
+        return Evaluator(examples, transform, self.measure, batch=self.usual_batch(batch))
+
+    def measure(self, variables: Variables, batch: Batch) -> Mapping[str, Any]:
+        """Values [N] to average, from `label` and `input`, which is not yet normalised."""
+        return {}
+
+    def validation_split(self, dataset: Any, tfds_data_dir: PathLike | None) -> str:
+        data = self.open_data(dataset, tfds_data_dir)
+        if (split := data.first_split("val")) == "holdout" and "test" in data.splits:
+            raise UserError(
+                f"{data.name} has no val split, and choosing by its test split would be tuning on "
+                "it. If the sources were trained with eval_split=holdout, add --split=holdout."
+            )
+        return split
+
+    def usual_batch(self, given: int | None) -> int:
+        images = 8 if jax.default_backend() == "cpu" else 64
+        usual = jax.device_count() * max(images // getattr(self.preprocess, "frames", 1), 1)
+        return usual if given is None else given
+
+    def program(self) -> tuple[Any, ...]:
+        batch, blank = stablehlo.any_batch(), self.preprocess.blank()
+        inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct((batch, *x.shape), np.float32), blank)
+        return functools.partial(self.model.apply, train=False), (inputs,)
+
+    @functools.cached_property
+    def head_is_zero(self) -> bool:
+        leaves = named_leaves(self.variables).items()
+        kernels = [x for name, x in leaves if name.startswith(HEAD) and name.endswith("/kernel")]
+        return bool(kernels) and not any(np.asarray(kernel).any() for kernel in kernels)
+
+    def warn_if_untrained(self) -> None:
+        if self.head_is_zero:
+            message = "The head is all zeros, so every class gets the same score for every image. "
+            warnings.warn(message + "The model needs fine-tuning.", stacklevel=3)
+
+    def _check(self, images: Any) -> None:
+        self.preprocess.check_batch(images, exact=getattr(self.model, "exact_input", False))
+
+    def _facts(self) -> list[str]:
+        view = self.preprocess
+        is_image = view.kind == Preprocessing.kind
+        takes = "{}x{} px".format(*view.shape) if is_image else f"{view.kind} {view.shape}"
+        return [takes, f"{len(self.labels)} classes"]
+
+    @functools.cached_property
+    def _feature_maps(self) -> Callable[[Variables, Any], list[jax.Array]]:
+        return jit_forward(functools.partial(self.model.apply, method="feature_maps"))
+
+
+def check_all_read(failed: Sequence[str], count: int) -> None:
+    if failed:
+        raise UserError(f"Could not read {len(failed):,} of {count:,}: {a_few(failed)}.")

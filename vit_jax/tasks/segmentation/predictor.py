@@ -1,0 +1,190 @@
+"""A loaded segmenter: masks for a user's images, as arrays or as files."""
+
+import dataclasses
+import functools
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from PIL import Image
+
+from vit_jax.core.errors import UserError
+from vit_jax.data.columns import Columns
+from vit_jax.data.dataset import Dataset
+from vit_jax.data.image.decoding import ImageLike, decode
+from vit_jax.data.masks.dataset import open_masks
+from vit_jax.data.sources.layouts import ROLES
+from vit_jax.data.unreadable import Faults, tolerating
+from vit_jax.io.files import PathLike, any_path, replace_bytes, writing_to
+from vit_jax.tasks.common import evaluating
+from vit_jax.tasks.common.predictor import Result
+from vit_jax.tasks.common.pretrained import Pretrained, check_all_read
+from vit_jax.tasks.segmentation import drawing
+from vit_jax.tasks.segmentation.inference import Labeller
+from vit_jax.tasks.segmentation.scoring import MaskEvaluator
+from vit_jax.tasks.segmentation.settings import Segmenting
+from vit_jax.weights.description import Stored
+
+_AS_TRAINED: Any = "as trained"
+
+
+class MaskPredictor(Pretrained):
+    """Call it on preprocessed images [N, H, W, C] for logits [N, H, W, classes]."""
+
+    reads = ("masks",)
+    metrics = ("miou",)
+    may_differ = tuple(
+        f"segmenting.{x}" for x in ("ignore_label", "window", "colours", "ignored_class")
+    )
+
+    @classmethod
+    def from_stored(cls, stored: Stored, *others: Any, **changes: Any) -> Self:
+        old, settings = stored.description, Segmenting.of(stored.description)
+        if changes.get("num_classes", old.num_classes) != old.num_classes:
+            settings = dataclasses.replace(settings, colours=None, ignored_class=None)
+        stored = dataclasses.replace(stored, description=settings.into(old))
+        return super().from_stored(stored, *others, **changes)
+
+    def predictions(
+        self,
+        inputs: Any,
+        *,
+        out: PathLike | None = None,
+        top_k: int | None = None,
+        window: str | None = None,
+        scales: Sequence[float] | None = None,
+        flip: bool = False,
+    ) -> Iterator[Result]:
+        """For each: `file`, `mask`, and its `classes` by falling `share`. See `segment`.
+
+        `mask` is an array. With `out` it is a file in that folder, beside an `overlay`.
+        """
+        known, items, failed = self.description, self.items_of(inputs), []
+        files = [x if isinstance(x, str) else f"input_{n}" for n, x in enumerate(items, 1)]
+        targets = None if out is None else _targets(files, any_path(out))
+        with tolerating(1.0):
+            faults = Faults(len(items), "It is left out")
+        for number, (file, item) in enumerate(dict(zip(files, items, strict=True)).items()):
+            try:
+                picture = decode(item, 3, known.preprocessing.value_range)
+            except UserError as error:
+                faults.note(number, error)
+                failed.append(file)
+                continue
+            mask = segment(self, picture, window=window, scales=scales, flip=flip)
+            result: Result = dict(file=file if file is item else None, mask=mask)
+            if targets:
+                _save(drawing.as_picture(mask, known), targets[file][0])
+                _save(drawing.overlay(picture, mask, known), targets[file][1])
+                result |= dict(mask=str(targets[file][0]), overlay=str(targets[file][1]))
+            shares = np.bincount(mask.ravel()) / mask.size
+            order = [n for n in np.argsort(-shares, kind="stable").tolist() if shares[n]][:top_k]
+            classes = [dict(index=n, label=known.names[n], share=float(shares[n])) for n in order]
+            yield result | {"classes": classes}
+        check_all_read(failed, len(items))
+
+    def lines(self, result: Result) -> Iterable[str]:
+        shares = (f"  {each['share']:6.1%}  {each['label']}" for each in result["classes"])
+        return [f"{result['file']} -> {result['mask']}, {result['overlay']}", *shares]
+
+    def evaluate(
+        self,
+        dataset: PathLike,
+        *,
+        split: str | None = None,
+        batch: int | None = None,
+        tfds_data_dir: PathLike | None = None,
+        include_seen: bool = False,
+        columns: Mapping[str, str] | None = None,
+        window: str | None = None,
+        scales: Sequence[float] | None = None,
+        flip: bool = False,
+        ignore_label: int | None = _AS_TRAINED,
+    ) -> Result:
+        """`miou`, `pixel_accuracy`, the `iou` of each class, `count` and `seen`. See `segment`.
+
+        `ignore_label` is the value of the pixels that the masks leave unlabelled.
+        """
+        known, data = self.description, self.open_data(dataset, None, columns, ignore_label)
+        examples, seen = evaluating.to_score(known, data, split, include_seen)
+        labeller = Labeller(self.model, known, window, scales, flip)
+        return self.score(MaskEvaluator(labeller, known, examples)) | {"seen": seen}
+
+    def open_data(
+        self,
+        dataset: PathLike,
+        tfds_data_dir: Any = None,
+        columns: Any = None,
+        ignored: Any = _AS_TRAINED,
+    ) -> Dataset:
+        known = self.description
+        Columns.of_model({}, columns, ROLES).refuse_for(dataset)
+        ignored = Segmenting.of(known).ignore_label if ignored == _AS_TRAINED else ignored
+        masks = open_masks(dataset, ignored, known.num_classes)
+        former = masks if known.data_fingerprint else None
+        return masks.knowing(known.memory or evaluating.recalled(known, masks, former))
+
+    def summary(self, result: Result) -> Iterable[str]:
+        first = f"mIoU {result['miou']:.2%}, pixel accuracy {result['pixel_accuracy']:.2%}"
+        shown = {name: f"{x:.2%}" if x >= 0 else "absent" for name, x in result["iou"].items()}
+        return [
+            f"{first} ({result['count']} images)",
+            *(f"  {v:>7}  {k}" for k, v in shown.items()),
+        ]
+
+    @functools.cached_property
+    def _labellers(self) -> dict[str, Labeller]:
+        return {}
+
+
+def segment(
+    net: Pretrained,
+    image: ImageLike,
+    *,
+    window: str | None = None,
+    scales: Sequence[float] | None = None,
+    flip: bool = False,
+) -> np.ndarray:
+    """The index into `net.labels` for each pixel of the upright image, as int32 [H, W].
+
+    Args:
+      net: a segmenter, from `load`.
+      image: a file, a Pillow image or a uint8 array, of any size.
+      window: "slide" moves a window of the training size over it, and "whole" pads it. By default
+        as the model was evaluated in training.
+      scales: factors on its size, over which the probabilities are averaged.
+      flip: average with its mirror image too.
+    """
+    if not isinstance(net, MaskPredictor):
+        raise UserError(
+            f"{net.description.model} is no segmenter. Train it with --config=segment first."
+        )
+    compiled, key = net._labellers, repr((window, scales, flip))
+    if key not in compiled:
+        compiled[key] = Labeller(net.model, net.description, window, scales, flip)
+    return compiled[key](net.variables, image)
+
+
+def _targets(files: Sequence[str], out: Path) -> dict[str, tuple[Path, Path]]:
+    """Folders below the files' common one are kept, so that equal names stay apart."""
+    paths = {file: os.path.abspath(file) for file in files}
+    common = os.path.commonpath([os.path.dirname(path) for path in paths.values()])
+    targets, owners = {}, dict[str, str]()
+    for file, path in paths.items():
+        name = os.path.splitext(os.path.relpath(path, common))[0]
+        if (owner := owners.setdefault(name, file)) != file:
+            raise UserError(f"{owner} and {file} would get the same mask. Predict them apart.")
+        targets[file] = out / f"{name}_mask.png", out / f"{name}_overlay.png"
+        if taken := [each for each in targets[file] if each.exists()]:
+            raise UserError(f"{taken[0]} exists. Nothing is overwritten, so choose another --out.")
+    return targets
+
+
+def _save(picture: Image.Image, path: Path) -> None:
+    picture.save(data := io.BytesIO(), "PNG")
+    with writing_to(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        replace_bytes(path, data.getvalue())
