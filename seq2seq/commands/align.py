@@ -22,8 +22,7 @@ def run(args: argparse.Namespace) -> None:
         raise UserError(f"{out} exists. Name a new file.")
     if not out.parent.is_dir():
         raise UserError(f"There is no folder {out.parent}.")
-    alignment = load_translator(args).align(
-        args.sentence, args.translation, **arguments.given(args)
-    )
+    net = load_translator(args)
+    alignment = net.align(args.sentence, args.translation, **arguments.given(args))
     alignment.plot().savefig(out)
     print(alignment.translation)

@@ -73,19 +73,13 @@ def list_configs() -> dict[str, str]:
 
 def _read(name: str) -> ConfigDict:
     if name.endswith(".json"):
-        return _read_json(any_path(name))
+        return ConfigDict({k: v for k, v in read_json(any_path(name)).items() if k != LAUNCH_KEY})
     if match := re.fullmatch(r"(.+?\.py)(?::(.*))?", name):
         return _call(run_python_file(local_path(match[1])), match[2], match[1])
     if name not in (shipped := list_configs()):
         raise unknown("config", name, shipped, f"Give a .py file or one of: {', '.join(shipped)}.")
     module, _, argument = name.partition(":")
     return _call(importlib.import_module(f"vit_jax.configs.{module}"), argument, module)
-
-
-def _read_json(path: Path) -> ConfigDict:
-    return ConfigDict(
-        {name: value for name, value in read_json(path).items() if name != LAUNCH_KEY}
-    )
 
 
 def _complete(config: ConfigDict, defaults: ConfigDict) -> None:
@@ -102,11 +96,8 @@ def _for_task(config: ConfigDict, name: str) -> ConfigDict:
     if (task := TASKS.get(name, Task)).Config is TrainerConfig:
         return config
     former = TASKS.get(config.get("task", ""), Task).default_config()
-    new, fields, usual = (
-        task.default_config(),
-        task.Config.declared(),
-        flatten_overrides(former.to_dict()),
-    )
+    new, fields = task.default_config(), task.Config.declared()
+    usual = flatten_overrides(former.to_dict())
     for field, value in flatten_overrides(config.to_dict()).items():
         is_option = field.startswith("model.") and "model" in new
         if is_option or (field in fields and value != usual.get(field, ...)):

@@ -60,7 +60,5 @@ def _as_program(net: Predictor, options: Mapping[str, Any]) -> Content:
     exact = dataclasses.replace(net, model=net.create_model(net.description, "float32"))
     program = Program(*exact.program(**options))
     about = net.description.to_json() | {"labels": net.labels, "memory": None, **program.about}
-    return {
-        **program.files,
-        **stablehlo.pack(program.function, net.variables, program.inputs, about),
-    }
+    packed = stablehlo.pack(program.function, net.variables, program.inputs, about)
+    return {**program.files, **packed}

@@ -1,6 +1,7 @@
 """Model soups (Wortsman et al., 2022): the mean of the weights of fine-tunings of one model."""
 
 import dataclasses
+import fnmatch
 import functools
 import math
 import operator
@@ -57,8 +58,8 @@ def soup(
     predictor = find_predictor(first.description)
     # All are checked before any is scored. Only the first, one more and the sum are in memory.
     others = [_check_alike(first, read_source(x), predictor.may_differ) for x in sources[1:]]
-    known = _with_their_past(first.description, others)
-    net = predictor.from_stored(dataclasses.replace(first, description=known))
+    description = _with_their_past(first.description, others)
+    net = predictor.from_stored(dataclasses.replace(first, description=description))
     names = net.arrays().keys()
 
     def read(source: str) -> Arrays:
@@ -79,9 +80,8 @@ def soup(
             row["kept"], best = reached >= best, max(reached, best)
         pot = fuller if row["kept"] else pot
     if dataset is not None:
-        result |= dict(
-            split=split, metric=score.metric, score=best if greedy else score(pot.mean())
-        )
+        total = best if greedy else score(pot.mean())
+        result |= dict(split=split, metric=score.metric, score=total)
     kept = [row["source"] for row in rows if row["kept"]]
     publish(folder, native.pack(net.description.to_json(), pot.mean(), soup=kept))
     return result | {"ingredients": rows}
@@ -145,11 +145,8 @@ def _check_alike(first: Stored, other: Stored, may_differ: Sequence[str]) -> Des
     for each in (first, other):
         if not all(np.isfinite(array).all() for array in each.arrays.values()):
             raise UserError(f"{each.source} holds weights that are not finite.")
-    names = [
-        name
-        for name in first.arrays
-        if name.endswith("/kernel") and name.startswith("params/") and HEAD not in name
-    ]
+    names = fnmatch.filter(first.arrays, "params/*/kernel")
+    names = [name for name in names if not name.startswith(HEAD)]
 
     def product(a: Stored, b: Stored) -> float:
         return sum(float(np.vdot(a.arrays[name], b.arrays[name])) for name in names)
@@ -164,16 +161,13 @@ def _check_alike(first: Stored, other: Stored, may_differ: Sequence[str]) -> Des
 
 
 def _facts(stored: Stored) -> dict[str, Any]:
-    known = stored.description
+    description = stored.description
     facts = dict(
-        model=known.model,
-        **computing_options(known),
-        classes=known.num_classes,
-        multi_label=known.multi_label,
-        regression=known.regression,
+        model=description.model, **computing_options(description), classes=description.num_classes
     )
-    facts |= flatten_dict((known.to_json()["preprocessing"] or {}) | {**known.extras}, sep=".")
-    facts |= {f"class {index}": label for index, label in enumerate(known.labels or ())}
-    return facts | {
-        name: array.shape for name, array in stored.arrays.items() if name.startswith("params/")
-    }
+    facts |= dict(multi_label=description.multi_label, regression=description.regression)
+    facts |= flatten_dict(
+        (description.to_json()["preprocessing"] or {}) | {**description.extras}, sep="."
+    )
+    facts |= {f"class {index}": label for index, label in enumerate(description.labels or ())}
+    return facts | {k: v.shape for k, v in stored.arrays.items() if k.startswith("params/")}

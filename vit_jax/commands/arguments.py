@@ -16,12 +16,9 @@ _OVERRIDE = "--config."
 
 
 def add_source(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
-    parser.add_argument(
-        "sources" if several else "source",
-        nargs="+" if several else None,
-        metavar="SOURCE",
-        help="a workdir, checkpoint, export, .npz file, transformers or timm folder, or hub name",
-    )
+    kinds = "a workdir, checkpoint, export, .npz file, transformers or timm folder, or hub name"
+    name, count = ("sources", "+") if several else ("source", None)
+    parser.add_argument(name, nargs=count, metavar="SOURCE", help=kinds)
     parser.add_argument("--dtype", default="float32", choices=("float32", "bfloat16", "auto"))
 
 
@@ -81,18 +78,12 @@ def connect_hosts(args: argparse.Namespace) -> None:
 
 
 def add_imports(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--import",
-        dest="imports",
-        action="append",
-        default=[],
-        metavar="FILE_OR_MODULE",
-        help="Python code to run first, which registers your own models or tasks",
-    )
+    text = "a Python file or module to run first, which registers your own models or tasks"
+    parser.add_argument("--import", dest="imports", action="append", metavar="CODE", help=text)
 
 
 def run_imports(args: argparse.Namespace) -> None:
-    for name in args.imports:
+    for name in args.imports or ():
         if name.endswith(".py"):
             run_python_file(local_path(name))
             continue

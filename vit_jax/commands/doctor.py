@@ -8,10 +8,8 @@ from vit_jax.commands import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--workdir",
-        help="try saving here, in a new folder that is then deleted (default: a temporary one)",
-    )
+    text = "try saving here, in a new folder that is then deleted (default: a temporary one)"
+    parser.add_argument("--workdir", help=text)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     arguments.add_hosts(parser)
 

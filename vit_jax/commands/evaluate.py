@@ -29,9 +29,8 @@ def run(args: argparse.Namespace) -> None:
     from vit_jax.runtime.hosts import show
 
     net, options = arguments.load_source(args), arguments.given(args)
-    result = vit_jax.evaluate(
-        net, args.dataset, columns=arguments.given(args, "columns") or None, **options
-    )
+    options["columns"] = arguments.given(args, "columns") or None
+    result = vit_jax.evaluate(net, args.dataset, **options)
     lines = [json.dumps(as_json(result))] if args.json else [*map(printable, net.summary(result))]
     if result.get("seen") and not args.json:
         fate = "are scored too" if options.get("include_seen") else "are left out"

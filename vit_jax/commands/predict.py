@@ -14,12 +14,8 @@ TAKES_OTHER_OPTIONS = True
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_source(parser)
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help="files or folders, or texts")
-    add_option(
-        parser, "--top-k", "how many answers to show (default: 5)", type=positive, metavar="K"
-    )
-    add_option(
-        parser, "--out", "for a model that writes files (default: predictions)", metavar="DIR"
-    )
+    add_option(parser, "--top-k", "answers to show (default: 5)", type=positive, metavar="K")
+    add_option(parser, "--out", "for files that it writes (default: predictions)", metavar="DIR")
     parser.add_argument("--json", action="store_true", help="print one JSON object for each input")
 
 

@@ -24,10 +24,8 @@ def run(args: argparse.Namespace) -> None:
     from vit_jax.runtime.compiling import keep_compiled
 
     keep_compiled()
-    options = {name: vars(args)[name] for name in ("greedy", "dataset", "split")} | arguments.given(
-        args
-    )
-    result = vit_jax.soup(args.sources, args.out, **options)
+    options = dict(greedy=args.greedy, dataset=args.dataset, split=args.split)
+    result = vit_jax.soup(args.sources, args.out, **options, **arguments.given(args))
     if args.json:
         print(json.dumps(result))
         return

@@ -94,10 +94,9 @@ class Fields:
         """The type and the default of each field, by names such as "augment.flip"."""
         found: dict[str, Any] = {}
         for name, kind in _annotations(cls).items():
-            default = getattr(values or cls, name, None)
-            found[name] = (
-                default.declared(default) if isinstance(default, Fields) else (kind, default)
-            )
+            default: Any = getattr(values or cls, name, None)
+            is_group = isinstance(default, Fields)
+            found[name] = default.declared(default) if is_group else (kind, default)
         flat = flatten_dict(found, sep=".")
         for base in cls.__mro__:
             for gone in vars(base).get("_without", ()):

@@ -57,9 +57,8 @@ def _resume(launch: launches.Launch, lock: WorkdirLock) -> tuple[Stepper, TrainS
 
     if (stored := hosts.on_leader(claim)) is None:
         return None
-    defaults = launches.flat_fields(
-        hosts.everywhere(lambda: TASKS.find(stored["task"])).default_config()
-    )
+    task = hosts.everywhere(lambda: TASKS.find(stored["task"]))
+    defaults = launches.flat_fields(task.default_config())
     fields = launches.resumed_fields(stored, launch, defaults)
     hosts.everywhere(lambda: launches.check_visible(lock.workdir))
     steppers: list[Stepper] = []

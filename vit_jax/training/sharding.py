@@ -39,11 +39,8 @@ def state_shardings(state: Any, mesh: Mesh, roles: Roles) -> Any:
             matches = re.search(pattern, name) and axis < len(shape)
             if matches and _splits(shape[axis], mesh, "model"):
                 spec = ["model" if other == axis else None for other in range(len(shape))]
-        free = [
-            axis
-            for axis, size in enumerate(shape)
-            if spec[axis] is None and _splits(size, mesh, "fsdp")
-        ]
+        unsplit = (axis for axis, name in enumerate(spec) if name is None)
+        free = [axis for axis in unsplit if _splits(shape[axis], mesh, "fsdp")]
         if free and len(shape) > 1:
             spec[max(free, key=lambda axis: shape[axis])] = "fsdp"
         return NamedSharding(mesh, PartitionSpec(*stack, *spec))

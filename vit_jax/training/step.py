@@ -53,20 +53,14 @@ class Stepper:
         self.task, self.config, self.mesh = task, task.config, mesh
         objectives = task.objectives()
         # A stack of blocks is frozen whole or not at all, and only our optimizers know of stacks.
-        self._stacks = (
-            bool((self.config.get("model") or {}).get("scan"))
-            and all(
-                x.params == "*" and x.optimizer.get("optimizer", self.config.optimizer) in BUILT_IN
-                for x in objectives.values()
-            )
-            and not self.config.frozen
-        )
+        chosen = {x.optimizer.get("optimizer", self.config.optimizer) for x in objectives.values()}
+        trains_all = not self.config.frozen and all(x.params == "*" for x in objectives.values())
+        scans = (self.config.get("model") or {}).get("scan")
+        self._stacks = bool(scans) and trains_all and chosen <= BUILT_IN.keys()
         variables = jax.eval_shape(self._initial_variables, {})
         params = named_leaves(variables["params"])
         self.roles = task.roles().among(params)
-        self._learners = {
-            name: Learner(task, objective, params, mesh) for name, objective in objectives.items()
-        }
+        self._learners = {name: Learner(task, x, params, mesh) for name, x in objectives.items()}
         self.trainable = sorted({name for x in self._learners.values() for name in x.trainable})
 
         shapes = jax.eval_shape(self._start, variables)
@@ -167,7 +161,6 @@ class Stepper:
             means |= {f"{name}/{metric}": mean for metric, mean in own.items()}
         for metric in ("loss", "grad_norm"):
             each = (means[f"{name}/{metric}"] for name in self._learners)
-            means[metric] = Mean(
-                sum(x.total / jnp.where(x.weight > 0, x.weight, 1) for x in each), 1.0
-            )
+            total = sum(x.total / jnp.where(x.weight > 0, x.weight, 1) for x in each)
+            means[metric] = Mean(total, 1.0)
         return variables, optimizer, means

@@ -103,9 +103,8 @@ class Adaptation:
         self._tell("Dropped", dropped, self.arrays)
         kernel = HEAD + "kernel"
         is_zeroed = zero_head and kernel in fresh
-        self._tell(
-            "Initialised afresh", {x for x in fresh if not (is_zeroed and HEAD in x)}, wanted
-        )
+        drawn = {name for name in fresh if not (is_zeroed and name.startswith(HEAD))}
+        self._tell("Initialised afresh", drawn, wanted)
         if is_zeroed:
             arrays[kernel] = np.zeros(wanted[kernel].shape, np.float32)
             self.notes.append(f"Reset the head to zeros, for {wanted[kernel].shape[-1]} classes.")
@@ -113,9 +112,8 @@ class Adaptation:
 
     def _refuse(self, fresh: set[str], dropped: set[str]) -> None:
         free, faults = self._allowed + self._reset, []
-        missing, spare = (
-            sorted(x for x in y if not is_within(_path(x), free)) for y in (fresh, dropped)
-        )
+        missing = sorted(name for name in fresh if not is_within(_path(name), free))
+        spare = sorted(name for name in dropped if not is_within(_path(name), free))
         if spare:
             faults.append(f"holds arrays that the model has no place for: {a_few(spare)}")
         if missing:

@@ -50,9 +50,8 @@ def of_numpy(array: np.ndarray) -> int:
 
 def of_json(data: Any) -> str:
     # Through JSON first, which turns all keys into text, as they are when it is read back.
-    return hashlib.sha256(
-        json.dumps(json.loads(json.dumps(data)), sort_keys=True).encode()
-    ).hexdigest()
+    text = json.dumps(json.loads(json.dumps(data)), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 @jax.jit

@@ -28,10 +28,8 @@ def to_heads(source: str, target: str) -> list[Rule]:
 
 def fused_qkv(source: str, attention: str) -> list[Rule]:
     """The sizes must hold `parts=3`."""
-    kernel, bias = (
-        "(parts heads d) inputs -> parts inputs heads d",
-        "(parts heads d) -> parts heads d",
-    )
+    kernel = "(parts heads d) inputs -> parts inputs heads d"
+    bias = "(parts heads d) -> parts heads d"
     return linear(source, f"{attention}/(query|key|value)", kernel, bias)
 
 

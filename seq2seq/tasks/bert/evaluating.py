@@ -26,7 +26,7 @@ _BATCH = 32
 
 def evaluator_for(
     model: nn.Module,
-    known: Description,
+    description: Description,
     dataset: PathLike,
     split: str | None,
     batch: int | None,
@@ -35,18 +35,19 @@ def evaluator_for(
     columns: Mapping[str, str] | None,
 ) -> tuple[Any, dict[str, Any]]:
     """And what its result does not tell: `split`, `seen` and a classifier's `metric`."""
-    text, batch = BertExtras.of(known), batch or _BATCH
+    text, batch = BertExtras.of(description), batch or _BATCH
     label = text.reading.get("label_column")
-    chosen = Columns.of_model(
-        {**known.columns, **({"label": str(label)} if label else {})}, columns, ROLES
-    )
+    usual = {**description.columns, **({"label": str(label)} if label else {})}
+    chosen = Columns.of_model(usual, columns, ROLES)
     evaluator: Any
     if text.targets:
         text_columns = text.reading.get("text_columns", ())
         read = functools.partial(LabelledSet, dataset, text_columns, tfds_data_dir=tfds_data_dir)
-        tables, memory = splits.open_for(known, dataset, chosen, read)
+        tables, memory = splits.open_for(description, dataset, chosen, read)
         name = split or _default_split(tables)
-        data, more = splits.for_evaluation(tables, name, known, memory, include_seen=include_seen)
+        data, more = splits.for_evaluation(
+            tables, name, description, memory, include_seen=include_seen
+        )
         if text.reading.get("is_paired", data.is_paired) != data.is_paired:
             kind = "single" if data.is_paired else "pairs of"
             raise UserError(f"This model takes {kind} texts, unlike those in {data.name}.")
@@ -58,7 +59,7 @@ def evaluator_for(
         texts = DocumentSet(dataset, find_splits(dataset), text.vocabulary)
         name = split or next(each for each in ("test", "val", "train") if each in texts.splits)
         documents, more = splits.for_evaluation(
-            texts, name, known, known.memory, include_seen=include_seen
+            texts, name, description, description.memory, include_seen=include_seen
         )
         if len(documents) < 2:
             raise UserError(f"{dataset} has too few documents that the model was not trained on.")

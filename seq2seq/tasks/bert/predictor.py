@@ -35,9 +35,8 @@ class TextEncoder(Predictor):
     @classmethod
     def create_model(cls, description: Description, dtype: Any) -> nn.Module:
         text = BertExtras.of(description)
-        sizes = dict(
-            vocab_size=text.vocab_size, num_classes=text.targets.outputs if text.targets else 0
-        )
+        classes = text.targets.outputs if text.targets else 0
+        sizes = dict(vocab_size=text.vocab_size, num_classes=classes)
         return find_model(description.model).create(description.options, dtype, **sizes)
 
     @property

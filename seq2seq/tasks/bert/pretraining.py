@@ -53,15 +53,13 @@ class Pretraining(BertTask):
     @classmethod
     def inspect(cls, config: ConfigDict) -> Inspection:
         texts = find_splits(config.dataset)
-        vocabulary = WordPiece.train(
-            next(iter(texts.values())).sample, config.vocab_size, config.lowercase
-        )
+        sample = next(iter(texts.values())).sample
+        vocabulary = WordPiece.train(sample, config.vocab_size, config.lowercase)
 
         def text_of(documents: Documents, index: int) -> str:
             start, stop = documents.bounds[index : index + 2]
-            return " ".join(vocabulary.pieces[n] for n in documents.ids[start:stop][:100]).replace(
-                " ##", ""
-            )
+            pieces = (vocabulary.pieces[n] for n in documents.ids[start:stop][:100])
+            return " ".join(pieces).replace(" ##", "")
 
         return splits.inspect(DocumentSet(config.dataset, texts, vocabulary), text_of, lambda _: ())
 
@@ -81,9 +79,8 @@ class Pretraining(BertTask):
 
     def encode_data(self) -> tuple[BertExtras, dict[str, Any]]:
         config, vocabulary = self.config, self.choose_vocabulary(self._text.sample)
-        train, self.held_out, about = self.divide(
-            DocumentSet(config.dataset, self._splits, vocabulary)
-        )
+        documents = DocumentSet(config.dataset, self._splits, vocabulary)
+        train, self.held_out, about = self.divide(documents)
         sample = train.ids[:: len(train.ids) // 10**5 + 1]
         if (unknown := np.mean(sample == vocabulary.unknown)) > _MOST_UNKNOWN:
             raise UserError(

@@ -42,9 +42,8 @@ class BertTask(TextTask):
     def planned(self) -> tuple[BertExtras, dict[str, Any]]:
         """Stands in for `encode_data` in a plan without data."""
         blanks = [*SPECIALS, *map(str, range(self.config.vocab_size - len(SPECIALS)))]
-        return self.extras(
-            self.start.vocabulary if self.start else WordPiece.of_pieces(blanks, "")
-        ), {}
+        vocabulary = self.start.vocabulary if self.start else WordPiece.of_pieces(blanks, "")
+        return self.extras(vocabulary), {}
 
     def choose_vocabulary(self, lines: Callable[[], Iterable[str]]) -> WordPiece:
         if self.start:

@@ -161,13 +161,14 @@ class Translator(Predictor):
         columns: Mapping[str, str] | None = None,
     ) -> Result:
         """Cased `bleu` and `chrf` (0 to 100), their signatures, `count`, `seen` and `decoding`."""
-        known = self.description
+        description = self.description
         read = functools.partial(Corpus, dataset, *self.languages, tfds_data_dir)
-        corpus, memory = splits.open_for(
-            known, dataset, Columns.of_model(known.columns, columns, ROLES), read
-        )
+        chosen = Columns.of_model(description.columns, columns, ROLES)
+        corpus, memory = splits.open_for(description, dataset, chosen, read)
         name = split or _default_split(corpus)
-        pairs, about = splits.for_evaluation(corpus, name, known, memory, include_seen=include_seen)
+        pairs, about = splits.for_evaluation(
+            corpus, name, description, memory, include_seen=include_seen
+        )
         log.info(
             f"Translating {len(pairs):,} sentences of {corpus.name}, split {about['split']!r}."
         )

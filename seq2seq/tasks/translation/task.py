@@ -106,16 +106,14 @@ class Translation(TextTask):
                 f"Planning the largest bucket there can be, of {config.max_length} tokens a side. "
                 "Most steps are shorter, so the times are upper bounds."
             )
-            return description.replace(
-                extras=earlier.extras if earlier else {"vocab_size": config.vocab_size}
-            )
+            blank = {"vocab_size": config.vocab_size}
+            return description.replace(extras=earlier.extras if earlier else blank)
         set_unset(config, eval_split="val" if "val" in self.data.splits else "holdout")
         train, self.held_out, about = self.divide(self.data)
         if not self.saved:
             check_stated(config, train_size=len(train))
-        self.vocabulary = (
-            vocabulary_of(earlier) if earlier else _train_vocabulary(train, config.vocab_size)
-        )
+        size = config.vocab_size
+        self.vocabulary = vocabulary_of(earlier) if earlier else _train_vocabulary(train, size)
         self.buckets = _bucket(EncodedPairs.encode(train, self.vocabulary), config.max_length)
         shapes = [buckets.shape_of(bucket) for bucket in self.buckets]
         self._largest = max(shapes, key=sum)
@@ -170,10 +168,8 @@ class Translation(TextTask):
             log.warning(f"{self.config.dataset} has no pairs to evaluate on.")
             return []
         transform = partial(buckets.padded, buckets.shape_of(pairs))
-        return [
-            Evaluator(pairs, transform, self._measure, batch=self.config.batch_eval),
-            self._bleu,
-        ]
+        loss = Evaluator(pairs, transform, self._measure, batch=self.config.batch_eval)
+        return [loss, self._bleu]
 
     def _measure(self, variables: Variables, batch: Batch) -> dict[str, Mean]:
         losses = token_losses(self.model.apply(variables, *_inputs(batch)), batch["target"], 0)
@@ -201,9 +197,8 @@ class Translation(TextTask):
 
 def _inputs(batch: Batch) -> tuple[Array, Array]:
     """The source, and the target after a start token."""
-    return batch["source"], jnp.pad(
-        batch["target"][:, :-1], ((0, 0), (1, 0)), constant_values=START
-    )
+    shifted = jnp.pad(batch["target"][:, :-1], ((0, 0), (1, 0)), constant_values=START)
+    return batch["source"], shifted
 
 
 def _compare_languages(config: ConfigDict, init: Description) -> None:

@@ -87,9 +87,8 @@ def solve(
 
     options = dict(maxiter=_MOST_ITERATIONS, ftol=1e-7, gtol=1e-6)
     first = np.vstack(start).ravel().astype(np.float64)
-    return unpack(
-        optimize.minimize(objective, first, jac=True, method="L-BFGS-B", options=options).x
-    )
+    found = optimize.minimize(objective, first, jac=True, method="L-BFGS-B", options=options)
+    return unpack(found.x)
 
 
 def count_right(head: Linear, features: np.ndarray, labels: np.ndarray) -> int:

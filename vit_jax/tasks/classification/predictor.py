@@ -64,17 +64,18 @@ class Classifier(Pretrained):
         video counts once, with the mean logits of its views. With `shots`, a linear head that is
         fitted to so many training images of each class takes the place of the model's.
         """
-        known, data = self.description, self.open_data(dataset, tfds_data_dir, columns)
+        description, data = self.description, self.open_data(dataset, tfds_data_dir, columns)
         if shots is not None:
-            return self._few_shot(
-                data, split or data.first_split("test", "val"), shots, batch, include_seen
-            )
+            split = split or data.first_split("test", "val")
+            return self._few_shot(data, split, shots, batch, include_seen)
         self._require_head()
-        examples, seen = evaluating.to_score(known, data, split, include_seen)
+        examples, seen = evaluating.to_score(description, data, split, include_seen)
         self.warn_if_untrained()
-        known = known.replace(multi_label=data.multi_label or known.multi_label)
-        loss = "sigmoid" if known.multi_label else "softmax"
-        evaluator = scoring.evaluator(self.model, known, examples, self.usual_batch(batch), loss)
+        description = description.replace(multi_label=data.multi_label or description.multi_label)
+        loss = "sigmoid" if description.multi_label else "softmax"
+        evaluator = scoring.evaluator(
+            self.model, description, examples, self.usual_batch(batch), loss
+        )
         return self.score(evaluator) | {"seen": seen}
 
     def summary(self, result: Result) -> Iterable[str]:

@@ -48,27 +48,27 @@ class Probe:
     def __init__(
         self,
         model: nn.Module,
-        known: Description,
+        description: Description,
         examples: Examples,
         batch: int,
         criterion: logistic.Criterion,
     ) -> None:
-        view = known.preprocessing
+        view = description.preprocessing
 
         def transform(example: tuple[Any, Any]) -> Batch:
-            return {"input": view.view(example[0]), "label": losses.as_row(example[1], known)}
+            return {"input": view.view(example[0]), "label": losses.as_row(example[1], description)}
 
         def measure(variables: Variables, batch: Batch) -> dict[str, jax.Array]:
             own = {name: value for name, value in variables.items() if name != TEACHER}
             found = features(model, own, view.normalize(batch["input"]))
             return {"features": found, "label": batch["label"]}
 
-        self._known, self._count, self._criterion = known, len(examples), criterion
+        self._description, self._count, self._criterion = description, len(examples), criterion
         self._collector = Collector(examples, transform, measure, batch=batch)
 
     def __call__(self, variables: Variables, mesh: Mesh) -> tuple[Arrays, float]:
         """The head's new arrays, by name, and the accuracy that is to be expected of it."""
-        plural = self._known.preprocessing.media.plural
+        plural = self._description.preprocessing.media.plural
         log.info(f"Fitting a linear probe to the features of {self._count:,} training {plural}.")
         rows = self._collector.rows(variables, mesh)
         x, labels = rows["features"], rows["label"]
@@ -76,16 +76,11 @@ class Probe:
             raise UserError("The model's features are not finite, so its weights are of no use.")
         leaves = named_leaves(variables)
         layers = [layer for layer in _LAYERS if layer + "kernel" in leaves]
-        old = logistic.Linear(
-            *(
-                np.mean([hosts.whole(leaves[layer + part]) for layer in layers], 0)
-                for part in logistic.Linear._fields
-            )
-        )
-        fitted = logistic.fit(x, labels, self._known.num_classes, self._criterion)
-        head, accuracy, old_accuracy = hosts.from_leader(
-            (*fitted, logistic.count_right(old, x, labels) / len(x))
-        )
+        each = [[hosts.whole(leaves[x + part]) for x in layers] for part in logistic.Linear._fields]
+        old = logistic.Linear(*(np.mean(arrays, 0) for arrays in each))
+        fitted = logistic.fit(x, labels, self._description.num_classes, self._criterion)
+        old_accuracy = logistic.count_right(old, x, labels) / len(x)
+        head, accuracy, old_accuracy = hosts.from_leader((*fitted, old_accuracy))
         if old.kernel.any():
             is_better = accuracy > old_accuracy + _MARGIN
             log.info(

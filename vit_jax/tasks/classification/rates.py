@@ -29,11 +29,8 @@ _FAR_TOO_HIGH = 30
 
 def derive(config: ConfigDict, weights: Arrays, roles: Roles) -> None:
     """Fills in `base_lr`, `layer_decay` and `head_lr_scale`. From scratch `weights` is empty."""
-    body = {
-        name.removeprefix("params/"): array
-        for name, array in weights.items()
-        if name.startswith("params/") and not roles.in_head(name.removeprefix("params/"))
-    }
+    params = {k.removeprefix("params/"): v for k, v in weights.items() if k.startswith("params/")}
+    body = {name: array for name, array in params.items() if not roles.in_head(name)}
     if config.optimizer in _SGD:
         rate = _SGD_RATE * math.sqrt(config.batch / _SGD_BATCH)
         set_unset(config, base_lr=rate, layer_decay=1.0, head_lr_scale=_NEW_HEAD_SCALE)
@@ -53,12 +50,8 @@ def _suit(config: ConfigDict, body: Arrays, roles: Roles) -> None:
             f"base_lr is {config.base_lr:g}, and {config.optimizer} suits these weights at about "
             f"{rate:.1g}. If that is a rate for SGD, add --config.optimizer=sgd."
         )
-    set_unset(
-        config,
-        base_lr=_rounded(rate),
-        layer_decay=layer_decay(count_blocks(body, roles)),
-        head_lr_scale=1.0 if config.probe else _NEW_HEAD_SCALE,
-    )
+    set_unset(config, base_lr=_rounded(rate), layer_decay=layer_decay(count_blocks(body, roles)))
+    set_unset(config, head_lr_scale=1.0 if config.probe else _NEW_HEAD_SCALE)
 
 
 def follow_probe(config: ConfigDict, error: float) -> None:

@@ -17,13 +17,13 @@ from vit_jax.weights.description import Description
 
 
 def evaluator(
-    model: nn.Module, known: Description, examples: Examples, batch: int, loss: str
+    model: nn.Module, description: Description, examples: Examples, batch: int, loss: str
 ) -> Evaluator:
     """The examples' labels are indices into the model's classes. A row holds all views of one."""
-    preprocessing = known.preprocessing
+    preprocessing = description.preprocessing
 
     def transform(example: tuple[Any, Any]) -> Batch:
-        label = losses.as_row(example[1], known)
+        label = losses.as_row(example[1], description)
         return {"input": preprocessing.every_view(example[0]), "label": label}
 
     def measure(variables: Variables, batch: Batch) -> dict[str, jax.Array]:
@@ -37,12 +37,12 @@ def evaluator(
             logits = jax.lax.map(forward, views).mean(0)
         right = losses.top_is_right(logits, labels) & ~jnp.isnan(logits).any(-1)
         return {
-            losses.top_metric(known.multi_label): right,
+            losses.top_metric(description.multi_label): right,
             "loss": losses.LOSSES[loss](logits, losses.as_targets(labels, logits.shape[-1])),
-            **({"logits": logits, "labels": labels} if known.multi_label else {}),
+            **({"logits": logits, "labels": labels} if description.multi_label else {}),
         }
 
-    kind = _MultiLabel if known.multi_label else Evaluator
+    kind = _MultiLabel if description.multi_label else Evaluator
     return kind(examples, transform, measure, batch=batch)
 
 
@@ -51,9 +51,8 @@ class _MultiLabel(Collector):
         rows = self.rows(variables, mesh)
         logits, labels, _ = map(rows.pop, ("logits", "labels", "index"))
         means = {name: float(values.mean(dtype=np.float64)) for name, values in rows.items()}
-        return {"map": mean_average_precision(logits, labels), **means} | counts(
-            len(labels), len(self._source)
-        )
+        means |= counts(len(labels), len(self._source))
+        return {"map": mean_average_precision(logits, labels), **means}
 
 
 def mean_average_precision(scores: np.ndarray, labels: np.ndarray) -> float:

@@ -71,10 +71,8 @@ class Classification(ImageTask):
         return cls(config)
 
     def derive(self) -> None:
-        config, roles = (
-            self.config,
-            self.roles().among(named_leaves(self.abstract_variables["params"])),
-        )
+        config = self.config
+        roles = self.roles().among(named_leaves(self.abstract_variables["params"]))
         set_unset(config, freeze_batch_norm=bool(config.init))
         self._choose_probe(roles)
         self.derive_budget()
@@ -180,10 +178,8 @@ class Classification(ImageTask):
         few = fewshot.evaluators(self._episodes, model, self.preprocessing, batch)
         if not len(self.held_out):
             return few
-        return [
-            scoring.evaluator(model, self.description, self.held_out, batch, self.config.loss),
-            *few,
-        ]
+        own = scoring.evaluator(model, self.description, self.held_out, batch, self.config.loss)
+        return [own, *few]
 
     def metadata(self) -> dict[str, Any]:
         teacher = {TEACHER: self.teacher.to_json()} if self.teacher else {}

@@ -46,9 +46,8 @@ class VideoClassification(Classification):
             set_unset(config.preprocess, crop_fraction=1.0)
             if init and on_cpu:
                 most = _CPU_PATCHES * computing_options(init).get("patch_size", 16)
-                set_unset(
-                    config, resolution=tuple(min(x, most) for x in init.preprocessing.resolution)
-                )
+                height, width = init.preprocessing.resolution
+                set_unset(config, resolution=(min(height, most), min(width, most)))
         set_unset(config, **{field: getattr(usual, field) for field in CLIP_FIELDS})
         super().resolve_input(train)
 

@@ -17,32 +17,38 @@ from vit_jax.weights.description import Description
 
 
 def open_for(
-    known: Description,
+    description: Description,
     dataset: PathLike,
     tfds_data_dir: PathLike | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> Dataset:
     """The data as the model's run read it, with a holdout that the model was not trained on."""
-    chosen = Columns.of_model(known.columns, columns, ROLES)
-    media, former = known.preprocessing.media, None
-    if known.data_fingerprint and not known.memory:  # Only its own reading has its fingerprint.
+    chosen = Columns.of_model(description.columns, columns, ROLES)
+    media, former = description.preprocessing.media, None
+    if (
+        description.data_fingerprint and not description.memory
+    ):  # Only its own reading has its fingerprint.
         with contextlib.suppress(UserError):
             former = open_dataset(dataset, tfds_data_dir, media, Columns(as_released=True))
             chosen = dataclasses.replace(chosen, usual=former.columns)
     data = open_dataset(dataset, tfds_data_dir, media, chosen)
-    return data.knowing(known.memory or recalled(known, data, former))
+    return data.knowing(description.memory or recalled(description, data, former))
 
 
-def recalled(known: Description, data: Dataset, former: Dataset | None) -> Memory:
+def recalled(description: Description, data: Dataset, former: Dataset | None) -> Memory:
     """What can be told of a model that does not list what it was trained on."""
     if (
         former
         and former.splits.keys() & {"train", "all"}
-        and former.fingerprint() == known.data_fingerprint
+        and former.fingerprint() == description.data_fingerprint
     ):
-        return leaks.recovered(former.whole_train(), was_held_out=known.kept_a_holdout)
+        return leaks.recovered(former.whole_train(), was_held_out=description.kept_a_holdout)
     has_train = data.splits.keys() & {"train", "all"}
-    if known.data_fingerprint and data.classes == known.labels and has_train == data.splits.keys():
+    if (
+        description.data_fingerprint
+        and data.classes == description.labels
+        and has_train == data.splits.keys()
+    ):
         log.warning(
             "This model does not record what it was trained on. If that is in "
             f"{data.name}, the score is too high."
@@ -64,14 +70,13 @@ def examples_for(
 
 
 def to_score(
-    known: Description, data: Dataset, split: str | None, include_seen: bool
+    description: Description, data: Dataset, split: str | None, include_seen: bool
 ) -> tuple[Examples, int | None]:
     """As `examples_for`, but labelled with the model's own indices."""
-    examples, seen = examples_for(
-        data, split := split or default_split(data), include_seen=include_seen
-    )
-    examples = examples.relabel(place_classes(data, known, examples.classes_present()))
-    plural = known.preprocessing.media.plural
+    split = split or default_split(data)
+    examples, seen = examples_for(data, split, include_seen=include_seen)
+    examples = examples.relabel(place_classes(data, description, examples.classes_present()))
+    plural = description.preprocessing.media.plural
     log.info(f"Evaluating {len(examples):,} {plural} of {data.name}, split {split!r}.")
     return examples, seen
 

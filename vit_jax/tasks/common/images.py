@@ -93,10 +93,8 @@ class ImageTask(ModelTask):
         return self.config.resolution is not None
 
     def open_data(self) -> Dataset:
-        config, columns = self.config, Columns.of_run(self.config, self.saved)
-        return open_dataset(
-            self.given_dataset(), config.tfds_data_dir, self.input_format.media, columns
-        )
+        columns, media = Columns.of_run(self.config, self.saved), self.input_format.media
+        return open_dataset(self.given_dataset(), self.config.tfds_data_dir, media, columns)
 
     def resolve_input(self, train: Examples | None) -> None:
         """Fills in the config's fields of preprocessing, from `init` or from the data."""
@@ -118,9 +116,8 @@ class ImageTask(ModelTask):
         if not self.saved:
             self.resolve_input(None if data is None else self.train)
         self.preprocessing, self.keeps_head = self.make_preprocessing(), self.classes.kept
-        return self.new_description(
-            num_classes=config.num_classes, labels=self.classes.labels, **about
-        )
+        about |= dict(num_classes=config.num_classes, labels=self.classes.labels)
+        return self.new_description(**about)
 
     def derive(self) -> None:
         """A subclass that derives the batch or the length does so before it calls this."""
@@ -150,25 +147,18 @@ class ImageTask(ModelTask):
 
     def as_row(self, example: tuple[Any, Any], rng: np.random.Generator) -> Batch:
         """One example, as a training batch holds it."""
-        item, label = example
-        return {
-            "input": self.random_view(item, rng),
-            "label": losses.as_row(label, self.description),
-        }
+        label = losses.as_row(example[1], self.description)
+        return {"input": self.random_view(example[0], rng), "label": label}
 
     def batches(self) -> grain.MapDataset[Batch]:
-        config, repeats = self.config, getattr(self.augment, "repeats", 1)
-        return training_batches(
-            self.train, self.as_row, batch=config.batch, seed=config.seed, repeats=repeats
-        )
+        order = dict(seed=self.config.seed, repeats=getattr(self.augment, "repeats", 1))
+        return training_batches(self.train, self.as_row, batch=self.config.batch, **order)
 
     def largest_batch(self) -> Batch:
-        row = {
-            "input": self.preprocessing.blank(),
-            "label": losses.as_row(np.int32(0), self.description),
-        }
+        blank, label = self.preprocessing.blank(), np.int32(0)
+        row = {"input": blank, "label": losses.as_row(label, self.description)}
         if type(self).as_row is not ImageTask.as_row:  # Its rows may hold anything.
-            row = self.as_row((row["input"], np.int32(0)), np.random.default_rng(0))
+            row = self.as_row((blank, label), np.random.default_rng(0))
         return jax.tree.map(lambda x: np.asarray(x)[None], row)
 
     def evaluators(self) -> list[Any]:
@@ -209,11 +199,8 @@ class ImageTask(ModelTask):
             check_stated(config, train_size=len(train), num_classes=self.classes.size)
         is_holdout = data.is_slice_of_train(config.eval_split)
         found = leaks.check_run(train, held_out, past, fingerprint, config, is_holdout=is_holdout)
-        self.train, self.held_out, self.seen = (
-            train.relabel(self.classes.index),
-            found.scored,
-            found.seen,
-        )
+        self.train = train.relabel(self.classes.index)
+        self.held_out, self.seen = found.scored, found.seen
         summary.log_run(data.summary(), train, self.held_out, config.eval_split)
         if not len(self.held_out):
             log.warning(f"{data.name} has no example that is not trained on, so none is evaluated.")

@@ -30,9 +30,7 @@ def inspect(data: Dataset, input_format: InputFormat, draw_label: Callable[..., 
     train = data.splits.get("train")
     if isinstance(input_format, Preprocessing):
         found = sampled_range(train or next(iter(data.splits.values())))
-        input_format = dataclasses.replace(
-            input_format, resolution=(_SIDE, _SIDE), value_range=found
-        )
+        input_format = dataclasses.replace(input_format, resolution=(_SIDE,) * 2, value_range=found)
     splits, unreadable, samples = {}, list[str](), list[Sample]()
     for name, examples in data.splits.items():
         is_whole = isinstance(examples, Listed) or len(examples) <= _PREPARED_SAMPLE

@@ -84,15 +84,9 @@ class Predictor:
         model = cls.create_model(description, dtype)
         init = initializer(model, getattr(description.preprocessing, "shape", None))
         abstract = jax.eval_shape(init, jax.random.key(0))
-        arrays, report = inherit_arrays(
-            stored,
-            description,
-            model,
-            abstract,
-            keep_head=description.num_classes == stored.description.num_classes,
-            zero_head=cls.zeroes_head,
-            new_params=new_params,
-        )
+        keep_head = description.num_classes == stored.description.num_classes
+        how = dict[str, Any](keep_head=keep_head, zero_head=cls.zeroes_head, new_params=new_params)
+        arrays, report = inherit_arrays(stored, description, model, abstract, **how)
         if fresh := frozenset(named_leaves(abstract).keys() - arrays.keys()):
             draw = jax.jit(
                 lambda key: {k: v for k, v in named_leaves(init(key)).items() if k in fresh}
@@ -161,9 +155,8 @@ class Predictor:
         if any(each.kind == each.VAR_KEYWORD for each in own.values()):
             return dict(options)
         for name in options.keys() - own.keys():
-            others = (
-                inspect.signature(getattr(x, method)).parameters.get(name) for x in predictors()
-            )
+            methods = (inspect.signature(getattr(each, method)) for each in predictors())
+            others = (each.parameters.get(name) for each in methods)
             if not any(other and other.default == options[name] for other in others):
                 names = [name for name, each in own.items() if each.default is not each.empty]
                 hint = f"This {self.description.model} takes: {a_few(names, 12) or 'none'}."

@@ -98,11 +98,8 @@ class Pretrained(Predictor):
 
     def items_of(self, inputs: Any) -> list[Any]:
         """With each folder replaced by the files below it that this model can read."""
-        given, media, items = (
-            inputs if isinstance(inputs, list | tuple) else [inputs],
-            self.preprocess.media,
-            [],
-        )
+        given = inputs if isinstance(inputs, list | tuple) else [inputs]
+        media, items = self.preprocess.media, []
         for item in given:
             if not isinstance(item, str | os.PathLike):
                 items.append(item)

@@ -75,15 +75,11 @@ class ModelTask(Task):
             config.init = None
         self.data: Any = None if planning and self.is_stated() else self.open_data()
         # A resumed run has all it needs in its config and checkpoint; `init` may be long gone.
-        source = (
-            read_source(config.init, config.get("init_grid"))
-            if config.init and not self.saved
-            else None
-        )
-        self.earlier: Any = (
-            Description.from_json(self.saved) if self.saved else source and source.description
-        )
+        starts = config.init and not self.saved
+        source = read_source(config.init, config.get("init_grid")) if starts else None
+        self.earlier: Any = Description.from_json(self.saved) if self.saved else None
         if source:
+            self.earlier = source.description
             self._check_source(source.description)
         if not self.saved:
             config.model.name = self.choose_model()
@@ -91,14 +87,10 @@ class ModelTask(Task):
         self.model: Any = self.Predictor.create_model(self.description, config.dtype)
         self.first_arrays: Arrays = {}
         if source:
+            how = dict(keep_head=self.keeps_head, zero_head=self.Predictor.zeroes_head)
+            target = self.description, self.model, self.abstract_variables
             self.first_arrays, _ = inherit_arrays(
-                source,
-                self.description,
-                self.model,
-                self.abstract_variables,
-                keep_head=self.keeps_head,
-                zero_head=self.Predictor.zeroes_head,
-                new_params=config.new_params,
+                source, *target, new_params=config.new_params, **how
             )
         self.derive()
         config.dataset = config.dataset and for_any_directory(config.dataset)
@@ -133,9 +125,8 @@ class ModelTask(Task):
     def describe(self) -> Description:
         """What every checkpoint will say of the model."""
         earlier, labels = self.earlier, tuple(self.labels) or None
-        self.preprocessing = self.preprocessing or (
-            earlier.preprocessing if earlier else Preprocessing()
-        )
+        if not self.preprocessing:
+            self.preprocessing = earlier.preprocessing if earlier else Preprocessing()
         self.keeps_head = self.continues and earlier.labels == labels
         return self.new_description(num_classes=len(self.labels), labels=labels)
 
@@ -166,15 +157,8 @@ class ModelTask(Task):
         self.config.model = ConfigDict({"name": spec.name, **options})
         # The first task with this predictor, so that loading needs none of a subclass's code.
         task = next(k for k, v in self._lineage().items() if v.Predictor is self.Predictor)
-        backbone = spec.describe_backbone(options)
-        return Description(
-            spec.name,
-            options,
-            preprocessing=self.preprocessing,
-            task=task,
-            backbone=backbone,
-            **fields,
-        )
+        fields |= dict(task=task, backbone=spec.describe_backbone(options))
+        return Description(spec.name, options, preprocessing=self.preprocessing, **fields)
 
     @functools.cached_property
     def abstract_variables(self) -> Variables:
@@ -202,12 +186,10 @@ class ModelTask(Task):
         `whole_batch`, it is this pass that runs in `accum_steps` parts, unless the model has state.
         """
         others, parts = variables.keys() - {"params"}, self.config.accum_steps or 1
-        forward = functools.partial(self.model.apply, variables, train=True, method=method)
+        how = dict(train=True, method=method, mutable=[*others, LOSSES, sown])
 
         def run(inputs: Any, key: Array) -> tuple[Any, Variables]:
-            output, updated = forward(
-                *inputs, rngs={"dropout": key}, mutable=[*others, LOSSES, sown]
-            )
+            output, updated = self.model.apply(variables, *inputs, rngs={"dropout": key}, **how)
             return output, dict(updated)
 
         if not self.whole_batch or parts == 1 or others:
@@ -234,14 +216,9 @@ class ModelTask(Task):
         left_open = [name for name in _LOOPS if given.get(name, 0) is None and not given.pop(name)]
         if self.earlier and spec.body.sized_by_source:
             if not self.saved:
-                log.info(
-                    f"{self.config.init} sets the size of {spec.name}, whatever the config says."
-                )
-            given = {
-                k: v
-                for k, v in given.items()
-                if k.endswith(TRAINING_OPTIONS) and k in spec.defaults
-            }
+                log.info(f"{self.config.init} sets the model's size, whatever the config says.")
+            training = (name for name in spec.defaults if name.endswith(TRAINING_OPTIONS))
+            given = {name: given[name] for name in training if name in given}
         given |= spec.body.options_for(self.preprocessing)
         if self.earlier:
             size, is_new = getattr(self.preprocessing, "resolution", None), not self.keeps_head
@@ -273,10 +250,8 @@ class ModelTask(Task):
 
     def _advice(self, spec: ModelSpec) -> str:
         def fits(task: Any, spec: ModelSpec) -> bool:
-            return (
-                _kind(task.input_format) in spec.body.takes
-                and spec.kind.gives in task.Predictor.reads
-            )
+            takes_it = _kind(task.input_format) in spec.body.takes
+            return takes_it and spec.kind.gives in task.Predictor.reads
 
         recipes = (x.recipe for x in tasks_with_recipes() if fits(x, spec))
         models = {x.kind: x.name for x in reversed(listed_specs()) if fits(self, x)}

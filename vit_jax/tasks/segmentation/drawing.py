@@ -18,9 +18,9 @@ _SAMPLE_SIDE = 384
 Colours = Sequence[Sequence[int]]
 
 
-def palette(known: Description) -> np.ndarray:
+def palette(description: Description) -> np.ndarray:
     """uint8 [classes, 3]: the data's own colours, or else hues a golden angle apart."""
-    return _palette(known.num_classes, Segmenting.of(known).colours)
+    return _palette(description.num_classes, Segmenting.of(description).colours)
 
 
 def _palette(classes: int, own: Colours | None) -> np.ndarray:
@@ -33,60 +33,58 @@ def _palette(classes: int, own: Colours | None) -> np.ndarray:
     return (255 * np.array(list(colours))).round().astype(np.uint8)
 
 
-def as_picture(mask: np.ndarray, known: Description) -> Image.Image:
+def as_picture(mask: np.ndarray, description: Description) -> Image.Image:
     """Its values are the classes: palette indices, or beyond 256 classes 16-bit grey."""
-    if known.num_classes > 256:
+    if description.num_classes > 256:
         return Image.fromarray(mask.astype(np.uint16))
     picture = Image.fromarray(mask.astype(np.uint8))
-    picture.putpalette(palette(known).tobytes())
+    picture.putpalette(palette(description).tobytes())
     return picture
 
 
-def overlay(image: ImageLike, mask: np.ndarray, known: Description) -> Image.Image:
+def overlay(image: ImageLike, mask: np.ndarray, description: Description) -> Image.Image:
     """The tinted image, and to its right the classes that it shows."""
-    return _with_legend(_tinted(image, mask, known), np.unique(mask), known)
+    return _with_legend(_tinted(image, mask, description), np.unique(mask), description)
 
 
 def comparison(
-    image: ImageLike, labels: np.ndarray, predicted: np.ndarray, known: Description
+    image: ImageLike, labels: np.ndarray, predicted: np.ndarray, description: Description
 ) -> np.ndarray:
     """uint8 [H, W, 3]: the labels, the prediction and a legend, side by side and small."""
-    panels = [_tinted(image, mask, known) for mask in (labels, predicted)]
+    panels = [_tinted(image, mask, description) for mask in (labels, predicted)]
     for panel in panels:
         panel.thumbnail((_SAMPLE_SIDE, _SAMPLE_SIDE))
     shown = np.setdiff1d([labels, predicted], NO_LABEL)
     both = Image.fromarray(np.hstack([np.asarray(panel) for panel in panels]))
-    return np.asarray(_with_legend(both, shown, known))
+    return np.asarray(_with_legend(both, shown, description))
 
 
 def tinted(
     picture: Image.Image, mask: np.ndarray, classes: int, own: Colours | None
 ) -> Image.Image:
-    colours = np.concatenate(
-        [_palette(classes, own), np.zeros((1, 3), np.uint8)]
-    )  # For `NO_LABEL`.
+    colours = np.pad(_palette(classes, own), [(0, 1), (0, 0)])  # Black, for `NO_LABEL`.
     return Image.blend(picture, Image.fromarray(colours[mask]), _OPACITY)
 
 
-def _tinted(image: ImageLike, mask: np.ndarray, known: Description) -> Image.Image:
-    picture = decode(image, 3, known.preprocessing.value_range)
-    return tinted(picture, mask, known.num_classes, palette(known).tolist())
+def _tinted(image: ImageLike, mask: np.ndarray, description: Description) -> Image.Image:
+    picture = decode(image, 3, description.preprocessing.value_range)
+    return tinted(picture, mask, description.num_classes, palette(description).tolist())
 
 
-def _with_legend(picture: Image.Image, classes: np.ndarray, known: Description) -> Image.Image:
+def _with_legend(
+    picture: Image.Image, classes: np.ndarray, description: Description
+) -> Image.Image:
     from matplotlib import get_data_path
 
     size = max(picture.height // 40, 11)
     # Pillow's own font has no Greek or Cyrillic.
     font = ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", size)
-    names = [" ".join(known.names[index].split())[:_LONGEST_NAME] for index in classes]
-    line, colours = size * 3 // 2, palette(known)
+    names = [" ".join(description.names[index].split())[:_LONGEST_NAME] for index in classes]
+    line, colours = size * 3 // 2, palette(description)
     column = 2 * line + round(max(map(font.getlength, names)))
     rows = max(picture.height // line, min(len(names), 12))
-    width, height = (
-        picture.width + column * -(-len(names) // rows),
-        max(picture.height, rows * line),
-    )
+    width = picture.width + column * -(-len(names) // rows)
+    height = max(picture.height, rows * line)
     page = Image.new("RGB", (width, height), "white")
     page.paste(picture)
     pen = ImageDraw.Draw(page)

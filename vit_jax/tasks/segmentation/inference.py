@@ -39,21 +39,18 @@ class Labeller:
     def __init__(
         self,
         model: nn.Module,
-        known: Description,
+        description: Description,
         window: str | None = None,
         scales: Sequence[float] | float | None = None,
         flip: bool = False,
     ) -> None:
-        if known.num_classes == 1:
+        if description.num_classes == 1:
             raise UserError(
                 "This segmenter has one output, so it would give every pixel the same class. "
                 "Fine-tune it on masks with a class for the background."
             )
-        self._view, self._classes, settings = (
-            known.preprocessing,
-            known.num_classes,
-            Segmenting.of(known),
-        )
+        self._view, self._classes = description.preprocessing, description.num_classes
+        settings = Segmenting.of(description)
         self._short_side, ignored = settings.short_side, settings.ignored_class
         self._window = window or settings.window
         check_choice("window", self._window, WINDOWS)

@@ -36,9 +36,7 @@ class MaskPredictor(Pretrained):
 
     reads = ("masks",)
     metrics = ("miou",)
-    may_differ = tuple(
-        f"segmenting.{x}" for x in ("ignore_label", "window", "colours", "ignored_class")
-    )
+    may_differ = tuple(f"segmenting.{name}" for name in ("ignore", "window", "colours"))
 
     @classmethod
     def from_stored(cls, stored: Stored, *others: Any, **changes: Any) -> Self:
@@ -62,14 +60,14 @@ class MaskPredictor(Pretrained):
 
         `mask` is an array. With `out` it is a file in that folder, beside an `overlay`.
         """
-        known, items, failed = self.description, self.items_of(inputs), []
+        description, items, failed = self.description, self.items_of(inputs), []
         files = [x if isinstance(x, str) else f"input_{n}" for n, x in enumerate(items, 1)]
         targets = None if out is None else _targets(files, any_path(out))
         with tolerating(1.0):
             faults = Faults(len(items), "It is left out")
         for number, (file, item) in enumerate(dict(zip(files, items, strict=True)).items()):
             try:
-                picture = decode(item, 3, known.preprocessing.value_range)
+                picture = decode(item, 3, description.preprocessing.value_range)
             except UserError as error:
                 faults.note(number, error)
                 failed.append(file)
@@ -77,12 +75,14 @@ class MaskPredictor(Pretrained):
             mask = segment(self, picture, window=window, scales=scales, flip=flip)
             result: Result = dict(file=file if file is item else None, mask=mask)
             if targets:
-                _save(drawing.as_picture(mask, known), targets[file][0])
-                _save(drawing.overlay(picture, mask, known), targets[file][1])
+                _save(drawing.as_picture(mask, description), targets[file][0])
+                _save(drawing.overlay(picture, mask, description), targets[file][1])
                 result |= dict(mask=str(targets[file][0]), overlay=str(targets[file][1]))
             shares = np.bincount(mask.ravel()) / mask.size
             order = [n for n in np.argsort(-shares, kind="stable").tolist() if shares[n]][:top_k]
-            classes = [dict(index=n, label=known.names[n], share=float(shares[n])) for n in order]
+            classes = [
+                dict(index=n, label=description.names[n], share=float(shares[n])) for n in order
+            ]
             yield result | {"classes": classes}
         check_all_read(failed, len(items))
 
@@ -108,10 +108,10 @@ class MaskPredictor(Pretrained):
 
         `ignore_label` is the value of the pixels that the masks leave unlabelled.
         """
-        known, data = self.description, self.open_data(dataset, None, columns, ignore_label)
-        examples, seen = evaluating.to_score(known, data, split, include_seen)
-        labeller = Labeller(self.model, known, window, scales, flip)
-        return self.score(MaskEvaluator(labeller, known, examples)) | {"seen": seen}
+        description, data = self.description, self.open_data(dataset, None, columns, ignore_label)
+        examples, seen = evaluating.to_score(description, data, split, include_seen)
+        labeller = Labeller(self.model, description, window, scales, flip)
+        return self.score(MaskEvaluator(labeller, description, examples)) | {"seen": seen}
 
     def open_data(
         self,
@@ -120,20 +120,18 @@ class MaskPredictor(Pretrained):
         columns: Any = None,
         ignored: Any = _AS_TRAINED,
     ) -> Dataset:
-        known = self.description
+        description = self.description
         Columns.of_model({}, columns, ROLES).refuse_for(dataset)
-        ignored = Segmenting.of(known).ignore_label if ignored == _AS_TRAINED else ignored
-        masks = open_masks(dataset, ignored, known.num_classes)
-        former = masks if known.data_fingerprint else None
-        return masks.knowing(known.memory or evaluating.recalled(known, masks, former))
+        ignored = Segmenting.of(description).ignore_label if ignored == _AS_TRAINED else ignored
+        masks = open_masks(dataset, ignored, description.num_classes)
+        former = masks if description.data_fingerprint else None
+        return masks.knowing(description.memory or evaluating.recalled(description, masks, former))
 
     def summary(self, result: Result) -> Iterable[str]:
         first = f"mIoU {result['miou']:.2%}, pixel accuracy {result['pixel_accuracy']:.2%}"
         shown = {name: f"{x:.2%}" if x >= 0 else "absent" for name, x in result["iou"].items()}
-        return [
-            f"{first} ({result['count']} images)",
-            *(f"  {v:>7}  {k}" for k, v in shown.items()),
-        ]
+        rows = (f"  {iou:>7}  {name}" for name, iou in shown.items())
+        return [f"{first} ({result['count']} images)", *rows]
 
     @functools.cached_property
     def _labellers(self) -> dict[str, Labeller]:

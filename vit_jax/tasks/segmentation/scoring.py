@@ -48,15 +48,18 @@ class MaskEvaluator:
     """
 
     def __init__(
-        self, labeller: Labeller, known: Description, examples: Examples, samples: int = 0
+        self, labeller: Labeller, description: Description, examples: Examples, samples: int = 0
     ) -> None:
-        self._labeller, self._known, self._examples = labeller, known, examples
+        self._labeller, self._description, self._examples = labeller, description, examples
         self.identity = len(examples), examples.fingerprint()
         self._samples = samples
 
     def __call__(self, variables: Variables, mesh: Mesh) -> dict[str, Any]:
         hosts.check_same({"the evaluation data": self.identity})
-        whole, classes = jax.device_put(variables, meshes.replicated(mesh)), self._known.num_classes
+        whole, classes = (
+            jax.device_put(variables, meshes.replicated(mesh)),
+            self._description.num_classes,
+        )
         copies = [
             jax.tree.map(lambda x, n=n: x.addressable_data(n), whole)
             for n in range(len(mesh.local_devices))
@@ -64,10 +67,8 @@ class MaskEvaluator:
         first = sum(hosts.gather(len(copies))[: jax.process_index()])
         turns = range(first, first + len(self._examples), mesh.size)
         matrix, pictures = np.zeros((classes, classes), np.int64), dict[str, np.ndarray]()
-        count, score = (
-            0,
-            functools.partial(self._score, Faults(len(self._examples), "It is left out")),
-        )
+        faults, count = Faults(len(self._examples), "It is left out"), 0
+        score = functools.partial(self._score, faults)
         with ThreadPoolExecutor(len(copies)) as threads:
             for start in hosts.progress(turns, "Evaluating"):
                 indices = range(start, len(self._examples))[: len(copies)]
@@ -79,7 +80,7 @@ class MaskEvaluator:
                 stopping.check()
         total = np.sum(hosts.gather(matrix.tolist()), 0)
         counted = counts(sum(hosts.gather(count)), len(self._examples))
-        return summarise(total, self._known.names) | counted | pictures
+        return summarise(total, self._description.names) | counted | pictures
 
     def _score(
         self, faults: Faults, variables: Variables, index: int
@@ -92,5 +93,7 @@ class MaskEvaluator:
             return None
         pictures = {}
         if index < self._samples and hosts.is_leader():
-            pictures[f"sample_{index}"] = drawing.comparison(image, labels, predicted, self._known)
-        return confusion(labels, predicted, self._known.num_classes), pictures
+            pictures[f"sample_{index}"] = drawing.comparison(
+                image, labels, predicted, self._description
+            )
+        return confusion(labels, predicted, self._description.num_classes), pictures

@@ -24,10 +24,12 @@ class Segmenting:
     ignored_class: int | None = None
 
     @classmethod
-    def of(cls, known: Description) -> "Segmenting":
+    def of(cls, description: Description) -> "Segmenting":
         """Another library's model sees whole images, at its processor's size."""
-        usual = dict(short_side=min(known.preprocessing.resolution), window="whole")
-        return cls(**known.extras.get("segmenting", usual))
+        usual = dict(short_side=min(description.preprocessing.resolution), window="whole")
+        return cls(**description.extras.get("segmenting", usual))
 
-    def into(self, known: Description) -> Description:
-        return known.replace(extras={**known.extras, "segmenting": dataclasses.asdict(self)})
+    def into(self, description: Description) -> Description:
+        return description.replace(
+            extras={**description.extras, "segmenting": dataclasses.asdict(self)}
+        )

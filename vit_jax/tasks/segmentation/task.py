@@ -93,9 +93,8 @@ class Segmentation(ImageTask):
             decoder = backbone_in(init)["head"]
         if not decoder and find_model(backbone).kind.gives in self.Predictor.reads:
             return backbone
-        decoder = decoder or (
-            "setr_naive" if getattr(find_model(backbone).kind, "isotropic", 0) else "upernet"
-        )
+        is_isotropic = getattr(find_model(backbone).kind, "isotropic", False)
+        decoder = decoder or ("setr_naive" if is_isotropic else "upernet")
         return f"{decoder}_{backbone}"
 
     def describe(self) -> Description:
@@ -108,28 +107,24 @@ class Segmentation(ImageTask):
                 colours = [coding.colours[each] for each in np.argsort(index)]
             if coding.ignored_class is not None:
                 ignored = int(index[coding.ignored_class])
-        settings = Segmenting(
-            config.ignore_label, config.short_side, config.window, colours, ignored
-        )
-        return settings.into(description)
+        sizes = config.ignore_label, config.short_side, config.window
+        return Segmenting(*sizes, colours, ignored).into(description)
 
     def derive(self) -> None:
         def on_cpu(cores: int) -> int:
             return min(int(_CPU_MACS_PER_CORE * cores / self.count_macs()), 40 * config.train_size)
 
         config = self.config
-        derive_small_batches(
-            config, "crops", min(max(100 * config.train_size, 16_000), 640_000), on_cpu
-        )
+        crops = min(max(100 * config.train_size, 16_000), 640_000)
+        derive_small_batches(config, "crops", crops, on_cpu)
         if config.model.get("decoder") == "upernet" and config.batch == (config.accum_steps or 1):
             raise UserError("UperNet's BatchNorm needs two images at once. Raise the batch.")
         super().derive()
 
     @classmethod
     def suits(cls, dataset: str, fields: Mapping[str, Any]) -> float:
-        return (
-            math.inf if dataset != "digits" and not is_tfds(dataset) and has_masks(dataset) else 0
-        )
+        is_folder = dataset != "digits" and not is_tfds(dataset)
+        return math.inf if is_folder and has_masks(dataset) else 0
 
     @staticmethod
     def draw_label(picture: Image.Image, label: Any, data: Any) -> Image.Image:
@@ -140,10 +135,8 @@ class Segmentation(ImageTask):
         return {"input": image, "label": mask}
 
     def largest_batch(self) -> Batch:
-        return {
-            "input": np.zeros((1, *self.preprocessing.shape), np.uint8),
-            "label": np.zeros((1, *self.preprocessing.resolution), np.int16),
-        }
+        mask = np.zeros((1, *self.preprocessing.resolution), np.int16)
+        return {"input": self.preprocessing.blank()[None], "label": mask}
 
     def prepare(self, batch: Batch, key: jax.Array) -> Batch:
         """Adds each class's weight [N, classes], which has a mean of 1 over the labelled pixels."""

@@ -77,12 +77,8 @@ def resumed_fields(
         name: value if name in resolved or name in launch.may_change else defaults.get(name, value)
         for name, value in launch.fields.items()
     }
-    return fields | {
-        name: value
-        for name, value in resolved.items()
-        if name not in fields
-        or not (name in launch.may_change or _moved(name, value, fields[name]))
-    }
+    renewed = {*launch.may_change, *(k for k, v in resolved.items() if _moved(k, v, fields.get(k)))}
+    return fields | {k: v for k, v in resolved.items() if k not in renewed or k not in fields}
 
 
 def create(workdir: Path, launch: Launch, resolved: ConfigDict) -> None:
@@ -134,11 +130,8 @@ def _check_same_run(
         now, then = launch.fields.get(name), first["fields"].get(name)
         derived = resolved.get(name)
         same = now in (then, derived) or _same_file(now, then) or _same_file(now, derived)
-        same |= (
-            is_older
-            and name not in launch.overridden
-            and migrations.is_new_default(name, then, now)
-        )
+        if is_older and name not in launch.overridden:
+            same |= migrations.is_new_default(name, then, now)
         if not same and not _moved(name, derived, now):
             differences.append(f"{name} is {derived!r} there and {now!r} here")
     if differences:
