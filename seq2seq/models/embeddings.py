@@ -35,7 +35,7 @@ class TokenEmbeddings(nn.Module):
 
 def project(x: Array, table: Array, train: bool) -> Array:
     """[..., width] and [V, width] -> float32 [..., V]."""
-    # Outside training the plain product, which forward-mode differentiation also takes.
+    # The custom gradient is for training only, since it rules out forward-mode derivatives.
     return (_project_for_training if train else _project)(x, table)
 
 

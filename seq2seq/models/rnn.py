@@ -47,9 +47,8 @@ class DecoderStep(nn.Module):
     def __call__(
         self, state: State, embedded: Array, index: Array | int, memory: Memory, train: bool
     ) -> tuple[State, Array | None]:
-        attention = SourceAttention(
-            self.score, self.span, self.window, self.max_positions, self.dtype, name="attention"
-        )
+        fields = self.score, self.span, self.window, self.max_positions
+        attention = SourceAttention(*fields, self.dtype, name="attention")
         context, weights, fed = None, None, state.output
         if self.score in ("additive", "location"):
             top = state.carries[-1][1] if self.cell == "lstm" else state.carries[-1]
@@ -95,27 +94,14 @@ class Rnn(EncoderDecoder):
     dropout: Rate = 0.2
 
     def setup(self) -> None:
-        shared: dict[str, Any] = dict(
-            cell=self.cell, hidden=self.hidden, dropout=self.dropout, dtype=self.dtype
-        )
-        self.embedding = TokenEmbeddings(
-            self.vocab_size, self.width, self.tie_embeddings, self.dtype
-        )
-        self.encoder = RnnEncoder(
-            depth=self.depth,
-            bidirectional=self.bidirectional,
-            self_attention=self.self_attention,
-            **shared,
-        )
+        sizes = self.vocab_size, self.width
+        self.embedding = TokenEmbeddings(*sizes, self.tie_embeddings, self.dtype)
+        layers = self.depth, self.bidirectional, self.self_attention
+        self.encoder = RnnEncoder(self.cell, self.hidden, *layers, self.dropout, self.dtype)
         self.memory = Remember(self.score, self.dtype)
         self.bridge = nn.Dense(self.depth * self.hidden)
-        self.decoder = DecoderStep(
-            score=self.score,
-            span=self.span,
-            window=self.window,
-            max_positions=self.max_positions,
-            **shared,
-        )
+        attention = self.score, self.span, self.window, self.max_positions
+        self.decoder = DecoderStep(self.cell, self.hidden, *attention, self.dropout, self.dtype)
 
     def __call__(self, source: Array, target: Array, train: bool = False) -> Array:
         memory, state = self._read(source, 1, train)
@@ -126,9 +112,8 @@ class Rnn(EncoderDecoder):
             state, weights = decoder(state, token, index, memory, train)
             return state, (state.output, weights)
 
-        scan = nn.scan(
-            step, variable_broadcast="params", split_rngs={"params": False, "dropout": True}
-        )
+        split_rngs: Any = {"params": False, "dropout": True}
+        scan = nn.scan(step, variable_broadcast="params", split_rngs=split_rngs)
         by_time = (embedded.swapaxes(0, 1)[:, :, None], jnp.arange(target.shape[1]))
         _, (outputs, weights) = scan(self.decoder, state, by_time)
         if weights is not None:
@@ -145,10 +130,8 @@ class Rnn(EncoderDecoder):
         self.put_variable("cache", "state", state)
 
     def step(self, tokens: Array, parents: Array, index: Array | int) -> Array:
-        state = jax.tree.map(
-            lambda x: jnp.take_along_axis(x, parents[..., None], axis=1),
-            self.get_variable("cache", "state"),
-        )
+        state: Any = self.get_variable("cache", "state")
+        state = jax.tree.map(lambda x: jnp.take_along_axis(x, parents[..., None], axis=1), state)
         memory: Memory = self.get_variable("cache", "source")
         state, _ = self.decoder(state, self._embed(tokens), index, memory, False)
         self.put_variable("cache", "state", state)

@@ -53,9 +53,8 @@ class Transformer(EncoderDecoder):
     scan: bool = False
 
     def setup(self) -> None:
-        self.embedding = TokenEmbeddings(
-            self.vocab_size, self.width, self.tie_embeddings, self.dtype
-        )
+        sizes = self.vocab_size, self.width
+        self.embedding = TokenEmbeddings(*sizes, self.tie_embeddings, self.dtype)
         if self.positions == "learned":
             init, shape = nn.initializers.normal(0.5**0.5), (self.max_positions, self.width)
             self.learned = {
@@ -73,21 +72,21 @@ class Transformer(EncoderDecoder):
     def __call__(self, source: Array, target: Array, train: bool = False) -> Array:
         length = target.shape[1]
         causal = jnp.tri(length, dtype=bool)
-        visibility = Visibility(causal, self.encode(source, train), _real(source))
+        visibility = Visibility(causal, self.encode(source, train), _padding_mask(source))
         return self._decode(target, self._positions("target", length), visibility, train)
 
     def encode(self, source: Array, train: bool = False) -> Array:
         """[N, S] -> [N, S, width]."""
         x = self.embedding.read_source(source) + self._positions("source", source.shape[1])
         x = dropout(self, x.astype(self.dtype), self.dropout, train)
-        x = self.encoder(x, Visibility(_real(source)), train=train)
+        x = self.encoder(x, Visibility(_padding_mask(source)), train=train)
         return self.encoder_norm(x) if self.pre_norm else x
 
     def start(self, source: Array, beam: int, length: int) -> None:
         # The hypotheses of a sentence are tokens side by side. They share one cache, in which each
         # sees its own ancestors, so that a step copies neither the cache nor the source.
         ancestors = jnp.zeros((source.shape[0], beam, length * beam), bool)
-        self.put_variable("cache", "source", (self.encode(source), _real(source)))
+        self.put_variable("cache", "source", (self.encode(source), _padding_mask(source)))
         self.put_variable("cache", "ancestors", ancestors)
         zeros = jnp.zeros((source.shape[0], beam), jnp.int32)
         self.step(zeros, zeros, 0)  # Creates the layers' caches.
@@ -101,9 +100,8 @@ class Transformer(EncoderDecoder):
         self.put_variable("cache", "ancestors", ancestors)
         source: tuple[Array, Array] = self.get_variable("cache", "source")
         visibility = Visibility(ancestors[:, None], *source, slot=index * beam)
-        return self._decode(
-            tokens, self._positions("target", slots // beam)[index], visibility, False
-        )
+        positions = self._positions("target", slots // beam)[index]
+        return self._decode(tokens, positions, visibility, False)
 
     @property
     def alignment(self) -> str:
@@ -132,12 +130,10 @@ class Transformer(EncoderDecoder):
             raise UserError(f"heads ({self.heads}) and 2 must divide width ({self.width}).")
 
 
-def _real(source: Array) -> Array:
+def _padding_mask(source: Array) -> Array:
     """[N, S] -> a mask [N, 1, 1, S] that hides padding."""
     return (source != PAD)[:, None, None]
 
 
-register_family(
-    "transformer",
-    {f"transformer_{k}": functools.partial(Transformer, **v) for k, v in SIZES.items()},
-)
+MODELS = {f"transformer_{k}": functools.partial(Transformer, **v) for k, v in SIZES.items()}
+register_family("transformer", MODELS)

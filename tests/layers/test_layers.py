@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vit_jax.layers.attention import attend, attention_weights
-from vit_jax.layers.drop_path import drop_path, drop_path_rates
-from vit_jax.layers.dropout import drop
+from vit_jax.layers.dropout import drop, drop_path, drop_path_rates
 from vit_jax.layers.resize import RESIZE_METHODS, resize_grid
 
 sides = st.tuples(st.integers(1, 30), st.integers(1, 30))

@@ -68,9 +68,8 @@ class AttentionMaps(Result):
 def attention_maps(net: Pretrained, image: ImageLike) -> AttentionMaps:
     """Of a ViT or a Swin, on a file, a Pillow image or a uint8 array."""
     layouts, picture = attention_layers.layouts(net), net.preprocess.view(image)
-    found = jit_exact(functools.partial(attention_layers.weights, net))(
-        net.variables, picture[None]
-    )
+    compute = jit_exact(functools.partial(attention_layers.weights, net))
+    found = compute(net.variables, picture[None])
     weights = [np.asarray(each[0], np.float64) for each in found]
     has_token = bool(layouts[-1].prefix) and "classes" in net.reads
 

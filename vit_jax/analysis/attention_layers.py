@@ -55,9 +55,8 @@ def layouts(net: Pretrained) -> list[Layout]:
     if strides:
         jax.eval_shape(trace, net.variables, net.preprocess.blank()[None])
     if not found:
-        raise UserError(
-            f"A {net.description.model} has no attention between the patches of an image."
-        )
+        model = net.description.model
+        raise UserError(f"A {model} has no attention between the patches of an image.")
     return found
 
 

@@ -74,9 +74,8 @@ def cka(
     def grams() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for each in sample.batches(*nets, batch=batch, title="CKA"):
             if (rows := each["mask"].sum()) >= _FEWEST:
-                both = [
-                    read(x)[:, :rows, :rows] for read, x in zip(readers, each["views"], strict=True)
-                ]
+                pairs = zip(readers, each["views"], strict=True)
+                both = [read(views)[:, :rows, :rows] for read, views in pairs]
                 yield both[0], both[-1]
 
     similarity = alignment(grams())
@@ -84,14 +83,9 @@ def cka(
         raise UserError("No layer tells these examples apart. Are they all the same?")
     if np.isnan(similarity).any():
         log.warning("Some layers give the same for every example, so their CKA is undefined.")
-    return Cka(
-        net.description.model,
-        nets[-1].description.model,
-        len(sample) - leftover * (leftover < _FEWEST),
-        readers[0].names,
-        readers[-1].names,
-        similarity,
-    )
+    model, other_model = net.description.model, nets[-1].description.model
+    used = len(sample) - leftover * (leftover < _FEWEST)
+    return Cka(model, other_model, used, readers[0].names, readers[-1].names, similarity)
 
 
 def alignment(batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:

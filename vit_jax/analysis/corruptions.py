@@ -24,9 +24,8 @@ def add_noise(pixels: np.ndarray, deviation: float, rng: np.random.Generator) ->
 def blur(pixels: np.ndarray, deviation: float, _: object) -> np.ndarray:
     from scipy.ndimage import gaussian_filter
 
-    return _as_pixels(
-        gaussian_filter(np.float32(pixels), (deviation, deviation, 0), mode="nearest")
-    )
+    blurred = gaussian_filter(np.float32(pixels), (deviation, deviation, 0), mode="nearest")
+    return _as_pixels(blurred)
 
 
 def compress(pixels: np.ndarray, quality: int, _: object) -> np.ndarray:

@@ -38,9 +38,8 @@ class AttentionDistance(Result):
         return f"heads reach {first} in the first layer, and {last} in the last"
 
     def plot(self) -> Figure:
-        figure = figures.new_figure(
-            6.5, 4, f"{self.model}: attention distance, {self.count} images"
-        )
+        title = f"{self.model}: attention distance, {self.count} images"
+        figure = figures.new_figure(6.5, 4, title)
         axes = figure.subplots()
         places = np.repeat(np.arange(len(self.layers)), list(map(len, self.distances)))
         axes.scatter(places, np.concatenate(self.distances), s=18, alpha=0.6, label="a head")
@@ -75,15 +74,12 @@ def attention_distance(
 
     found = [
         jax.device_get(sums(net.variables, each["views"][0], each["mask"]))
-        for each in sample.batches(net, batch=samples.usual_batch(batch), title="Attention")
+        for each in sample.batches(net, batch=batch, title="Attention")
     ]
-    return AttentionDistance(
-        net.description.model,
-        len(sample),
-        [layout.name for layout in layouts],
-        [np.array(each, float).sum(0) / len(sample) for each in zip(*found, strict=True)],
-        np.array([_uniform(layout) for layout in layouts]),
-    )
+    names = [layout.name for layout in layouts]
+    distances = [np.array(each, float).sum(0) / len(sample) for each in zip(*found, strict=True)]
+    uniform = np.array([_uniform(layout) for layout in layouts])
+    return AttentionDistance(net.description.model, len(sample), names, distances, uniform)
 
 
 def mean_distance(weights: Any, layout: Layout) -> jax.Array:

@@ -70,9 +70,8 @@ def position_similarity(net: Pretrained) -> PositionSimilarity:
     leaves = named_leaves(net.variables).items()
     grids = [np.asarray(x) for n, x in leaves if n.endswith("/positions/grid") and x.ndim > 2]
     if getattr(model, "positions", None) == "sincos2d":
-        size = tuple(
-            -(-side // model.strides[0]) for side in net.description.preprocessing.resolution
-        )
+        resolution = net.description.preprocessing.resolution
+        size = tuple(-(-side // model.strides[0]) for side in resolution)
         grids = [sincos_2d(size, model.width).reshape(*size, -1)]
     if not grids or grids[0].shape[-3:-1] == (1, 1):
         raise UserError(f"This {name} has no grid of position embeddings, as a ViT has.")

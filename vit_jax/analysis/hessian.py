@@ -11,7 +11,7 @@ import optax
 from matplotlib.figure import Figure
 
 from vit_jax.analysis import samples
-from vit_jax.analysis.losses import summed_loss
+from vit_jax.analysis.probing import summed_loss
 from vit_jax.analysis.results import Result
 from vit_jax.core import figures
 from vit_jax.core.errors import UserError
@@ -70,18 +70,15 @@ def hessian_eigenvalue(
 
     def times_hessian(vector: Any) -> Any:
         total = jax.tree.map(np.zeros_like, vector)
-        for each in sample.batches(net, batch=samples.usual_batch(batch)):
+        for each in sample.batches(net, batch=batch):
             total = jax.block_until_ready(add_product(total, vector, net.variables, each))
         return total
 
-    rng = np.random.default_rng(0)
-    start = jax.tree.map(
-        lambda x: rng.standard_normal(x.shape, np.float32), net.variables["params"]
-    )
+    rng, params = np.random.default_rng(0), net.variables["params"]
+    start = jax.tree.map(lambda x: rng.standard_normal(x.shape, np.float32), params)
+    iterations = lanczos(times_hessian, start, steps)
     estimates, converged = [], False
-    for estimate, residual in hosts.progress(
-        lanczos(times_hessian, start, steps), "Hessian", steps
-    ):
+    for estimate, residual in hosts.progress(iterations, "Hessian", steps):
         estimates.append(estimate)
         if converged := residual <= _TOLERANCE * abs(estimate):
             break

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from pydantic import Field
 
 from vit_jax.analysis import samples
-from vit_jax.analysis.losses import summed_loss
+from vit_jax.analysis.probing import summed_loss
 from vit_jax.analysis.results import Result
 from vit_jax.core import figures
 from vit_jax.core.errors import UserError
@@ -41,9 +41,8 @@ class LossLandscape(Result):
         x, y = np.meshgrid(self.offsets, self.offsets, indexing="ij")
         labels = dict(xlabel="First direction", ylabel="Second direction")
         solid: Any = figure.add_subplot(1, 2, 1, projection="3d")
-        solid.plot_surface(
-            x, y, self.losses.clip(max=highest), cmap="viridis", vmin=0, vmax=highest
-        )
+        clipped = self.losses.clip(max=highest)
+        solid.plot_surface(x, y, clipped, cmap="viridis", vmin=0, vmax=highest)
         solid.set(**labels, zlabel="Loss", zlim=(0, highest))
         solid.set_box_aspect(None, zoom=0.88)
         solid.locator_params(nbins=4)
@@ -81,9 +80,8 @@ def loss_landscape(
 
     @jit_exact
     def loss(variables: Variables, directions: Any, place: Any, batch: Batch) -> jax.Array:
-        moved = jax.tree.map(
-            lambda w, a, b: w + place[0] * a + place[1] * b, variables["params"], *directions
-        )
+        params = variables["params"]
+        moved = jax.tree.map(lambda w, a, b: w + place[0] * a + place[1] * b, params, *directions)
         return summed_loss(net, moved, variables, batch)
 
     offsets, losses = np.linspace(-span, span, points), np.zeros((points, points))

@@ -62,9 +62,8 @@ def ntk_spectrum(
     """
     checked("outputs", outputs, Count)
     if "classes" not in net.reads:
-        raise UserError(
-            f"The NTK is for a classifier or a backbone, unlike {net.description.model}."
-        )
+        model = net.description.model
+        raise UserError(f"The NTK is for a classifier or a backbone, unlike {model}.")
     sample = samples.unlabelled(net, images, count, split, least=2)
     views = [each["views"][0] for each in sample.batches(net, batch=1)]
     width = jax.eval_shape(lambda: probing.logits(net, net.variables, views[0])).shape[-1]

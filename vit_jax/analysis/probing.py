@@ -1,4 +1,4 @@
-"""Runs a model and keeps what its layers give, in the order in which they run."""
+"""Runs a model in float32, for its logits, its loss, or the outputs of its layers in order."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from vit_jax.core.trees import Variables
+from vit_jax.data.loader import Batch
 from vit_jax.layers.embeddings import PatchEmbedding
 from vit_jax.models.common.head import Head
+from vit_jax.tasks.common import losses
 from vit_jax.tasks.common.pretrained import Pretrained
 
 
@@ -57,6 +59,14 @@ def logits(net: Pretrained, variables: Variables, views: Any) -> jax.Array:
     return jnp.float32(plain_model(net).apply(variables, inputs, train=False))
 
 
+def summed_loss(net: Pretrained, params: Any, variables: Variables, batch: Batch) -> jax.Array:
+    """As in evaluation: no dropout, no smoothing, and BatchNorm's stored statistics."""
+    outputs = logits(net, {**variables, "params": params}, batch["views"][0])
+    targets = losses.as_targets(batch["label"], outputs.shape[-1])
+    each = losses.LOSSES["sigmoid" if net.multi_label else "softmax"](outputs, targets)
+    return jnp.where(batch["mask"], each, 0).sum()
+
+
 def run(net: Pretrained, variables: Variables, inputs: Any) -> tuple[list[Layer], Variables]:
     """Every layer, and the intermediates. Under jit, what is not used costs nothing."""
     layers: list[Layer] = []
@@ -85,5 +95,5 @@ def run(net: Pretrained, variables: Variables, inputs: Any) -> tuple[list[Layer]
 
 
 def blocks(layers: list[Layer]) -> list[Layer]:
-    """All layers, of a model that has no blocks."""
+    """The residual blocks, or all layers if there are none."""
     return [layer for layer in layers if layer.is_block] or layers

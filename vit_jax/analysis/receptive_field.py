@@ -39,9 +39,8 @@ class ReceptiveFields(Result):
 
     def plot(self) -> Figure:
         title = f"{self.model}: effective receptive fields, {self.count} images"
-        figure, panels = figures.panels(
-            len(self.layers), 6 + 2 * (len(self.layers) > 12), 1.3, title
-        )
+        columns = 8 if len(self.layers) > 12 else 6
+        figure, panels = figures.panels(len(self.layers), columns, 1.3, title)
         for index, (axes, field) in enumerate(zip(panels, self.fields, strict=True)):
             shares = np.maximum(field / (field.max() or 1), _FAINTEST)
             shown = axes.imshow(shares, "inferno", norm=LogNorm(_FAINTEST, 1))
@@ -87,7 +86,7 @@ def receptive_fields(
 
     sample = samples.unlabelled(net, images, count, split)
     total: Any = 0.0
-    batches = sample.batches(net, batch=samples.usual_batch(batch), title="Gradients")
+    batches = sample.batches(net, batch=batch, title="Gradients")
     for index, each in enumerate(batches):
         numbers = index * len(each["mask"]) + np.arange(len(each["mask"]))
         backward = forward(net.variables, each["views"][0], numbers)
@@ -96,13 +95,12 @@ def receptive_fields(
         total += np.array([gradient(backward, chosen, each["mask"]) for chosen in layers], float)
     fields = total / np.maximum(total.sum((1, 2), keepdims=True), np.finfo(float).tiny)
     radii = np.array([radius(field) for field in fields])
-    return ReceptiveFields(
-        net.description.model, len(sample), names, radii, fields.astype(np.float32)
-    )
+    model = net.description.model
+    return ReceptiveFields(model, len(sample), names, radii, fields.astype(np.float32))
 
 
 def radius(field: np.ndarray) -> float:
-    """Of [H, W] with a sum of 1."""
+    """The root mean square distance from the centre of `field` [H, W], whose sum is 1."""
     places = np.indices(field.shape)
     offsets = places - (places * field).sum((1, 2), keepdims=True)
     return float(np.sqrt((offsets**2 * field).sum()))

@@ -92,7 +92,7 @@ def robustness(
         check_choice("corruption", name, CORRUPTIONS)
     sample = samples.labelled(net, examples, count, split, trained_on=False)
     clean, right = 0, {name: np.zeros(len(_SEVERITIES)) for name in names}
-    batches = sample.batches(net, batch=samples.usual_batch(batch), title="Corrupting")
+    batches = sample.batches(net, batch=batch, title="Corrupting")
     for index, each in enumerate(batches):
         views = each["views"][0]
         clean += _count_right(net, views, each)
@@ -119,13 +119,11 @@ def imagenet_c(
     if not (found := _find_severities(root)):
         raise UserError(f"{root} has no folders like ImageNet-C's: gaussian_noise/1/n01440764/.")
     whole = dataclasses.replace(net.description.preprocessing, crop_fraction=0.0)
-    net = dataclasses.replace(
-        net, description=dataclasses.replace(net.description, preprocessing=whole)
-    )
+    net = dataclasses.replace(net, description=net.description.replace(preprocessing=whole))
     accuracy, counts = dict[str, np.ndarray](), []
     for (name, severity), path in hosts.progress(found.items(), "Corruptions"):
         sample = samples.labelled(net, path, count, "all", trained_on=False)
-        batches = sample.batches(net, batch=samples.usual_batch(batch))
+        batches = sample.batches(net, batch=batch)
         right = sum(_count_right(net, each["views"][0], each) for each in batches)
         accuracy.setdefault(name, np.full(len(_SEVERITIES), np.nan))[severity] = right / len(sample)
         counts.append(len(sample))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -24,30 +24,31 @@ from vit_jax.tasks.common.classes import check_has_classes, place_classes
 from vit_jax.tasks.common.pretrained import Pretrained
 
 Given = PathLike | Sequence[Any] | np.ndarray | Image.Image
+Read = Callable[[int], tuple[Any, Any]]  # A row -> its item, and its label or None.
 
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
-    """`rows` of a source of (item, label), shuffled, so that no batch is all of one class."""
+    """The `rows` that were drawn, shuffled so that no batch is all of one class."""
 
-    source: Source
+    read: Read
     rows: np.ndarray
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        return self.source[int(self.rows[index])]
+        return self.read(int(self.rows[index]))
 
-    def batches(self, *nets: Pretrained, batch: int, title: str = "") -> Iterator[Batch]:
+    def batches(self, *nets: Pretrained, batch: int | None, title: str = "") -> Iterator[Batch]:
         """Each has the `views` of every net, `label`, and `mask`, which is False for filling."""
-        checked("batch", batch, Count)
+        checked("batch", batch := usual_batch(batch), Count)
 
         def transform(example: tuple[Any, Any]) -> Batch:
             item, label = example
             views = {str(n): net.preprocess.view(item) for n, net in enumerate(nets)}
-            known = nets[0].description
-            return dict(views=views, label=0 if label is None else losses.as_row(label, known))
+            row = 0 if label is None else losses.as_row(label, nets[0].description)
+            return dict(views=views, label=row)
 
         batches = evaluation_batches(self, transform, batch=min(batch, len(self)))
         with prefetch(batches) as stream:
@@ -68,33 +69,33 @@ def unlabelled(
     elif (items := None if split else _files(images, media)) is None:
         data = open_dataset(images, media=media)
         examples = data.split(split or evaluating.default_split(data))
-        return _draw(_Unlabelled(examples, has_labels=True), count, least, media)
-    return _draw(_Unlabelled(items), count, least, media)
+        return _draw(lambda n: (examples[n][0], None), len(examples), count, least, media)
+    return _draw(lambda n: (items[n], None), len(items), count, least, media)
 
 
 def labelled(
     net: Pretrained, examples: Given, count: int | None, split: str | None, *, trained_on: bool
 ) -> Sample:
-    """Without a `split`, the one that is `trained_on`, or else the one that `evaluate` takes."""
-    known, media = net.description, net.preprocess.media
-    if "classes" not in net.reads or not known.num_classes:
-        kind = "is none" if known.num_classes else "has no head"
-        raise UserError(f"This analysis needs a classifier, and this {known.model} {kind}.")
-    check_has_classes(known)
+    """`split` defaults to the train split if `trained_on`, else to the one `evaluate` takes."""
+    description, media = net.description, net.preprocess.media
+    if "classes" not in net.reads or not description.num_classes:
+        kind = "is none" if description.num_classes else "has no head"
+        raise UserError(f"This analysis needs a classifier, and this {description.model} {kind}.")
+    check_has_classes(description)
     net.warn_if_untrained()
     if not isinstance(examples, str | os.PathLike):
-        return _draw(_checked_pairs(examples, known.num_classes), count, 1, media)
-    data = evaluating.open_for(known, examples)
-    if data.multi_label and not known.multi_label:
+        pairs = _checked_pairs(examples, description.num_classes)
+        return _draw(lambda n: pairs[n], len(pairs), count, 1, media)
+    data = evaluating.open_for(description, examples)
+    if data.multi_label and not description.multi_label:
         raise UserError(f"{data.name} has several labels an example, unlike this model.")
     if split is None and trained_on and data.splits.keys() & {"train", "all"}:
         split = "train"
     name = split or evaluating.default_split(data)
     is_wanted = trained_on or split_name(split or "") == "train"
     found: Examples = data.split(name) if is_wanted else evaluating.examples_for(data, name)[0]
-    return _draw(
-        found.relabel(place_classes(data, known, found.classes_present())), count, 1, media
-    )
+    found = found.relabel(place_classes(data, description, found.classes_present()))
+    return _draw(lambda n: found[n], len(found), count, 1, media)
 
 
 def require_images(net: Pretrained, analysis: str) -> None:
@@ -103,18 +104,6 @@ def require_images(net: Pretrained, analysis: str) -> None:
             f"{analysis} is for models of images, and this {net.description.model} takes "
             f"{net.preprocess.media.plural}."
         )
-
-
-@dataclasses.dataclass(frozen=True)
-class _Unlabelled:
-    items: Any
-    has_labels: bool = False
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def __getitem__(self, index: int) -> tuple[Any, None]:
-        return self.items[index][0] if self.has_labels else self.items[index], None
 
 
 def _is_one(images: Any, net: Pretrained) -> bool:
@@ -145,10 +134,10 @@ def _checked_pairs(examples: Any, classes: int) -> Source:
     return examples
 
 
-def _draw(source: Source, count: int | None, least: int, media: Media) -> Sample:
+def _draw(read: Read, total: int, count: int | None, least: int, media: Media) -> Sample:
     if count is not None:
         checked("count", count, Count)
-    rows = np.random.RandomState(0).permutation(len(source))[:count]
+    rows = np.random.RandomState(0).permutation(total)[:count]
     if len(rows) < least:
         raise UserError(f"This analysis needs {least} or more {media.plural}, and has {len(rows)}.")
-    return Sample(source, rows)
+    return Sample(read, rows)

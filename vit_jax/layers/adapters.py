@@ -57,9 +57,8 @@ class GridAdapter(nn.Module):
         if not self.padded:
             return Tokens(jnp.concatenate([values, positions], -1), None)
         absent = jnp.isnan(values)
-        return Tokens(
-            jnp.concatenate([jnp.where(absent, 0, values), positions], -1), ~absent.all(-1)
-        )
+        values = jnp.where(absent, 0, values)
+        return Tokens(jnp.concatenate([values, positions], -1), ~absent.all(-1))
 
     def _patches(self, grid: Array) -> Array:
         sides, rank = grid.shape[1:-1], len(self.patch)
@@ -72,9 +71,8 @@ class GridAdapter(nn.Module):
         counts = [side // size for size, side in zip(patch, grid.shape[1:-1], strict=True)]
         split = grid.reshape(grid.shape[0], *np.ravel([counts, patch], "F"), grid.shape[-1])
         order = (0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), 2 * rank + 1)
-        return split.transpose(order).reshape(
-            grid.shape[0], *counts, math.prod(patch) * grid.shape[-1]
-        )
+        channels = math.prod(patch) * grid.shape[-1]
+        return split.transpose(order).reshape(grid.shape[0], *counts, channels)
 
     def _positions(self, sides: tuple[int, ...]) -> Array:
         if self.learned_width:

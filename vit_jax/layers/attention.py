@@ -1,4 +1,4 @@
-"""The one attention: a function, and a module that adds the projections."""
+"""Attention, for all models: a function, and a module that adds the projections."""
 
 import functools
 from typing import Any

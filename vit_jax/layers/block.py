@@ -1,4 +1,4 @@
-"""The one residual block."""
+"""The residual block that all Transformers here are made of."""
 
 import functools
 from collections.abc import Callable
@@ -9,8 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from vit_jax.layers.attention import Attention
-from vit_jax.layers.drop_path import drop_path
-from vit_jax.layers.dropout import dropout
+from vit_jax.layers.dropout import drop_path, dropout
 from vit_jax.layers.intermediates import expose
 from vit_jax.layers.mlp import Mlp
 from vit_jax.runtime.meshes import keep_rows_in_place
@@ -80,13 +79,9 @@ class Block(nn.Module):
             return x if self.pre_norm else norm(x)
 
         def to_context(y: Array) -> Array:
-            return self.new_attention("cross_attention")(
-                y,
-                visibility.context,
-                mask=visibility.context_mask,
-                once=visibility.slot is not None,
-                train=train,
-            )
+            attention = self.new_attention("cross_attention")
+            mask, is_decoding = visibility.context_mask, visibility.slot is not None
+            return attention(y, visibility.context, mask=mask, once=is_decoding, train=train)
 
         x = keep_rows_in_place(x)
         for name, mix in self.mixers(visibility, train).items():
@@ -99,15 +94,12 @@ class Block(nn.Module):
 
     def mixers(self, visibility: Visibility, train: bool) -> dict[str, Callable[[Array], Array]]:
         """The branches in which tokens meet, in order and by name."""
-        return {
-            self.mixer_name: functools.partial(self.mix_tokens, visibility=visibility, train=train)
-        }
+        mix = functools.partial(self.mix_tokens, visibility=visibility, train=train)
+        return {self.mixer_name: mix}
 
     def mix_tokens(self, x: Array, visibility: Visibility, train: bool) -> Array:
-        attention = self.new_attention("attention")
-        return attention(
-            x[:, : self.leading], x, mask=visibility.mask, slot=visibility.slot, train=train
-        )
+        attention, queries = self.new_attention("attention"), x[:, : self.leading]
+        return attention(queries, x, mask=visibility.mask, slot=visibility.slot, train=train)
 
     def new_attention(self, name: str) -> Attention:
         fields = self.attention_dropout, self.dtype, self.lean, self.init_std

@@ -1,6 +1,7 @@
 """The convolutions of the three kinds of ResNet, and of ConvNeXt."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -11,6 +12,8 @@ from jax import Array
 
 from vit_jax.layers.embeddings import check_images
 from vit_jax.runtime import hardware
+
+_convolve = partial(jax.lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
 
 
 class Conv(nn.Module):
@@ -41,12 +44,10 @@ class Conv(nn.Module):
         padding = [(self.size // 2, self.size // 2)] * 2
         if self.same:
             padding = jax.lax.padtype_to_pads(sides, kernel.shape[:2], strides, "SAME")
-        # XLA's own is 100 times slower there once a map is smaller than the kernel.
+        # On a CPU, XLA's convolution is 100 times slower once a map is smaller than the kernel.
         if hardware.platform() == "cpu" and 1 < self.size >= min(sides) // self.stride:
             return _product_of_patches(jnp.pad(x, [(0, 0), *padding, (0, 0)]), kernel, self.stride)
-        return jax.lax.conv_general_dilated(
-            x, kernel, strides, padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
-        )
+        return _convolve(x, kernel, strides, padding)
 
 
 def _product_of_patches(padded: Array, kernel: Array, stride: int) -> Array:
@@ -71,14 +72,8 @@ class DepthwiseConv(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (channels,))
         # Multiply-adds are counted on initialisation, which therefore takes the plain path.
         if hardware.platform() != "cpu" or self.is_initializing():
-            y = jax.lax.conv_general_dilated(
-                x.astype(self.dtype),
-                kernel.astype(self.dtype),
-                (1, 1),
-                "SAME",
-                dimension_numbers=("NHWC", "HWIO", "NHWC"),
-                feature_group_count=channels,
-            )
+            x, kernel = x.astype(self.dtype), kernel.astype(self.dtype)
+            y = _convolve(x, kernel, (1, 1), "SAME", feature_group_count=channels)
             return y + bias.astype(self.dtype)
         return (_sum_of_shifts(x, kernel) + bias).astype(self.dtype)
 

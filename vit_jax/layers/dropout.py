@@ -1,7 +1,7 @@
-"""Dropout whose mask is a cheap hash of the key and the element's index.
+"""Dropout of elements, and of whole branches: stochastic depth (Huang et al., 2016).
 
-On a CPU, `jax.random.bernoulli` takes over twice as long, a quarter of a small block's time. Like
-its mask, this one does not depend on how the array is sharded.
+An element's mask is a cheap hash of the key and its index, and does not depend on the sharding.
+On a CPU, `jax.random.bernoulli` takes over twice as long, a quarter of a small block's time.
 """
 
 import math
@@ -63,3 +63,14 @@ def flat_index(shape: tuple[int, ...]) -> Array:
         stride = jnp.uint32(math.prod(shape[axis + 1 :]) % 2**32)
         index += stride * jax.lax.broadcasted_iota(jnp.uint32, shape, axis)
     return index
+
+
+def drop_path(branch: Array, rate: float | Array, key: Array) -> Array:
+    """Zeroes a residual branch [N, ...] for a share `rate` of the examples, keeping its mean."""
+    keep = jax.random.bernoulli(key, 1 - rate, (branch.shape[0],) + (1,) * (branch.ndim - 1))
+    return branch * (keep / (1 - rate)).astype(branch.dtype)
+
+
+def drop_path_rates(last: float, depth: int) -> list[float]:
+    """A rate for each block, rising linearly from 0 to `last`."""
+    return [last * block / max(depth - 1, 1) for block in range(depth)]

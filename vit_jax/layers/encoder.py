@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from vit_jax.layers.block import Block, Visibility, rematerialised
-from vit_jax.layers.drop_path import drop_path_rates
+from vit_jax.layers.dropout import drop_path_rates
 from vit_jax.layers.intermediates import is_inspected
 from vit_jax.layers.roles import LOSSES
 
@@ -43,12 +43,11 @@ class Encoder(nn.Module):
         train: bool = False,
     ) -> Array:
         """With `leading`, gives only so many leading tokens, and spares most of the last block."""
-        return self._run(x, visibility or Visibility(), leading, train, keep_all=False)[-1][
-            :, :leading
-        ]
+        outputs = self._run(x, visibility or Visibility(), leading, train, keep_all=False)
+        return outputs[-1][:, :leading]
 
     def every_output(self, x: Array, *, train: bool = False) -> list[Array]:
-        """Of each block, [N, T, D]."""
+        """The output [N, T, D] of each block."""
         return self._run(x, Visibility(), None, train, keep_all=True)
 
     @nn.compact

@@ -25,7 +25,7 @@ def product(x: Array, kernel: Array, dimensions: Any, **options: Any) -> Array:
 
 
 def kernel_init(std: float) -> Any:
-    """Xavier's for 0. Otherwise a normal: torch's "truncated" one cuts at 2, not 2 deviations."""
+    """Xavier's for 0. Otherwise a plain normal, since torch's truncation at +-2 cuts nothing."""
     return nn.initializers.normal(std) if std else nn.initializers.xavier_uniform()
 
 

@@ -30,7 +30,7 @@ Activation = Annotated[str, one_of(ACTIVATIONS)]
 
 
 def activate(name: str, x: Array) -> Array:
-    """A CPU would round to 16 bits after each operation, and keep each for the gradient."""
+    """In float32 on a CPU, which would round each step to 16 bits and keep it for the gradient."""
     if hardware.platform() != "cpu" or name == "relu":
         return ACTIVATIONS[name](x)
 

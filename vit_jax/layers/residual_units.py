@@ -76,10 +76,8 @@ class Stages(nn.Module):
         unit, outputs = rematerialised(Unit, self.remat, static=()), []
         for stage, depth in enumerate(self.depths):
             for n in range(depth):
-                stride = 2 if stage and not n else 1
-                x = unit(self.style, self.width << stage, stride, name=f"stage_{stage}_block_{n}")(
-                    x
-                )
+                stride, name = 2 if stage and not n else 1, f"stage_{stage}_block_{n}"
+                x = unit(self.style, self.width << stage, stride, name=name)(x)
             outputs.append(x)
         return outputs
 

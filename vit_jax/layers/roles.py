@@ -26,7 +26,7 @@ class Roles:
     splits: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
     def among(self, names: Collection[str]) -> "Roles":
-        """If none is declared, a module that has an `embedding` and blocks is a backbone."""
+        """Finds undeclared backbones in the parameters' `names`: an `embedding` and blocks."""
         embedders = {x[1] for name in names if (x := re.match(r"(.+?)(?<!stem)/embedding/", name))}
         found = {
             module

@@ -87,11 +87,8 @@ def beam_search(
         scores = ending.max(1) / length_penalty(index + 1, alpha)
         ended = beams.ids[jnp.arange(rows), ending.argmax(1), 1:].at[:, index].set(END)
         better = scores > best.scores
-        best = Result(
-            jnp.where(better[:, None], ended, best.ids),
-            jnp.where(better, scores, best.scores),
-            index + 1,
-        )
+        best_ids = jnp.where(better[:, None], ended, best.ids)
+        best = Result(best_ids, jnp.where(better, scores, best.scores), index + 1)
         return _Beams(ids, top, parents, cache), best
 
     beams = _Beams(

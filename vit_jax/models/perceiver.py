@@ -90,9 +90,8 @@ class Perceiver(Backbone):
     def from_tokens(self, tokens: Tokens, train: bool = False) -> Array:
         """The logits, which do not depend on the order of the tokens."""
         latents = self._latents(tokens, train)[-1]
-        return self.classify(
-            nn.LayerNorm(self.norm_eps, dtype=jnp.float32, name="norm")(latents).mean(1)
-        )
+        norm = nn.LayerNorm(self.norm_eps, dtype=jnp.float32, name="norm")
+        return self.classify(norm(latents).mean(1))
 
     @nn.compact
     def tokens(self, inputs: Inputs, train: bool = False) -> Tokens:
@@ -113,7 +112,7 @@ class Perceiver(Backbone):
         return GridAdapter(*fields, is_sound, name=kind)(x[..., None] if is_sound else x)
 
     def _join(self, sets: list[Tokens], train: bool) -> Tokens:
-        """Each kind's embedding fills its tokens up to one width."""
+        """Pads each kind's tokens to a common width with a learned vector, and joins them."""
         width = max(each.values.shape[-1] for each in sets) + self.modality_width
         values, masks = [], []
         for kind, (x, mask) in zip(self.inputs, sets, strict=True):
@@ -130,14 +129,11 @@ class Perceiver(Backbone):
 
     @nn.compact
     def _latents(self, tokens: Tokens, train: bool) -> list[Array]:
-        block = {
-            name: getattr(self, name) for name in ("activation", "norm_eps", "dropout", "dtype")
-        }
+        shared = ("activation", "norm_eps", "dropout", "dtype")
+        block = {name: getattr(self, name) for name in shared}
         block["mlp_dim"] = self.mlp_ratio * self.width
-        inner = (
-            self.cross_width
-            or max(tokens.values.shape[-1] // self.cross_heads, 1) * self.cross_heads
-        )
+        head_width = max(tokens.values.shape[-1] // self.cross_heads, 1)
+        inner = self.cross_width or head_width * self.cross_heads
         mask = None if tokens.mask is None else tokens.mask[:, None, None]
 
         @functools.cache

@@ -15,21 +15,21 @@ from vit_jax.core.machine import usable_cores
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From malloc.h.
 _HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
-_ASK_FOR_THEM = "glibc.malloc.hugetlb=1"
+_USE_HUGE_PAGES = "glibc.malloc.hugetlb=1"
 
 
 def restart_for_huge_pages() -> None:
     """Starts this program again, since glibc reads that setting only then. Call it first of all."""
     if _suits() and _huge_pages() == "madvise" and "GLIBC_TUNABLES" not in os.environ:
         command = [sys.executable, *sys.orig_argv[1:]]
-        os.execve(sys.executable, command, os.environ | {"GLIBC_TUNABLES": _ASK_FOR_THEM})
+        os.execve(sys.executable, command, os.environ | {"GLIBC_TUNABLES": _USE_HUGE_PAGES})
 
 
 def reuse_freed_memory() -> None:
     """Call it before any thread starts."""
     if not _suits():
         return
-    is_asked = _ASK_FOR_THEM in os.environ.get("GLIBC_TUNABLES", "")
+    is_asked = _USE_HUGE_PAGES in os.environ.get("GLIBC_TUNABLES", "")
     has_huge_pages = _huge_pages() == "always" or (_huge_pages() == "madvise" and is_asked)
     mallopt = ctypes.CDLL(None).mallopt
     if mallopt(_M_MMAP_THRESHOLD, 2**27 if has_huge_pages else 2**30):  # Refused before glibc 2.35.

@@ -105,7 +105,7 @@ def unseen_accelerator() -> str:
 
 
 def _how_to_install() -> str:
-    """It names jax, and not an extra of ours, since pip would look for this package on PyPI."""
+    """The advice names jax, since for an extra of ours pip would seek this package on PyPI."""
 
     def command(extra: str) -> str:
         return f"pip install 'jax[{extra}]=={jax.__version__}'"

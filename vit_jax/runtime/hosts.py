@@ -103,7 +103,7 @@ def is_leader() -> bool:
 def everywhere(action: Callable[[], T], error: type[UserError] = UserError) -> T:
     """Runs `action` on every host. If it raises a `UserError` on any, it does on all.
 
-    That is an `error` only if all that were raised are.
+    The error has the class `error` only if those of all failing hosts have it.
     """
     if jax.process_count() == 1:
         return action()

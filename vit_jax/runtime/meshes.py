@@ -19,10 +19,8 @@ def create_mesh(fsdp: int = 1, model: int = 1) -> Mesh:
     """The data axis takes the remaining devices. One device is the 1x1x1 mesh."""
     devices = hardware.devices()
     if len(devices) % (fsdp * model):
-        raise UserError(
-            f"mesh.fsdp x mesh.model = {fsdp} x {model} does not divide the {len(devices)} "
-            "device(s)."
-        )
+        product = f"mesh.fsdp x mesh.model = {fsdp} x {model}"
+        raise UserError(f"{product} does not divide the {len(devices)} device(s).")
     shape = (len(devices) // (fsdp * model), fsdp, model)
     types = (AxisType.Auto,) * 3
     if isinstance(devices[0], hardware.Imagined):

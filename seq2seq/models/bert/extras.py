@@ -34,6 +34,5 @@ class BertExtras:
     def of(cls, description: Description) -> "BertExtras":
         data = description.extras
         targets = Targets(**data["targets"]) if data.get("targets") else None
-        return cls(
-            **{**data, "targets": targets, "vocabulary": WordPiece(data["vocabulary"].encode())}
-        )
+        vocabulary = WordPiece(data["vocabulary"].encode())
+        return cls(**{**data, "targets": targets, "vocabulary": vocabulary})

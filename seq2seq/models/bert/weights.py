@@ -2,7 +2,6 @@
 
 import json
 import re
-from typing import Any
 
 from seq2seq.data.targets import Targets
 from seq2seq.models.bert.extras import BertExtras
@@ -15,14 +14,7 @@ from vit_jax.io.text_files import read_bytes, read_lines
 from vit_jax.models.common.registry import find_model
 from vit_jax.models.common.spec import named
 from vit_jax.models.formats.converting import WRITERS
-from vit_jax.models.formats.transformers.family import (
-    Config,
-    activation,
-    hidden_act,
-    label_fields,
-    label_names,
-)
-from vit_jax.models.formats.transformers.folders import READERS
+from vit_jax.models.formats.transformers import family
 from vit_jax.weights import past, tensors
 from vit_jax.weights.description import Arrays, Description, Stored
 from vit_jax.weights.hub import Repository
@@ -69,20 +61,20 @@ _SPECIAL_NAMES = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_toke
 _OTHER_HEADS = ("classifier.weight", "classifier.bias", "qa_outputs.weight", "qa_outputs.bias")
 
 
-def read(repository: Repository, config: Config) -> Stored:
+def read(repository: Repository, config: family.Config) -> Stored:
     source = repository.name
     supported = dict(position_embedding_type="absolute", is_decoder=False, type_vocab_size=2)
     require_settings(config, source, **supported, tie_word_embeddings=True)
     vocabulary, notes = _read_tokenizer(repository), list[str]()
     options = {option: config.get(*field) for option, field in FIELDS.items()}
-    options |= dict(activation=activation(config, source), pad_id=vocabulary.pad)
+    options |= dict(activation=family.activation(config, source), pad_id=vocabulary.pad)
     model = named(MODELS, options, "bert_base")
     options = find_model(model).resolve(options)
 
     found = {_modern(name): array for name, array in repository.read_safetensors().items()}
     if "cls.predictions.decoder.bias" in found:
         found.setdefault("cls.predictions.bias", found["cls.predictions.decoder.bias"])
-    found = ignore(found, _TIED if _names_one_class(config) else _TIED + _OTHER_HEADS, notes)
+    found = ignore(found, _TIED if _is_classifier(config) else _TIED + _OTHER_HEADS, notes)
     arrays = rename(found, RULES, {"heads": options["heads"]}, source)
 
     size = len(required(arrays, "params/embedding/tokens/embedding", 2, source))
@@ -91,7 +83,7 @@ def read(repository: Repository, config: Config) -> Stored:
     targets = None
     if "params/head/kernel" in arrays:
         count = required(arrays, "params/head/kernel", 2, source).shape[1]
-        names = label_names(config, count) or tuple(map(str, range(count)))
+        names = family.label_names(config, count) or tuple(map(str, range(count)))
         targets = Targets(names if count > 1 else ())
     about = past.read(repository, config)
     text = BertExtras(size, vocabulary, options["max_positions"], targets, about.pop("reading", {}))
@@ -99,8 +91,8 @@ def read(repository: Repository, config: Config) -> Stored:
     return Stored(source, description, arrays, tuple(notes))
 
 
-def _names_one_class(config: dict[str, Any]) -> bool:
-    """A tagger's head has the same name and shape as a classifier's."""
+def _is_classifier(config: family.Config) -> bool:
+    """Whether it gives a text one label. The arrays cannot tell that from a tagger's head."""
     is_classifier = "BertForSequenceClassification" in (config.get("architectures") or ())
     return is_classifier and config.get("problem_type") != "multi_label_classification"
 
@@ -127,23 +119,22 @@ def _read_tokenizer(repository: Repository) -> WordPiece:
     )
 
 
-def pack(known: Description, arrays: Arrays, approximate: bool) -> Content:
-    text = BertExtras.of(known)
-    config = {field: known.options[option] for option, (field, _) in FIELDS.items()}
+def pack(description: Description, arrays: Arrays, approximate: bool) -> Content:
+    text = BertExtras.of(description)
+    config = {field: description.options[option] for option, (field, _) in FIELDS.items()}
     config |= dict(model_type="bert", vocab_size=text.vocab_size, pad_token_id=text.vocabulary.pad)
-    config |= dict(hidden_act=hidden_act(known.options), architectures=[_class_for(arrays)])
+    architecture = _class_for(arrays)
+    config |= dict(hidden_act=family.hidden_act(description.options), architectures=[architecture])
     if targets := text.targets:
-        config |= label_fields(targets.classes or ("value",))
+        config |= family.label_fields(targets.classes or ("value",))
         # transformers has no place for a regression's scale, so it goes into the head.
-        kernel, bias = (
-            arrays[f"params/head/{name}"] * targets.deviation for name in ("kernel", "bias")
-        )
-        arrays = arrays | {"params/head/kernel": kernel, "params/head/bias": bias + targets.mean}
+        kernel = arrays["params/head/kernel"] * targets.deviation
+        bias = arrays["params/head/bias"] * targets.deviation + targets.mean
+        arrays = arrays | {"params/head/kernel": kernel, "params/head/bias": bias}
     named = rename_back(arrays, RULES, "transformers")
-    if config["architectures"] != ["BertModel"]:
-        named = {
-            n if n.startswith(("cls.", "classifier.")) else f"bert.{n}": x for n, x in named.items()
-        }
+    if architecture != "BertModel":
+        heads = ("cls.", "classifier.")
+        named = {n if n.startswith(heads) else f"bert.{n}": x for n, x in named.items()}
     normalizer = json.loads(text.vocabulary.model).get("normalizer") or {}
     tokenizer = dict(
         zip(_SPECIAL_NAMES, SPECIALS, strict=True),
@@ -154,9 +145,9 @@ def pack(known: Description, arrays: Arrays, approximate: bool) -> Content:
         tokenize_chinese_chars=normalizer.get("handle_chinese_chars", True),
     )
     about = past.pack(
-        known.memory,
-        columns=known.columns,
-        data_fingerprint=known.data_fingerprint,
+        description.memory,
+        columns=description.columns,
+        data_fingerprint=description.data_fingerprint,
         reading=text.reading,
     )
     return {
@@ -177,5 +168,5 @@ def _class_for(arrays: Arrays) -> str:
     return "BertForNextSentencePrediction" if "next_head" in parts else "BertModel"
 
 
-READERS.added["bert"] = read
+family.READERS.added["bert"] = read
 WRITERS["transformers"][Bert] = pack

@@ -65,7 +65,7 @@ def pad_axis(x: Array, axis: int, length: int) -> Array:
 
 
 def zero_blind_rows(output: Array, mask: Array | None) -> Array:
-    """Of `output` [N, Q, heads, d], for a kernel that gives anything for a query that sees none."""
+    """Zeroes `output` [N, Q, heads, d] where a query sees no key, and a kernel gives garbage."""
     return (
         output if mask is None else jnp.where(mask.any(-1, keepdims=True).swapaxes(1, 2), output, 0)
     )

@@ -1,7 +1,7 @@
 """What every image model has: feature maps, and a linear head on pooled features."""
 
 import abc
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -59,28 +59,26 @@ class Backbone(Model, abc.ABC):
         return last.mean((1, 2))
 
     def classify(self, features: Array) -> Array:
-        """Of [N, D]; or of [N, 2, D], which gives the mean over a class and a distillation head."""
+        """Features [N, D] -> logits. For [N, 2, D], the mean of a class and a distillation head."""
         if self.num_classes:
             return _Logits(self.num_classes, self.head_bias, name="head")(features)
         return features if features.ndim == 2 else features.mean(1)
 
 
 class _Logits(nn.Module):
-    """All of it lies under `head/`, so that it is reset, and given its rate, as one."""
+    """One or two linear layers, both under `head/`, so they share a reset and a learning rate."""
 
     classes: int
     bias: float
 
     @nn.compact
     def __call__(self, features: Array) -> Array:
-        init: dict[str, Any] = dict(
-            kernel_init=nn.initializers.zeros, bias_init=nn.initializers.constant(self.bias)
-        )
-        first = nn.Dense(self.classes, **init)
+        zeros, bias = nn.initializers.zeros, nn.initializers.constant(self.bias)
+        first = nn.Dense(self.classes, kernel_init=zeros, bias_init=bias)
         nn.share_scope(self, first)
         if features.ndim == 2:
             return first(features)
-        second = nn.Dense(self.classes, **init, name="distillation")
+        second = nn.Dense(self.classes, kernel_init=zeros, bias_init=bias, name="distillation")
         logits = first(features[:, 0]), second(features[:, 1])
         if not self.is_initializing():
             self.sow(BOTH_HEADS, "logits", logits)

@@ -37,13 +37,9 @@ def inherit_options(
     spec.body.check_source(source.body, old.model)
     handed_on = old.options if spec.body.sized_by_source else computing_options(old)
     inherited = {k: v for k, v in handed_on.items() if k in defaults or spec.name == old.model}
-    renamed = {name: x for name, x in spec.sizes.items() if source.sizes.get(name) != x}
-    options = {
-        **defaults,
-        **inherited,
-        **(spec.body.new_head_options if new_head else {}),
-        **renamed,
-    }
+    from_name = {name: x for name, x in spec.sizes.items() if source.sizes.get(name) != x}
+    for_new_head = spec.body.new_head_options if new_head else {}
+    options = {**defaults, **inherited, **for_new_head, **from_name}
     is_dense = spec.backbone and spec.kind.dense  # Such a head takes any size as it is.
     if size and not is_dense and size != (before := old.preprocessing.resolution):
         options |= spec.body.options_at(options, before, size)
@@ -94,7 +90,7 @@ def _part_for(stored: Description, spec: ModelSpec) -> Description:
 
 
 def _backbone_scope(spec: ModelSpec, model: nn.Module, abstract: Variables) -> str:
-    """In a module that is no `Head`, the names of the parameters show where a backbone lies."""
+    """The prefix of the backbone's parameters. Without a `Head`, their names must reveal it."""
     if spec.head:
         return spec.kind.backbone_scope
     roles = model.roles() if isinstance(model, Model) else Roles()

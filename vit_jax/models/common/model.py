@@ -48,7 +48,7 @@ class Model(nn.Module):
 
     @nn.nowrap
     def check(self) -> None:
-        """Refuses options that do not go together. Each has passed its annotation's check."""
+        """Refuses options that do not go together. Each alone has been checked already."""
 
     @classmethod
     def check_source(cls, source: type["Model"], name: str) -> None:
@@ -76,7 +76,7 @@ class Model(nn.Module):
 
 
 def zeros(shape: InputShape) -> Any:
-    """A batch of one."""
+    """A batch of one example, all zeros."""
     if isinstance(shape, Mapping):
         return {name: zeros(each) for name, each in shape.items()}
     return jnp.zeros((1, *shape))

@@ -118,7 +118,13 @@ def split_name(name: str) -> tuple[str | None, str]:
     return None, name
 
 
-def gist(name: str) -> str:
+def find_spelling(name: str, models: Mapping[str, Factory], without: str = "") -> ModelSpec | None:
+    """Matches `name` in any case and punctuation, to the names of `models` less `without`."""
+    found = (own for own in models if _gist(own.replace(without, "")) == _gist(name))
+    return next((ModelSpec(own, models[own]) for own in found), None)
+
+
+def _gist(name: str) -> str:
     return re.sub(r"[-_/+ ]", "", name.lower())
 
 
@@ -126,9 +132,8 @@ def _in_a_family(name: str) -> ModelSpec | None:
     for family in _families.values():
         if family.parse and (spec := family.parse(name)):
             return spec
-        for own, factory in {**family.published, **family.bases}.items():
-            if gist(own) == gist(name):
-                return ModelSpec(own, factory)
+        if spec := find_spelling(name, {**family.published, **family.bases}):
+            return spec
     return None
 
 

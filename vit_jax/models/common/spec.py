@@ -65,14 +65,11 @@ class ModelSpec:
         takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
         for name, value in options.items():
             if name in _NOT_OPTIONS or not (name in parameters or takes_any):
-                raise unknown(
-                    f"option of {self.name}", name, sorted(parameters.keys() - _NOT_OPTIONS)
-                )
+                choices = sorted(parameters.keys() - _NOT_OPTIONS)
+                raise unknown(f"option of {self.name}", name, choices)
             if isinstance(default := defaults.get(name), int | float) and isinstance(value, str):
-                kind = type(default).__name__
-                raise UserError(
-                    f"Option {name} of {self.name} must be of type {kind}, not {value!r}."
-                )
+                wanted = f"of type {type(default).__name__}"
+                raise UserError(f"Option {name} of {self.name} must be {wanted}, not {value!r}.")
         return {**defaults, **options}
 
     def create(self, options: Options, dtype: Any, **sizes: int) -> nn.Module:
@@ -84,7 +81,7 @@ class ModelSpec:
         return self.factory(dtype=compute_dtype(dtype), **sizes, **given)
 
     def describe_backbone(self, options: Options) -> dict[str, Any] | None:
-        """For `Description.backbone`, with which no code of the head is needed to take it out."""
+        """`Description.backbone`, which lets the backbone be loaded without the head's code."""
         if not self.backbone:
             return None
         own, scope = self._of_backbone(options), self.kind.backbone_scope

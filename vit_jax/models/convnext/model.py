@@ -10,7 +10,7 @@ from vit_jax.core.errors import UserError
 from vit_jax.core.fields import Amount, Count, Counts, Rate
 from vit_jax.layers.block import rematerialised, scale_channels
 from vit_jax.layers.convolution import DepthwiseConv
-from vit_jax.layers.drop_path import drop_path, drop_path_rates
+from vit_jax.layers.dropout import drop_path, drop_path_rates
 from vit_jax.layers.embeddings import PatchEmbedding, check_images
 from vit_jax.layers.intermediates import expose
 from vit_jax.layers.linear import kernel_init
@@ -59,9 +59,8 @@ class ConvNeXt(Backbone):
     def feature_maps(self, images: Array, train: bool = False) -> list[Array]:
         check_images(images)
         if min(images.shape[1:3]) < (least := self.strides[-1]):
-            raise UserError(
-                f"This ConvNeXt needs {least} px a side, not {images.shape[1]}x{images.shape[2]}."
-            )
+            height, width = images.shape[1:3]
+            raise UserError(f"This ConvNeXt needs {least} px a side, not {height}x{width}.")
         block = rematerialised(ConvNeXtBlock, self.remat, static=(2,))
         norm = partial(nn.LayerNorm, 1e-6, dtype=self.dtype)
         rates = iter(drop_path_rates(self.drop_path, sum(self.depths)))
@@ -94,15 +93,12 @@ class ConvNeXt(Backbone):
             raise UserError(f"widths {self.widths} and depths {self.depths} must be equally many.")
 
 
+# The width of the first stage, and the depth of the third.
+_SIZES = dict(t=(96, 9), s=(96, 27), b=(128, 27), l=(192, 27), xl=(256, 27))
 MODELS = {
     f"convnext_{size}": partial(
-        ConvNeXt,
-        patch_size=4,
-        widths=(width, 2 * width, 4 * width, 8 * width),
-        depths=(3, 3, third, 3),
+        ConvNeXt, patch_size=4, widths=tuple(width << n for n in range(4)), depths=(3, 3, third, 3)
     )
-    for size, (width, third) in dict(
-        t=(96, 9), s=(96, 27), b=(128, 27), l=(192, 27), xl=(256, 27)
-    ).items()
+    for size, (width, third) in _SIZES.items()
 }
 register_family("convnext", MODELS, ConvNeXt)

@@ -3,15 +3,8 @@
 from vit_jax.core.fields import Counts, checked
 from vit_jax.models.common.spec import named
 from vit_jax.models.convnext.model import MODELS, ConvNeXt
-from vit_jax.models.formats.transformers.family import (
-    Config,
-    Imported,
-    ReadArrays,
-    Written,
-    patch_size,
-    usual_view,
-)
-from vit_jax.models.formats.transformers.images import register_reader, register_writer
+from vit_jax.models.formats.transformers import family, images
+from vit_jax.models.formats.transformers.family import Config, Imported, ReadArrays, Written
 from vit_jax.weights.description import Arrays, Description
 from vit_jax.weights.rules import Rule, rename, rename_back, under
 from vit_jax.weights.torch_layers import conv, linear, norm, require_settings
@@ -40,7 +33,7 @@ CONVNEXT = [
 def read(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
     require_settings(config, source, hidden_act="gelu")
     options = dict(
-        patch_size=patch_size({"patch_size": 4} | config, source),
+        patch_size=family.patch_size({"patch_size": 4} | config, source),
         widths=checked("hidden_sizes", config.get("hidden_sizes") or (96, 192, 384, 768), Counts),
         depths=checked("depths", config.get("depths") or (3, 3, 9, 3), Counts),
         layer_scale=config.get("layer_scale_init_value", 1e-6),
@@ -48,10 +41,10 @@ def read(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
     )
     arrays = rename(read_arrays(), CONVNEXT, {}, source)
     name = named(MODELS, options, "convnext")
-    return Imported(name, options, arrays, usual_view(config, imagenet=True))
+    return Imported(name, options, arrays, family.usual_view(config, imagenet=True))
 
 
-def write(options: Config, known: Description, arrays: Arrays) -> Written:
+def write(options: Config, description: Description, arrays: Arrays) -> Written:
     config = dict(
         model_type="convnext",
         patch_size=options["patch_size"],
@@ -64,5 +57,5 @@ def write(options: Config, known: Description, arrays: Arrays) -> Written:
     return Written(config, rename_back(arrays, CONVNEXT, "transformers"))
 
 
-register_reader("convnext", "ConvNext", read)
-register_writer(write, ConvNeXt)
+images.register_reader("convnext", "ConvNext", read)
+images.register_writer(write, ConvNeXt)

@@ -16,7 +16,7 @@ from vit_jax.weights.rules import required
 # A subclass may compute something else, so it has no writer unless it registers one.
 WRITERS: dict[str, dict[type, Callable[..., Content]]] = dict(npz={}, transformers={})
 
-_ONLY_AT_THE_START = ("layer_scale", "position_resize")  # Arrays tell these.
+_ONLY_AT_THE_START = ("layer_scale", "position_resize")  # Their effect is already in the arrays.
 
 
 def imported(
@@ -29,12 +29,11 @@ def imported(
 ) -> Stored:
     layers = [f"params/{layer}/kernel" for layer in find_model(model).kind.class_layers]
     kernel = min((name for name in arrays if is_within(name, layers)), default=None)
-    classes = (
-        required(arrays, kernel, max(arrays[kernel].ndim, 2), source).shape[-1] if kernel else 0
-    )
-    return Stored(
-        source, Description(model, options, classes, None, preprocessing), arrays, (*notes,)
-    )
+    classes = 0
+    if kernel:
+        classes = required(arrays, kernel, max(arrays[kernel].ndim, 2), source).shape[-1]
+    description = Description(model, options, classes, None, preprocessing)
+    return Stored(source, description, arrays, tuple(notes))
 
 
 def write_as(format: str, description: Description, arrays: Arrays, approximate: bool) -> Content:
@@ -46,7 +45,7 @@ def write_as(format: str, description: Description, arrays: Arrays, approximate:
 def check_kept(
     ours: Description, theirs: Description, format: str, spared: Collection[str] = ()
 ) -> None:
-    """`theirs` is what reading the export gives. A lost option would change the logits unseen."""
+    """Refuses an export that loses an option. `theirs` is what reading the export back gives."""
     before, after = computing_options(ours), computing_options(theirs)
     names = (name for name in before if name not in (*_ONLY_AT_THE_START, *spared))
     if lost := [f"{name}={before[name]!r}" for name in names if before[name] != after.get(name)]:

@@ -23,12 +23,9 @@ from vit_jax.models.common.inheriting import computing_options
 from vit_jax.models.common.registry import create_model
 from vit_jax.models.formats.converting import check_kept
 from vit_jax.weights.description import Arrays, Description, Stored
-from vit_jax.weights.rules import (
-    Rule,
-    rename_back,
-)
+from vit_jax.weights.rules import Rule, rename_back
 
-_UNSTATED = ("activation", "norm_eps")  # No array tells these.
+_UNSTATED = ("activation", "norm_eps")  # The format has no place for these options.
 _PREFIXES = ("", "params/", "opt/target/", "img/", "params/img/")
 _LONGEST_COMMENT = 2**16 - 1
 
@@ -36,7 +33,7 @@ Grid = tuple[int, int]
 
 
 class Archive(NamedTuple):
-    """The arrays that a `file` has below `prefix`. `grid` is None unless it was told."""
+    """The arrays that a `file` has below `prefix`. `grid` is None if it is not known."""
 
     file: str
     arrays: Arrays
@@ -72,21 +69,21 @@ def read(path: Path, grid: Grid | None = None) -> Stored:
     return dataclasses.replace(stored, description=description)
 
 
-def pack(rules: list[Rule], known: Description, arrays: Arrays, approximate: bool) -> bytes:
+def pack(rules: list[Rule], description: Description, arrays: Arrays, approximate: bool) -> bytes:
     named = rename_back(arrays, rules, "npz")
-    plain = _convert(Archive("the export", named, "", grid_of(known), [])).description
-    check_kept(known, plain, "npz", spared=_UNSTATED)
+    plain = _convert(Archive("the export", named, "", grid_of(description), [])).description
+    check_kept(description, plain, "npz", spared=_UNSTATED)
     if not approximate:
-        _check_same_arithmetic(known, plain)
+        _check_same_arithmetic(description, plain)
     np.savez(file := io.BytesIO(), allow_pickle=False, **named)
     with zipfile.ZipFile(file, "a") as archive:
-        archive.comment = _comment(known)
+        archive.comment = _comment(description)
     return file.getvalue()
 
 
-def grid_of(known: Description) -> Grid:
-    pixels = create_model(known.model, 1, **known.options).strides[0]
-    rows, columns = (-(-side // pixels) for side in known.preprocessing.resolution)
+def grid_of(description: Description) -> Grid:
+    pixels = create_model(description.model, 1, **description.options).strides[0]
+    rows, columns = (-(-side // pixels) for side in description.preprocessing.resolution)
     return rows, columns
 
 
@@ -112,9 +109,8 @@ def _read_arrays(path: Path) -> tuple[Arrays, str, list[str], bytes]:
                 f"{path} has no {' or '.join(sorted(READERS))}, so it is none of Google's or "
                 f"big_vision's files. It holds: {a_few(archive.names) or 'nothing'}."
             )
-        found = {
-            n.removeprefix(prefix): archive.read(n) for n in archive.names if n.startswith(prefix)
-        }
+        names = [name for name in archive.names if name.startswith(prefix)]
+        found = {name.removeprefix(prefix): archive.read(name) for name in names}
     # NumPy has no bfloat16, and stores it as two bytes of no type.
     arrays = {name: x.view(jnp.bfloat16) if x.dtype == "V2" else x for name, x in found.items()}
     others = [name for name in archive.names if not name.startswith(prefix)]
@@ -122,8 +118,8 @@ def _read_arrays(path: Path) -> tuple[Arrays, str, list[str], bytes]:
     return arrays, prefix, notes, archive.comment
 
 
-def _check_same_arithmetic(known: Description, plain: Description) -> None:
-    ours, usual = computing_options(known), computing_options(plain)
+def _check_same_arithmetic(description: Description, plain: Description) -> None:
+    ours, usual = computing_options(description), computing_options(plain)
     other = [f"{name}={ours[name]}" for name in _UNSTATED if ours.get(name) != usual.get(name)]
     if other:
         raise UserError(
@@ -133,23 +129,24 @@ def _check_same_arithmetic(known: Description, plain: Description) -> None:
         )
 
 
-def _comment(known: Description) -> bytes:
-    """It gives up what the model was trained on, and then its labels, until the rest fits."""
-    memory = known.memory and known.memory.holdout_only()
+def _comment(description: Description) -> bytes:
+    """The description as a zip comment. If too long, it drops its memory, and then its labels."""
+    memory = description.memory
+    holdout = memory and memory.holdout_only()
     smaller: list[tuple[str, dict[str, Any]]] = [
-        ("the list of what the model was trained on", dict(memory=memory)),
-        ("the list of what it held out", dict(memory=known.memory and Memory(is_partial=True))),
-        (f"the names of {known.num_classes:,} classes", dict(labels=None)),
+        ("the list of what the model was trained on", dict(memory=holdout)),
+        ("the list of what it held out", dict(memory=memory and Memory(is_partial=True))),
+        (f"the names of {description.num_classes:,} classes", dict(labels=None)),
     ]
     for lost, change in smaller:
-        if len(comment := _as_comment(known)) <= _LONGEST_COMMENT:
+        if len(comment := _as_comment(description)) <= _LONGEST_COMMENT:
             return comment
-        if any(getattr(known, field) for field in change):
+        if any(getattr(description, field) for field in change):
             log.warning(f"An .npz has no room for {lost}.")
-        known = dataclasses.replace(known, **change)
-    return _as_comment(known)
+        description = description.replace(**change)
+    return _as_comment(description)
 
 
-def _as_comment(known: Description) -> bytes:
+def _as_comment(description: Description) -> bytes:
     """For the zip file's comment, where no other reader trips over it."""
-    return NPZ_MARK + json.dumps(known.to_json(), separators=(",", ":")).encode()
+    return NPZ_MARK + json.dumps(description.to_json(), separators=(",", ":")).encode()

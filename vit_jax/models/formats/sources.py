@@ -12,7 +12,7 @@ from vit_jax.data.image.preprocessing import Resolution, parse_size
 from vit_jax.io import limits
 from vit_jax.io.files import PathLike, any_path, no_such_path, read_json
 from vit_jax.models.formats import npz, timm
-from vit_jax.models.formats.transformers import folders
+from vit_jax.models.formats.transformers.family import READERS
 from vit_jax.weights import checkpoints, native
 from vit_jax.weights.checkpoints import CONFIG_FILE, LAUNCH_KEY
 from vit_jax.weights.description import IN_MEMORY, Arrays, Stored
@@ -27,9 +27,8 @@ _OTHER_FORMATS = (".safetensors", ".bin", ".pt", ".pth", ".pkl", ".ckpt", ".msgp
 
 def read_source(source: PathLike, grid: Resolution | None = None, average: int = 1) -> Stored:
     """`grid` is the rows and columns of an `.npz` file's positions, if they are not square."""
-    if held := IN_MEMORY.get(
-        str(source)
-    ):  # Copies, since training reuses the memory of its arrays.
+    if held := IN_MEMORY.get(str(source)):
+        # Copied, since training reuses the memory of the arrays that it is given.
         return dataclasses.replace(held, arrays={k: v.copy() for k, v in held.arrays.items()})
     with settings_of(source):
         is_one = checked("average", average, Count) == 1
@@ -39,7 +38,7 @@ def read_source(source: PathLike, grid: Resolution | None = None, average: int =
 
 
 def check_declared(source: str, options: Mapping[str, Any], arrays: Arrays) -> None:
-    """A model is built before its shapes are compared, and a false size would make that endless."""
+    """Refuses absurd sizes, since building such a model to compare its shapes would never end."""
     sizes = {name: x if isinstance(x, tuple | list) else [x] for name, x in options.items()}
     for name, values in sizes.items():
         if huge := [x for x in values if isinstance(x, int | float) and not abs(x) <= limits.SIZE]:
@@ -59,8 +58,7 @@ def _read(source: PathLike, grid: Resolution | None) -> Stored:
     if grid is not None:
         raise UserError(f"Only an .npz file takes a source grid; {source} records its own.")
     if repository := find_repository(source):
-        config = read_json(repository.require("config.json"))
-        return (timm if "architecture" in config else folders).read(repository, config)
+        return _read_repository(repository)
     if path.is_dir():
         return _read_folder(path)
     if path.exists():
@@ -82,6 +80,18 @@ def find_repository(source: PathLike) -> Repository | None:
     if is_hub_name and path.suffix != ".npz" and not beside:
         return Repository(str(source), on_hub=True)
     return None
+
+
+def _read_repository(repository: Repository) -> Stored:
+    config = read_json(repository.require("config.json"))
+    if "architecture" in config:
+        return timm.read(repository, config)
+    if not isinstance(kind := config.get("model_type"), str) or kind not in READERS:
+        raise UserError(
+            f"{repository.name} has model_type {kind!r} in its config.json, for which there is no "
+            f"import table. There are tables for transformers' {', '.join(sorted(READERS))}."
+        )
+    return READERS[kind](repository, config)
 
 
 def _read_folder(path: Path) -> Stored:

@@ -12,11 +12,7 @@ from vit_jax.models.formats.converting import imported
 from vit_jax.weights.description import Arrays, Stored
 from vit_jax.weights.hub import Repository
 from vit_jax.weights.rules import ignore
-from vit_jax.weights.torch_layers import (
-    IMAGENET_MEAN,
-    IMAGENET_STD,
-    require_settings,
-)
+from vit_jax.weights.torch_layers import IMAGENET_MEAN, IMAGENET_STD, require_settings
 
 _HARMLESS_ARGUMENTS = (
     *("num_classes", "in_chans", "img_size", "global_pool"),
@@ -40,7 +36,7 @@ class Architectures(NamedTuple):
     arguments: Collection[str] = ()
 
 
-TIMM = Registry[Architectures]("architecture", "vit_jax.models")  # By their names in a message.
+TIMM = Registry[Architectures]("architecture", "vit_jax.models")  # Keyed as errors list them.
 
 
 def read(repository: Repository, config: dict[str, Any]) -> Stored:
@@ -61,16 +57,15 @@ def read(repository: Repository, config: dict[str, Any]) -> Stored:
         require_settings({k: v for k, v in settings.items() if v}, source, global_pool=family.pool)
     arrays = ignore(repository.read_safetensors(), ("num_batches_tracked",), notes)
     stored = imported(source, *family.read(match, arguments, arrays, view, source), view, notes)
-    labels = _labels(
-        config.get("label_names") or config.get("labels"), stored.description.num_classes
-    )
+    names = config.get("label_names") or config.get("labels")
+    labels = _labels(names, stored.description.num_classes)
     return dataclasses.replace(stored, description=stored.description.replace(labels=labels))
 
 
 def _preprocessing(
     settings: dict[str, Any], arguments: dict[str, Any], source: str
 ) -> Preprocessing:
-    """That of the training size, which is also timm's default."""
+    """At the size that the model was trained at, which is also timm's default."""
     channels, *size = settings.get("input_size", (3, 224, 224))
     channels = arguments.get("in_chans", channels)
     require_settings(settings, source, crop_mode="center")

@@ -50,9 +50,8 @@ class Mixer(Backbone):
         self._check_tokens(rows * columns)
         block = dict(mlp_dim=self.mlp_dim, token_mlp_dim=self.token_mlp_dim, dtype=self.dtype)
         block |= dict(dropout=self.dropout, mlp_dropout=self.dropout)
-        encoder = Encoder(
-            self.depth, block, self.drop_path, self.remat, self.scan, MixerBlock, name="encoder"
-        )
+        fields = self.drop_path, self.remat, self.scan
+        encoder = Encoder(self.depth, block, *fields, MixerBlock, name="encoder")
         outputs = encoder.every_output(grid.reshape(batch, rows * columns, width), train=train)
         return [x.reshape(grid.shape) for x in outputs]
 

@@ -24,7 +24,7 @@ class BiT(Backbone):
         conv = partial(Conv, deviation=lambda variance: jnp.sqrt(variance + 1e-8), dtype=self.dtype)
         norm = partial(nn.GroupNorm, self.groups, epsilon=1e-5, dtype=self.dtype)
         x = conv(self.width, 7, 2, name="embedding")(images)
-        # No ReLU has come yet, so these zeros can win the maximum.
+        # Padded with zeros, not -inf. That matters, since no ReLU has come yet.
         x = nn.max_pool(jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), (2, 2))
         style = Style(conv, norm, pre_activation=True)
         return Stages(style, self.width, self.depths, self.remat, name="encoder")(x)

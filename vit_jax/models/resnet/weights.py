@@ -9,14 +9,8 @@ from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.models.common.spec import named
 from vit_jax.models.formats.converting import cannot_hold
 from vit_jax.models.formats.timm import TIMM, Architectures
-from vit_jax.models.formats.transformers.family import (
-    Config,
-    Imported,
-    ReadArrays,
-    Written,
-    usual_view,
-)
-from vit_jax.models.formats.transformers.images import register_reader, register_writer
+from vit_jax.models.formats.transformers import family, images
+from vit_jax.models.formats.transformers.family import Config, Imported, ReadArrays, Written
 from vit_jax.models.resnet import bit
 from vit_jax.models.resnet.model import DEPTHS, MODELS, ResNet
 from vit_jax.weights.description import Arrays, Description
@@ -85,15 +79,14 @@ def read_timm(
 
 
 def read_resnet(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
-    require_settings(
-        config, source, downsample_in_first_stage=False, downsample_in_bottleneck=False
-    )
+    require_settings(config, source, downsample_in_first_stage=False)
+    require_settings(config, source, downsample_in_bottleneck=False)
     kind = config.get("layer_type", "bottleneck")
     check_choice(f"layer_type of {source}", kind, ("basic", "bottleneck"))
     options = _stages(config, source, kind == "bottleneck") | {"bottleneck": kind == "bottleneck"}
     arrays = rename(read_arrays(), RESNET, {}, source)
     name = named(MODELS, options, "resnet")
-    return Imported(name, options, arrays, usual_view(config, imagenet=True))
+    return Imported(name, options, arrays, family.usual_view(config, imagenet=True))
 
 
 def read_bit(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
@@ -102,17 +95,16 @@ def read_bit(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
     options = _stages(config, source, True) | {"groups": config.get("num_groups", 32)}
     arrays = rename(read_arrays(), BIT, {}, source)
     name = named(bit.MODELS, options, "bit")
-    return Imported(name, options, arrays, usual_view(config, imagenet=False))
+    return Imported(name, options, arrays, family.usual_view(config, imagenet=False))
 
 
-def write_resnet(options: Config, known: Description, arrays: Arrays) -> Written:
-    config = dict(
-        model_type="resnet", layer_type="bottleneck" if options["bottleneck"] else "basic"
-    )
+def write_resnet(options: Config, description: Description, arrays: Arrays) -> Written:
+    layer_type = "bottleneck" if options["bottleneck"] else "basic"
+    config = dict(model_type="resnet", layer_type=layer_type)
     return Written(config | _stage_fields(options), rename_back(arrays, RESNET, "transformers"))
 
 
-def write_bit(options: Config, known: Description, arrays: Arrays) -> Written:
+def write_bit(options: Config, description: Description, arrays: Arrays) -> Written:
     if options["width"] % 8:
         raise cannot_hold("transformers", "BiT, whose width is no multiple of 8")
     config = dict(model_type="bit", layer_type="preactivation", num_groups=options["groups"])
@@ -122,28 +114,24 @@ def write_bit(options: Config, known: Description, arrays: Arrays) -> Written:
 def _stage_fields(options: Config) -> Config:
     width, depths = options["width"], options["depths"]
     first = 4 * width if options.get("bottleneck", True) else width
-    return dict(
-        embedding_size=width, depths=depths, hidden_sizes=[first << n for n in range(len(depths))]
-    )
+    widths = [first << n for n in range(len(depths))]
+    return dict(embedding_size=width, depths=depths, hidden_sizes=widths)
 
 
 def _stages(config: Config, source: str, bottleneck: bool) -> dict[str, Any]:
-    """Ours have one width, from which those of the stages follow."""
+    """Refuses stages whose widths do not follow from the first width, as ours do."""
     width = config.get("embedding_size", 64)
     depths = checked("depths", config.get("depths", DEPTHS[50]), Counts)
     options = dict(width=width, depths=depths)
     given = config.get("hidden_sizes", (256, 512, 1024, 2048))
-    require_settings(
-        config | {"hidden_sizes": [size * config.get("width_factor", 1) for size in given]},
-        source,
-        hidden_act="relu",
-        hidden_sizes=_stage_fields(options | {"bottleneck": bottleneck})["hidden_sizes"],
-    )
+    config = config | {"hidden_sizes": [size * config.get("width_factor", 1) for size in given]}
+    expected = _stage_fields(options | {"bottleneck": bottleneck})["hidden_sizes"]
+    require_settings(config, source, hidden_act="relu", hidden_sizes=expected)
     return options
 
 
-register_reader("resnet", "ResNet", read_resnet)
-register_reader("bit", "Bit", read_bit)
-register_writer(write_resnet, ResNet)
-register_writer(write_bit, bit.BiT)
+images.register_reader("resnet", "ResNet", read_resnet)
+images.register_reader("bit", "Bit", read_bit)
+images.register_writer(write_resnet, ResNet)
+images.register_writer(write_bit, bit.BiT)
 TIMM.added[", ".join(MODELS)] = Architectures("|".join(MODELS), read_timm, "avg")

@@ -11,8 +11,7 @@ from vit_jax.core.errors import UserError
 from vit_jax.core.fields import Amount, Count, Counts, Rate
 from vit_jax.layers import windows
 from vit_jax.layers.block import Block, Visibility, rematerialised
-from vit_jax.layers.drop_path import drop_path_rates
-from vit_jax.layers.dropout import dropout
+from vit_jax.layers.dropout import drop_path_rates, dropout
 from vit_jax.layers.embeddings import PatchEmbedding, pad_to_multiple
 from vit_jax.layers.linear import Linear, kernel_init
 from vit_jax.layers.mlp import Activation

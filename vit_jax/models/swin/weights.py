@@ -3,17 +3,8 @@
 from vit_jax.core.errors import UserError
 from vit_jax.core.fields import Counts, checked
 from vit_jax.models.common.spec import named
-from vit_jax.models.formats.transformers.family import (
-    Config,
-    Imported,
-    ReadArrays,
-    Written,
-    activation,
-    hidden_act,
-    patch_size,
-    usual_view,
-)
-from vit_jax.models.formats.transformers.images import register_reader, register_writer
+from vit_jax.models.formats.transformers import family, images
+from vit_jax.models.formats.transformers.family import Config, Imported, ReadArrays, Written
 from vit_jax.models.swin.model import MODELS, Swin
 from vit_jax.models.vit.transformers import AFTER_ATTENTION
 from vit_jax.weights.description import Arrays, Description
@@ -38,13 +29,10 @@ _FIELDS = dict(
     norm_eps="layer_norm_eps",
     qkv_bias="qkv_bias",
 )
+_BIAS_LAYOUT = "(offsets columns) h -> offsets columns h"
 _BLOCK = [
     *norm("layernorm_before", "attention_norm"),
-    Rule(
-        "attention.self.relative_position_bias_table",
-        "relative_bias",
-        "(offsets columns) h -> offsets columns h",
-    ),
+    Rule("attention.self.relative_position_bias_table", "relative_bias", _BIAS_LAYOUT),
     *to_heads("attention.self.{part}", "attention/{part}"),
     *AFTER_ATTENTION,
 ]
@@ -72,10 +60,10 @@ def read(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
     config = _DEFAULTS | config
     heads = checked("num_heads", config["num_heads"], Counts)
     options = dict(
-        patch_size=patch_size(config, source),
+        patch_size=family.patch_size(config, source),
         depths=checked("depths", config["depths"], Counts),
         heads=heads,
-        activation=activation(config, source),
+        activation=family.activation(config, source),
         **{ours: config[theirs] for ours, theirs in _FIELDS.items()},
     )
     if len(heads) > _MOST_STAGES:
@@ -83,20 +71,20 @@ def read(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
     sizes = {f"heads{stage}": count for stage, count in enumerate(heads)}
     sizes["offsets"] = 2 * config["window_size"] - 1
     arrays = rename(read_arrays(), rules(len(heads)), sizes, source)
-    usual = usual_view(config, imagenet=True)
+    usual = family.usual_view(config, imagenet=True)
     return Imported(named(MODELS, options, "swin"), options, arrays, usual)
 
 
-def write(options: Config, known: Description, arrays: Arrays) -> Written:
+def write(options: Config, description: Description, arrays: Arrays) -> Written:
     config = {theirs: options[ours] for ours, theirs in _FIELDS.items()} | dict(
         model_type="swin",
         patch_size=options["patch_size"],
         depths=options["depths"],
         num_heads=options["heads"],
-        hidden_act=hidden_act(options),
+        hidden_act=family.hidden_act(options),
     )
     return Written(config, rename_back(arrays, rules(len(options["heads"])), "transformers"))
 
 
-register_reader("swin", "Swin", read)
-register_writer(write, Swin)
+images.register_reader("swin", "Swin", read)
+images.register_writer(write, Swin)

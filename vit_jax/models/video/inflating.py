@@ -13,9 +13,7 @@ from vit_jax.weights.description import Arrays
 def inflate(fit: Adaptation, frames: int, method: str) -> None:
     """Adds the arrays that follow from the source's, and names the parts that start afresh."""
     arrays, wanted = fit.arrays, fit.wanted
-    kernel, grid, times = map(
-        fit.name, ("embedding/kernel", "positions/grid", "time_positions/grid")
-    )
+    kernel, grid = fit.name("embedding/kernel"), fit.name("positions/grid")
     if method == "random":
         fit.reset("embedding/kernel")
     else:
@@ -34,7 +32,7 @@ def inflate(fit: Adaptation, frames: int, method: str) -> None:
     if any(name.startswith(fit.name("temporal/")) for name in wanted):
         fit.allow("temporal")
         fit.keep_head = False
-    if times in wanted:
+    if (times := fit.name("time_positions/grid")) in wanted:
         arrays[times] = np.zeros(wanted[times].shape, np.float32)
 
 

@@ -67,7 +67,7 @@ class VideoViT(ViT):
         in_space = super().position_table(size[-2:], prefix)
         if len(size) == 2:
             return in_space
-        # As large as the content, or a model from scratch never notices the order of the frames.
+        # They start with a deviation of 1, or a new model never notices the order of the frames.
         times = LearnedPositions(self.width, 0, self.position_resize, 1.0, name="time_positions")
         both = times(size[:1])[:, None] + in_space[prefix:]
         return jnp.concatenate([in_space[:prefix], both.reshape(math.prod(size), self.width)])
@@ -127,7 +127,7 @@ class ViViT(VideoViT):
         return Roles(later=("temporal/",))
 
     def position_table(self, size: tuple[int, ...], prefix: int) -> Any:
-        """Learned ones are a table over all three axes."""
+        """Learned positions are one table over time, rows and columns."""
         family = ViT if self.positions == "learned" else VideoViT
         return family.position_table(self, size, prefix)
 

@@ -1,20 +1,13 @@
 """transformers' ViViT, which is Model 1, and its TimeSformer."""
 
 import dataclasses
-from collections.abc import Collection
 from typing import Any
 
 from vit_jax.core.errors import check_choice
 from vit_jax.data.video.preprocessing import Clips
 from vit_jax.models.formats.converting import cannot_hold
-from vit_jax.models.formats.transformers.family import (
-    Config,
-    Imported,
-    ReadArrays,
-    Written,
-    usual_view,
-)
-from vit_jax.models.formats.transformers.images import register_reader, register_writer
+from vit_jax.models.formats.transformers import family, images
+from vit_jax.models.formats.transformers.family import Config, Imported, ReadArrays, Written
 from vit_jax.models.video.model import TimeSformer, ViViT, name_of
 from vit_jax.models.vit import transformers as vit
 from vit_jax.models.vit.npz import with_position_table
@@ -24,6 +17,12 @@ from vit_jax.weights.torch_layers import FROM_HEADS, POSITIONS, fused_qkv, linea
 
 _PATCHES = "embeddings.patch_embeddings.projection"
 _ATTENTION = dict(divided_space_time="divided", space_only="space", joint_space_time="joint")
+# For each model_type, the values of our options that it can hold.
+_USUAL = dict(pool=["token"], positions=["learned"])
+_WRITABLE: dict[str, dict[str, Any]] = dict(
+    vivit=dict(attention=["joint"], **_USUAL),
+    timesformer=dict(attention=[*_ATTENTION.values()], **_USUAL, tubelet=[1]),
+)
 
 # Of two rules for one array, the first counts.
 VIVIT = [*linear(_PATCHES, "embedding", "out c t h w -> t h w c out"), *vit.VIT]
@@ -43,6 +42,7 @@ TIMESFORMER = [
     ),
     *vit.VIT,
 ]
+_RULES = dict(vivit=VIVIT, timesformer=TIMESFORMER)
 
 
 def read_vivit(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
@@ -50,8 +50,8 @@ def read_vivit(config: Config, read_arrays: ReadArrays, source: str) -> Imported
     config = vit.DEFAULTS | {"layer_norm_eps": 1e-6} | defaults | config
     tubelet, *config["patch_size"] = config["tubelet_size"]
     options = vit.read_options(config, source) | dict(attention="joint", tubelet=tubelet)
-    usual = dataclasses.replace(_clips(config), stride=2, views="4x3")
-    return _read("vivit", options, usual, VIVIT, read_arrays, source)
+    usual = _clips(config, stride=2, views="4x3")
+    return _read("vivit", options, usual, read_arrays(), source)
 
 
 def read_timesformer(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
@@ -59,69 +59,49 @@ def read_timesformer(config: Config, read_arrays: ReadArrays, source: str) -> Im
     config = vit.DEFAULTS | defaults | config
     check_choice(f"attention_type of {source}", config["attention_type"], _ATTENTION)
     own = dict(attention=_ATTENTION[config["attention_type"]], position_resize="nearest")
-    usual = dataclasses.replace(_clips(config), views="1x3")
+    usual = _clips(config, views="1x3")
     options = vit.read_options(config, source) | own
-    return _read("timesformer", options, usual, TIMESFORMER, read_arrays, source)
+    return _read("timesformer", options, usual, read_arrays(), source)
 
 
-def write_vivit(options: Config, known: Description, arrays: Arrays) -> Written:
-    config = vit.write_options(options, known) | dict(
-        model_type="vivit", num_frames=known.preprocessing.frames
-    )
-    config["tubelet_size"] = [options["tubelet"], *[config.pop("patch_size")] * 2]
-    return _write(config, options, ("joint",), VIVIT, known, arrays)
+def write_vivit(options: Config, description: Description, arrays: Arrays) -> Written:
+    written = _write("vivit", options, description, arrays)
+    patch = written.config.pop("patch_size")
+    written.config["tubelet_size"] = [options["tubelet"], patch, patch]
+    return written
 
 
-def write_timesformer(options: Config, known: Description, arrays: Arrays) -> Written:
-    config = vit.write_options(options, known) | dict(
-        model_type="timesformer", num_frames=known.preprocessing.frames
-    )
-    config["attention_type"] = {v: k for k, v in _ATTENTION.items()}.get(options["attention"])
+def write_timesformer(options: Config, description: Description, arrays: Arrays) -> Written:
+    written = _write("timesformer", options, description, arrays)
+    written.config["attention_type"] = {v: k for k, v in _ATTENTION.items()}[options["attention"]]
     caveat = "transformers' space-only TimeSformer classifies each frame by itself"
-    written = _write(config, options, _ATTENTION.values(), TIMESFORMER, known, arrays)
     return written._replace(caveat=caveat if options["attention"] == "space" else None)
 
 
-def _write(
-    config: Config,
-    options: Config,
-    variants: Collection[str],
-    rules: list[Rule],
-    known: Description,
-    arrays: Arrays,
-) -> Written:
-    allowed: dict[str, Collection[Any]] = dict(
-        attention=variants, pool=["token"], positions=["learned"]
-    )
-    allowed |= {} if "tubelet_size" in config else dict(tubelet=[1])
-    if other := [name for name, values in allowed.items() if options[name] not in values]:
+def _write(kind: str, options: Config, description: Description, arrays: Arrays) -> Written:
+    config = vit.write_options(options, description)
+    config |= dict(model_type=kind, num_frames=description.preprocessing.frames)
+    if other := [name for name, values in _WRITABLE[kind].items() if options[name] not in values]:
         raise cannot_hold("transformers", f"model with {other[0]}={options[other[0]]!r}")
-    named = rename_back(with_position_table(known, arrays), rules, "transformers")
+    named = rename_back(with_position_table(description, arrays), _RULES[kind], "transformers")
     return Written(config, named, "ForVideoClassification", spared=("temporal_depth",))
 
 
-def _clips(config: Config) -> Clips:
-    clips = Clips.of(usual_view(config, imagenet=False))
-    return dataclasses.replace(clips, frames=config["num_frames"])
+def _clips(config: Config, **fields: Any) -> Clips:
+    clips = Clips.of(family.usual_view(config, imagenet=False))
+    return dataclasses.replace(clips, frames=config["num_frames"], **fields)
 
 
-def _read(
-    family: str,
-    options: Config,
-    usual: Clips,
-    rules: list[Rule],
-    read_arrays: ReadArrays,
-    source: str,
-) -> Imported:
-    arrays = rename(read_arrays(), rules, {"heads": options["heads"], "parts": 3}, source)
-    moments = [usual.frames // options["tubelet"]] if family == "vivit" else []
+def _read(kind: str, options: Config, usual: Clips, found: Arrays, source: str) -> Imported:
+    arrays = rename(found, _RULES[kind], {"heads": options["heads"], "parts": 3}, source)
+    moments = [usual.frames // options["tubelet"]] if kind == "vivit" else []
     grid = (*moments, *(side // options["patch_size"] for side in usual.resolution))
     arrays = with_position_grid(arrays, grid, 1, source)
     options["pre_logits"] = len(arrays.get("params/pre_logits/bias", ()))
-    return Imported(name_of(family, options), options, arrays, usual)
+    return Imported(name_of(kind, options), options, arrays, usual)
 
 
-register_reader("vivit", "Vivit", read_vivit, only_square=True)
-register_reader("timesformer", "Timesformer", read_timesformer, only_square=True)
-register_writer(write_vivit, ViViT)
-register_writer(write_timesformer, TimeSformer)
+images.register_reader("vivit", "Vivit", read_vivit, only_square=True)
+images.register_reader("timesformer", "Timesformer", read_timesformer, only_square=True)
+images.register_writer(write_vivit, ViViT)
+images.register_writer(write_timesformer, TimeSformer)

@@ -9,8 +9,7 @@ from typing import Annotated, Any
 from vit_jax.core.fields import Amount, one_of
 from vit_jax.layers.mlp import Activation
 from vit_jax.layers.resize import RESIZE_METHODS
-from vit_jax.models.common.registry import gist, register_family
-from vit_jax.models.common.spec import ModelSpec
+from vit_jax.models.common.registry import find_spelling, register_family
 from vit_jax.models.vit.model import SIZES, ViT
 
 
@@ -29,14 +28,5 @@ MODELS = {
     for variant, options in _VARIANTS.items()
     for size in ("ti", "s", "b")
 }
-
-
-def parse(name: str) -> ModelSpec | None:
-    """The paper leaves out its only patch size: "DeiT-B"."""
-    return next(
-        (ModelSpec(k, v) for k, v in MODELS.items() if gist(k.replace("16", "")) == gist(name)),
-        None,
-    )
-
-
-register_family("deit", MODELS, DeiT, parse)
+# The paper leaves out its only patch size: "DeiT-B".
+register_family("deit", MODELS, DeiT, partial(find_spelling, models=MODELS, without="16"))

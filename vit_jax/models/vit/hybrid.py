@@ -11,8 +11,7 @@ from vit_jax.core.errors import UserError
 from vit_jax.core.fields import Count, Several
 from vit_jax.layers.convolution import Conv
 from vit_jax.layers.residual_units import Stages, Style, check_groups
-from vit_jax.models.common.registry import gist, register_family
-from vit_jax.models.common.spec import ModelSpec
+from vit_jax.models.common.registry import find_spelling, register_family
 from vit_jax.models.vit.model import SIZES, ViT
 
 
@@ -72,14 +71,5 @@ MODELS = {
     "r50_vit_b16": partial(HybridViT, stem_depths=(3, 4, 9), patch_size=1, **SIZES["b"]),
     "r50_vit_l32": partial(HybridViT, stem_depths=(3, 4, 6, 3), patch_size=1, **SIZES["l"]),
 }
-
-
-def parse(name: str) -> ModelSpec | None:
-    """The paper may leave out the "ViT": "R50+B/16"."""
-    return next(
-        (ModelSpec(k, v) for k, v in MODELS.items() if gist(k.replace("vit", "")) == gist(name)),
-        None,
-    )
-
-
-register_family("hybrid", MODELS, HybridViT, parse)
+# The paper may leave out the "ViT": "R50+B/16".
+register_family("hybrid", MODELS, HybridViT, partial(find_spelling, models=MODELS, without="vit"))

@@ -55,7 +55,7 @@ class ViT(Backbone):
 
     block: ClassVar[type[Block]] = Block
     isotropic = True
-    # That layer belongs to the old classes, as in Google's fine-tuning.
+    # New classes drop the pre_logits layer too, as in Google's fine-tuning.
     new_head_options: ClassVar[Options] = {"pre_logits": 0}
 
     patch_size: Count = 16
@@ -117,14 +117,8 @@ class ViT(Backbone):
 
     def block_fields(self, grid: tuple[int, ...]) -> dict[str, Any]:
         """What each block is built with. A subclass adds the fields of its own block here."""
-        names = (
-            *_OF_ATTENTION,
-            "qkv_bias",
-            "layer_scale",
-            "init_std",
-            "dropout",
-            "attention_dropout",
-        )
+        rates = ("dropout", "attention_dropout")
+        names = (*_OF_ATTENTION, "qkv_bias", "layer_scale", "init_std", *rates)
         return {name: getattr(self, name) for name in names} | {"mlp_dropout": self.dropout}
 
     def norm_and_pool(self, tokens: Array) -> Array:

@@ -16,25 +16,15 @@ from vit_jax.models.formats import npz
 from vit_jax.models.formats.converting import WRITERS, imported
 from vit_jax.models.vit import deit, hybrid
 from vit_jax.models.vit.model import ViT, name_of
+from vit_jax.weights import rules
 from vit_jax.weights.description import Arrays, Description, Stored
-from vit_jax.weights.rules import (
-    GRID,
-    POSITION_TABLE,
-    Rule,
-    count,
-    rename,
-    required,
-    under,
-    with_position_grid,
-)
+from vit_jax.weights.rules import GRID, POSITION_TABLE, Rule, count, required, under
 
 
 def _attention_and_mlp(attention: int, norm: int, mlp: int) -> list[Rule]:
+    module = f"MultiHeadDotProductAttention_{attention}"
     return [
-        Rule(
-            f"MultiHeadDotProductAttention_{attention}/{{dense}}/{{leaf}}",
-            "attention/{dense}/{leaf}",
-        ),
+        Rule(module + "/{dense}/{leaf}", "attention/{dense}/{leaf}"),
         Rule(f"LayerNorm_{norm}/{{leaf}}", "mlp_norm/{leaf}"),
         *npz.mlp_rules(f"MlpBlock_{mlp}", "mlp"),
     ]
@@ -84,7 +74,7 @@ HYBRID = [
 def read(archive: npz.Archive) -> Stored:
     file, found, _, grid, notes = archive
     is_hybrid = "conv_root/kernel" in found
-    arrays = rename(_unstack(found), HYBRID if is_hybrid else VIT, {}, file)
+    arrays = rules.rename(_unstack(found), HYBRID if is_hybrid else VIT, {}, file)
     options = _architecture(arrays, file)
     patch, _, channels, width = arrays["params/embedding/kernel"].shape
     name = name_of(options)
@@ -103,7 +93,7 @@ def read(archive: npz.Archive) -> Stored:
         tokens = grid[0] * grid[1] if grid else math.isqrt(rows) ** 2
         prefix = int(has_token and ("pos_embedding" not in found or rows != tokens))
         grid = archive.grid_for(rows - prefix)
-        arrays = with_position_grid(arrays, grid, prefix, file)
+        arrays = rules.with_position_grid(arrays, grid, prefix, file)
         if has_token and not prefix:
             arrays["params/positions/prefix"] = np.zeros((1, width), np.float32)
     elif grid is None:
@@ -118,28 +108,27 @@ def read(archive: npz.Archive) -> Stored:
     return imported(file, name, options, arrays, preprocessing, notes)
 
 
-def pack(rules: list[Rule], known: Description, arrays: Arrays, approximate: bool) -> bytes:
-    learned = known.replace(options={**known.options, "positions": "learned"})
-    return npz.pack(rules, learned, with_position_table(known, arrays), approximate)
+def pack(table: list[Rule], description: Description, arrays: Arrays, approximate: bool) -> bytes:
+    learned = description.replace(options={**description.options, "positions": "learned"})
+    return npz.pack(table, learned, with_position_table(description, arrays), approximate)
 
 
-def with_position_table(known: Description, arrays: Arrays) -> Arrays:
+def with_position_table(description: Description, arrays: Arrays) -> Arrays:
     """Other libraries keep one flat table, and have no sinusoids: those become a table's values."""
-    arrays, options = dict(arrays), computing_options(known)
+    arrays, options = dict(arrays), computing_options(description)
     if parts := [arrays.pop(name) for name in ("params/positions/prefix", GRID) if name in arrays]:
         table = np.concatenate([part.reshape(-1, part.shape[-1]) for part in parts])
     else:
         prefix = sum(name.endswith("_token") for name in arrays)
-        table = sincos_2d(npz.grid_of(known), options["width"], prefix)
+        table = sincos_2d(npz.grid_of(description), options["width"], prefix)
     return arrays | {POSITION_TABLE: table}
 
 
 def _is_big_vision_classifier(archive: npz.Archive) -> bool:
     """Google's own code, and big_vision's image-text models, resize the whole image instead."""
     found = archive.arrays
-    is_tower = "img/" in archive.prefix or (
-        "MAPHead_0/probe" in found and "head/kernel" not in found
-    )
+    only_pools = "MAPHead_0/probe" in found and "head/kernel" not in found
+    is_tower = "img/" in archive.prefix or only_pools
     return not (is_tower or any("/posembed_input/" in name for name in found))
 
 

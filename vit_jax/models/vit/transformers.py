@@ -2,32 +2,15 @@
 
 from vit_jax.models.common.spec import named
 from vit_jax.models.formats.converting import cannot_hold
-from vit_jax.models.formats.transformers.family import (
-    Config,
-    Imported,
-    ReadArrays,
-    Written,
-    activation,
-    hidden_act,
-    patch_size,
-    usual_view,
-)
-from vit_jax.models.formats.transformers.images import register_reader, register_writer
+from vit_jax.models.formats.transformers import family, images
+from vit_jax.models.formats.transformers.family import Config, Imported, ReadArrays, Written
 from vit_jax.models.vit import deit
 from vit_jax.models.vit.model import ViT, name_of
 from vit_jax.models.vit.npz import with_position_table
+from vit_jax.weights import torch_layers
 from vit_jax.weights.description import HEAD, Arrays, Description
 from vit_jax.weights.rules import Rule, rename, rename_back, under, with_position_grid
-from vit_jax.weights.torch_layers import (
-    FROM_HEADS,
-    POSITIONS,
-    TOKEN,
-    conv,
-    linear,
-    norm,
-    require_settings,
-    to_heads,
-)
+from vit_jax.weights.torch_layers import FROM_HEADS, POSITIONS, TOKEN, conv, linear, norm, to_heads
 
 # What transformers takes for a field that config.json leaves out.
 DEFAULTS: Config = dict(
@@ -106,54 +89,55 @@ def read_deit(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
 
 
 def read_dinov2(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
-    require_settings(config, source, use_swiglu_ffn=False)
+    torch_layers.require_settings(config, source, use_swiglu_ffn=False)
     config = DEFAULTS | _DINOV2_DEFAULTS | config
     config["intermediate_size"] = int(config["mlp_ratio"] * config["hidden_size"])
     model = _read(config, read_arrays, source, DINOV2)
     pool = "token_and_average" if HEAD + "kernel" in model.arrays else "token"
     options = model.options | dict(layer_scale=config.get("layerscale_value") or 1.0, pool=pool)
-    return model._replace(options=options, usual=usual_view(config, imagenet=True))
+    return model._replace(options=options, usual=family.usual_view(config, imagenet=True))
 
 
 def read_options(config: Config, source: str) -> Config:
-    require_settings(config, source, pooler_act="tanh")
+    torch_layers.require_settings(config, source, pooler_act="tanh")
     return {ours: config[theirs] for ours, theirs in _FIELDS.items()} | dict(
-        patch_size=patch_size(config, source),
+        patch_size=family.patch_size(config, source),
         position_resize="bicubic",
-        activation=activation(config, source),
+        activation=family.activation(config, source),
     )
 
 
-def write(options: Config, known: Description, arrays: Arrays) -> Written:
-    config, rules = write_options(options, known) | {"model_type": "vit"}, VIT
+def write(options: Config, description: Description, arrays: Arrays) -> Written:
+    config, rules = write_options(options, description) | {"model_type": "vit"}, VIT
     if options["distillation_token"]:
-        config["model_type"] = "deit"
-        rules = (
-            [*linear("cls_classifier", "head"), *DEIT] if options["pool"] == "distilled" else DEIT
-        )
+        config["model_type"], rules = "deit", DEIT
+        if options["pool"] == "distilled":
+            rules = [*linear("cls_classifier", "head"), *DEIT]
     elif options["layer_scale"]:
         ratio = config.pop("intermediate_size") // options["width"]
         config |= dict(model_type="dinov2", mlp_ratio=ratio, use_mask_token=False)
         rules = DINOV2
     if "params/class_token" not in arrays:
         raise cannot_hold("transformers", f"model with pool={options['pool']!r}")
-    named = rename_back(with_position_table(known, arrays), rules, "transformers")
+    named = rename_back(with_position_table(description, arrays), rules, "transformers")
     head = "ForImageClassification" + "WithTeacher" * (HEAD + "distillation/kernel" in arrays)
     return Written(config, named, head, spared=("positions",))
 
 
-def write_options(options: Config, known: Description) -> Config:
-    if options["pre_logits"] and known.num_classes:
-        raise cannot_hold("transformers", f"{known.model}, which has pre_logits before its head")
+def write_options(options: Config, description: Description) -> Config:
+    if options["pre_logits"] and description.num_classes:
+        what = f"{description.model}, which has pre_logits before its head"
+        raise cannot_hold("transformers", what)
     config = {theirs: options[ours] for ours, theirs in _FIELDS.items()}
-    pooler = {"pooler_output_size": options["pre_logits"]} if options["pre_logits"] else {}
-    return config | pooler | dict(patch_size=options["patch_size"], hidden_act=hidden_act(options))
+    if options["pre_logits"]:
+        config["pooler_output_size"] = options["pre_logits"]
+    return config | dict(patch_size=options["patch_size"], hidden_act=family.hidden_act(options))
 
 
 def _read(
     config: Config, read_arrays: ReadArrays, source: str, rules: list[Rule], prefix: int = 1
 ) -> Imported:
-    options, usual = read_options(config, source), usual_view(config, imagenet=False)
+    options, usual = read_options(config, source), family.usual_view(config, imagenet=False)
     arrays = rename(read_arrays(), rules, {"heads": options["heads"]}, source)
     grid = tuple(side // options["patch_size"] for side in usual.resolution)
     arrays = with_position_grid(arrays, grid, prefix, source)
@@ -161,7 +145,7 @@ def _read(
     return Imported(name_of(options), options, arrays, usual)
 
 
-register_reader("vit", "ViT", read_vit)
-register_reader("deit", "DeiT", read_deit)
-register_reader("dinov2", "Dinov2", read_dinov2, only_square=True)
-register_writer(write, ViT, deit.DeiT)
+images.register_reader("vit", "ViT", read_vit)
+images.register_reader("deit", "DeiT", read_deit)
+images.register_reader("dinov2", "Dinov2", read_dinov2, only_square=True)
+images.register_writer(write, ViT, deit.DeiT)

@@ -1,15 +1,19 @@
-"""What the reader and the writer of each family take and give."""
+"""What the readers and writers of all families share: their types, and fields of config.json."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from vit_jax.core.errors import UserError, check_choice
+from vit_jax.core.registry import RECIPES, Registry
 from vit_jax.data.image.preprocessing import Preprocessing, parse_size
-from vit_jax.weights.description import Arrays
+from vit_jax.weights.description import Arrays, Stored
+from vit_jax.weights.hub import Repository
 from vit_jax.weights.torch_layers import IMAGENET_MEAN, IMAGENET_STD
 
 Config = dict[str, Any]
 ReadArrays = Callable[[], Arrays]  # Called once the config is known to be good: it may download.
+
+READERS = Registry[Callable[[Repository, Config], Stored]]("model_type", "vit_jax.models", RECIPES)
 
 _ACTIVATIONS = {
     "gelu": "gelu_exact",
@@ -72,7 +76,7 @@ def patch_size(config: Config, source: str) -> int:
 
 
 def usual_view(config: Config, *, imagenet: bool) -> Preprocessing:
-    """With ImageNet's statistics, or else pixels in [-1, 1]."""
+    """The default preprocessing: with ImageNet's statistics, or else pixels in [-1, 1]."""
     size = parse_size(config.get("image_size", 224), "image_size")
     channels = config.get("num_channels", 3)
     if imagenet:

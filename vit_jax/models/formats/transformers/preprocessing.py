@@ -12,9 +12,7 @@ from vit_jax.weights.hub import Repository
 _UNCROPPED_FROM = 384  # ConvNeXt's processor resizes the whole image from this size on.
 
 
-def read_preprocessing(
-    repository: Repository, usual: Preprocessing, notes: list[str]
-) -> Preprocessing:
+def read(repository: Repository, usual: Preprocessing, notes: list[str]) -> Preprocessing:
     """The processor decides the resolution, as it does in transformers. `usual` fills its gaps."""
     file = repository.find("preprocessor_config.json")
     if file is None:
@@ -25,12 +23,11 @@ def read_preprocessing(
     mean, std = settings.get("image_mean", usual.mean), settings.get("image_std", usual.std)
     if not settings.get("do_normalize", True):
         mean, std = 0.0, 1.0
-    if settings.get("offset"):  # ViViT's takes 1 off after it scales.
+    if settings.get("offset"):  # ViViT's processor subtracts 1 after it scales.
         mean = (np.array(mean) + 1).tolist()
     # Ours always divides by 255, so any other scale moves into the mean and the deviation.
-    scale = 255 * (
-        settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1
-    )
+    factor = settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1
+    scale = 255 * factor
     given = settings.get("size") if settings.get("do_resize", True) else None
     size, crop_fraction = _sides(given, usual.resolution), 0.0
     if settings.get("do_center_crop"):
@@ -52,8 +49,8 @@ def read_preprocessing(
     )
 
 
-def write_preprocessing(view: Preprocessing, processor: str | None) -> dict[str, Any]:
-    """For a stock processor that does the same. It rounds a crop to whole pixels."""
+def write(view: Preprocessing, processor: str | None) -> dict[str, Any]:
+    """The settings of a stock processor that does the same, but rounds a crop to whole pixels."""
     crops = bool(view.crop_fraction)
     sides = dict(zip(("height", "width"), view.resolution, strict=True))
     kind = "VideoMAE" if view.kind == "video" else "Bit" if crops else "ViT"

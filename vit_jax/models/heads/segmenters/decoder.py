@@ -51,13 +51,9 @@ class Decoder(nn.Module, abc.ABC):
     def classify(self, x: Array, suffix: str = "", kernel: int = 1) -> Array:
         """These layers alone depend on the classes, and all their names start alike."""
         x = nn.Dropout(self.dropout, (1, 2), deterministic=not self.train)(x)
-        layer = nn.Conv(
-            self.classes,
-            (kernel, kernel),
-            dtype=self.dtype,
-            kernel_init=nn.initializers.normal(0.01),
-            name=f"classifier{suffix}",
-        )
+        init, size = nn.initializers.normal(0.01), (kernel, kernel)
+        name = f"classifier{suffix}"
+        layer = nn.Conv(self.classes, size, dtype=self.dtype, kernel_init=init, name=name)
         return layer(x).astype(jnp.float32)
 
     def enlarge(self, x: Array, factor: float, *, align_corners: bool = False) -> Array:

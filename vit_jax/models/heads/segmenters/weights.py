@@ -9,13 +9,8 @@ from vit_jax.core.errors import UserError, check_choice
 from vit_jax.core.fields import Counts, checked
 from vit_jax.models.common.registry import find_model
 from vit_jax.models.formats.converting import cannot_hold
+from vit_jax.models.formats.transformers import images
 from vit_jax.models.formats.transformers.family import Config, Imported, ReadArrays, Written
-from vit_jax.models.formats.transformers.images import (
-    MODEL_TYPES,
-    WRITE,
-    register_reader,
-    register_writer,
-)
 from vit_jax.models.heads.segmenters.model import Segmenter
 from vit_jax.weights.description import Arrays, Description
 from vit_jax.weights.rules import Rule, rename, rename_back, under
@@ -64,7 +59,7 @@ def read(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
                 decoder[name] = array
         return backbone
 
-    name, options, arrays, usual = MODEL_TYPES[kind].read(inner, read_backbone, source)
+    name, options, arrays, usual = images.MODEL_TYPES[kind].read(inner, read_backbone, source)
     options |= dict(
         decoder="upernet",
         decoder_width=config.get("hidden_size", 512),
@@ -76,20 +71,19 @@ def read(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
         ones = np.ones(options["width"] << len(stages) - 1, np.float32)
         arrays = {"params/norm/scale": ones, "params/norm/bias": 0 * ones} | arrays
     arrays |= rename(decoder, DECODER, {}, source)
-    return Imported(
-        f"upernet_{name}", options, arrays, dataclasses.replace(usual, resolution=(512, 512))
-    )
+    usual = dataclasses.replace(usual, resolution=(512, 512))
+    return Imported(f"upernet_{name}", options, arrays, usual)
 
 
-def write(options: Config, known: Description, arrays: Arrays) -> Written:
-    write_backbone = WRITE.get(body := find_model(known.model).body)
+def write(options: Config, description: Description, arrays: Arrays) -> Written:
+    write_backbone = images.WRITE.get(body := find_model(description.model).body)
     if not write_backbone or body.__name__.lower() not in _BACKBONES:
-        raise cannot_hold("transformers", known.model)
+        raise cannot_hold("transformers", description.model)
     decoder = {name: x for name, x in arrays.items() if name.split("/")[1] == "head"}
     rest = {name: x for name, x in arrays.items() if name not in decoder}
-    inner, backbone = write_backbone(options, known, rest)[:2]
+    inner, backbone = write_backbone(options, description, rest)[:2]
     inner["out_features"] = [f"stage{n + 1}" for n in range(len(inner["depths"]))]
-    inner["num_channels"] = known.preprocessing.channels
+    inner["num_channels"] = description.preprocessing.channels
     config = dict(
         model_type="upernet",
         architectures=["UperNetForSemanticSegmentation"],
@@ -106,5 +100,5 @@ def write(options: Config, known: Description, arrays: Arrays) -> Written:
     return Written(config, named, processor="Segformer")
 
 
-register_reader("upernet", "UperNet", read)
-register_writer(write, Segmenter)
+images.register_reader("upernet", "UperNet", read)
+images.register_writer(write, Segmenter)
