@@ -38,7 +38,7 @@ def into_buckets(examples: B, unit: str) -> list[B]:
 
 
 def choose_buckets(lengths: np.ndarray) -> list[np.ndarray]:
-    """Lengths [examples, sides] -> those of each bucket, in as few as leave under 19% padding.
+    """Lengths [examples, sides] -> each bucket's indices. It cuts until under 19% is padding.
 
     Each round makes the one cut, by the length of one side or of the longest,
     that saves the most padding.

@@ -28,7 +28,7 @@ _HOLDOUT_SHARE, _HOLDOUT_MOST_TOKENS = 0.05, 500_000
 class Documents(Listed):
     """`sentences` and `bounds` are where sentences and documents start in `ids`, and the end.
 
-    A document is known by its tokens.
+    A document's identity is the hash of its tokens.
     """
 
     ids: np.ndarray
@@ -43,7 +43,7 @@ class Documents(Listed):
         parts = (columns["ids"][a:b].tobytes() for a, b in itertools.pairwise(columns["bounds"]))
         known = cache.cached([*key, "identities"], lambda: [{"identities": of_bytes(parts)}])
         documents = cls(**columns, **known)
-        if (count := len(documents.bounds) - 1) < 2:
+        if (count := len(documents)) < 2:
             raise UserError(
                 f"There are {count} document(s) in {text.name}, and a random sequel needs another. "
                 "Put a blank line between documents, or each in a file."
@@ -67,7 +67,7 @@ class Documents(Listed):
         return len(self.bounds) - 1
 
     def take(self, which: np.ndarray) -> Self:
-        """A copy, so only for as few as are evaluated on."""
+        """It copies the tokens, so use it only for small selections such as a holdout."""
         spans = np.stack([self.bounds[:-1], self.bounds[1:]], 1)[which]
         bounds = np.append(0, np.cumsum(spans[:, 1] - spans[:, 0]))
         ids, sentences = [self.ids[:0]], [bounds[-1:]]
@@ -81,18 +81,15 @@ class Documents(Listed):
     def hold_out(self, memory: Memory | None = None) -> tuple[Self, Self]:
         """(the rest, the last documents). Each side needs two, or else nothing is held out.
 
-        The rest must lie in one piece, so what was trained on is left to `unseen`.
+        The rest must be contiguous, so `memory` is not used: `unseen` drops what was trained on.
         """
         cut = len(self)
         if len(self) >= 4:
             held = min(int(_HOLDOUT_SHARE * self.tokens), _HOLDOUT_MOST_TOKENS)
             cut = np.searchsorted(self.bounds, self.bounds[-1] - held).clip(2, len(self) - 2)
-        return (
-            dataclasses.replace(
-                self, bounds=self.bounds[: cut + 1], identities=self.identities[:cut]
-            ),
-            dataclasses.replace(self, bounds=self.bounds[cut:], identities=self.identities[cut:]),
-        )
+        rest = type(self)(self.ids, self.sentences, self.bounds[: cut + 1], self.identities[:cut])
+        last = type(self)(self.ids, self.sentences, self.bounds[cut:], self.identities[cut:])
+        return rest, last
 
     def pair(
         self, place: int, length: int, is_random: bool, rng: np.random.Generator
@@ -118,7 +115,7 @@ class Documents(Listed):
         return [self.ids[start:middle], self._stand_in(elsewhere, int(stop - middle), is_between)]
 
     def _stand_in(self, place: int, size: int, opens_sentence: bool) -> np.ndarray:
-        """It is as long as the true sequel and starts as that does, or it would be told by that."""
+        """A random sequel. It is as long as the true one and starts alike, to give no clue."""
         first, last = self._around(self.bounds, place)
         start = min(place, max(last - size, first))
         start = self._around(self.sentences, start)[0] if opens_sentence else start

@@ -38,7 +38,7 @@ _TEXTS = (
     *(("text_a", "text_b"), ("sentence",), ("text",)),
 )
 _LABELS = ("gold_label", "label", "is_duplicate", "quality", "score", "class", "target")
-_OF_PAIRS = ("is_duplicate", "quality", "score")  # Beside a single text they may be anything.
+_OF_PAIRS = ("is_duplicate", "quality", "score")  # Sure to be labels only for text pairs.
 _COUNTERS = ("", "id", "idx", "index")
 _HOLDOUT_SHARE = 0.1
 
@@ -47,7 +47,7 @@ _HOLDOUT_SHARE = 0.1
 class Labelled(Listed):
     """
     Attributes:
-      texts: where examples are no pairs, each target is empty.
+      texts: the targets are empty if each example is a single text.
       labels: as the data spells them.
     """
 
@@ -65,7 +65,7 @@ class Labelled(Listed):
 
     @functools.cached_property
     def manifest(self) -> Manifest:
-        """An example is known by its texts, whatever its label."""
+        """An example's identity is the hash of its texts, without its label."""
         if not self.is_paired:
             return self.texts.manifest
         both = map(" \0 ".join, zip(self.texts.sources, self.texts.targets, strict=True))
@@ -106,9 +106,8 @@ class LabelledSet:
         self._files = {} if self._prepared else _list_files(locate(name, _LAYOUTS))
         self._by_row = self._from_file("train") if "train" in self._files else {}
         if twice := [x for x in self._by_row if x != "train" and x in self._files]:
-            raise UserError(
-                f"{self._files['train']} and {self._files[twice[0]]} both hold {twice[0]!r}."
-            )
+            first, second = self._files["train"], self._files[twice[0]]
+            raise UserError(f"{first} and {second} both hold {twice[0]!r}.")
         others = (split for split in self._files if split != "train")
         self.splits = list(self._prepared.splits) if self._prepared else [*self._by_row, *others]
 
@@ -155,11 +154,10 @@ class LabelledSet:
         is_numbered = all(str(name).isdecimal() for name in named) and bool(self._texts)
         table = Table.read(self._files[own], {*self.NAMES, *named}, lambda _: is_numbered)
         label = roles.named(table, columns, "label")
-        group = (
-            roles.named(table, columns, "group")
-            if own == "train"
-            else table.find(self.columns.get("group", "\0"))
-        )
+        if own == "train":
+            group = roles.named(table, columns, "group")
+        else:
+            group = table.find(self.columns.get("group", "\0"))
         has_own = own == "train" and not columns.as_released
         split = roles.split_column(table, columns, [label, group]) if has_own else None
         texts = self._text_columns(table, [label, group, split])
@@ -202,13 +200,10 @@ class LabelledSet:
         Columns(given).refuse_for(self.name)
         features = {column_name(name): name for name in self._prepared.info.features}
         table = Table(Path(self.name), list(features.values()), list(features), [])
-        column = table.require(
-            label or next((x for x in _LABELS if x in features), "label"), "columns.label"
-        )
-        label, texts = (
-            table.header[column],
-            [table.header[x] for x in self._text_columns(table, [column])],
-        )
+        wanted = label or next((x for x in _LABELS if x in features), "label")
+        column = table.require(wanted, "columns.label")
+        label = table.header[column]
+        texts = [table.header[x] for x in self._text_columns(table, [column])]
         self.columns = dict(label=label, text=",".join(texts))
         self.classes = tuple(getattr(self._prepared.info.features[label], "names", None) or ())
         is_number = not hasattr(self._prepared.info.features[label], "names")

@@ -27,7 +27,7 @@ Languages = tuple[str, str]
 
 
 class Found(NamedTuple):
-    """`columns` are by role. `splits` has that of each pair, if the file tells it."""
+    """`columns` maps each role to a header. `splits` has each pair's split, if the file says."""
 
     pairs: Pairs
     columns: dict[str, str]
@@ -57,7 +57,7 @@ def read(file: Path, languages: Languages, columns: Columns) -> Found:
 
 
 def _table(file: Path, languages: Languages, columns: Columns) -> tuple[Table, list[int]]:
-    """With the columns of the source and the target."""
+    """The table, and the indices of its source and target columns."""
     rows, has_commas = read_rows(file)
     if not rows:
         raise UserError(f"{file} is empty.")
@@ -70,10 +70,8 @@ def _table(file: Path, languages: Languages, columns: Columns) -> tuple[Table, l
         names = [column_name(cell.strip('"')) for cell in cells]
         spoken = [language_of(cell, languages) for cell in cells]
         if columns.as_released:
-            spoken = [
-                x if x and x.lower() == name else None
-                for x, name in zip(spoken, names, strict=True)
-            ]
+            both = zip(spoken, names, strict=True)
+            spoken = [code if code and code.lower() == name else None for code, name in both]
         options: list[Any] = [(names, [*map(column_name, each)]) for each in wanted]
         options[:0] = [] if all(given) else [(spoken, languages)]
         for found, sides in options:
@@ -113,12 +111,8 @@ def _sides_by_contents(table: Table, languages: Languages, columns: Columns) -> 
     if len(texts) > 2:
         split = roles.split_column(table, columns, [])
         sample = [cells for _, cells in table.rows[:100]]
-        texts = [
-            column
-            for column in texts
-            if column != split
-            and not all(_NO_SENTENCE.fullmatch(x[column].strip()) for x in sample)
-        ]
+        wordless = [n for n in texts if all(_NO_SENTENCE.fullmatch(x[n].strip()) for x in sample)]
+        texts = [column for column in texts if column != split and column not in wordless]
     if len(texts) != 2:
         raise UserError(
             f"{table.file} has {len(texts)} column(s) of text, and no header that names "

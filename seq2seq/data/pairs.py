@@ -20,7 +20,7 @@ _HOLDOUT_SHARE, _HOLDOUT_MOST = 0.05, 1000
 
 @dataclasses.dataclass(frozen=True)
 class Pairs(Listed):
-    """A pair is known by its source. `groups` and `identities` are as in `Manifest`."""
+    """A pair's identity is its source's. `groups` and `identities` are as in `Manifest`."""
 
     sources: Sequence[str]
     targets: Sequence[str]

@@ -89,19 +89,16 @@ class TextFiles:
 
     def _load(self, used: list[Path], split: str) -> tuple[dict[str, str], dict[str, Pairs]]:
         """The columns, and the pairs by split."""
-        columns = (
-            self._given
-            if split == "train"
-            else dataclasses.replace(
-                self._given, given={"split": "none"}, usual={**self._given.usual, **self.columns}
-            )
-        )
+        columns = self._given
+        if split != "train":
+            usual = {**columns.usual, **self.columns}
+            columns = dataclasses.replace(columns, given={"split": "none"}, usual=usual)
 
         def build() -> Iterator[cache.Columns]:
-            is_one = len(used) == 1
-            found = (
-                pair_files.read(used[0], self.languages, columns) if is_one else _read_two(*used)
-            )
+            if len(used) == 1:
+                found = pair_files.read(used[0], self.languages, columns)
+            else:
+                found = _read_two(*used)
             yield from Pairs.pack(found.pairs.interleaved())
             yield {"columns": np.frombuffer(json.dumps(found.columns).encode(), np.uint8)}
             if found.splits:
@@ -110,10 +107,8 @@ class TextFiles:
                 yield {"groups": found.pairs.groups}
 
         key = ["parallel", cache.stamps(used), self.languages, dataclasses.asdict(columns)]
-        pairs, roles = (
-            Pairs.unpack(stored := cache.cached(key, build)),
-            json.loads(stored["columns"].tobytes()),
-        )
+        stored = cache.cached(key, build)
+        pairs, roles = Pairs.unpack(stored), json.loads(stored["columns"].tobytes())
         if roles.get("source", "").isdecimal():
             first = zip((pairs.sources[0], pairs.targets[0]), self.languages, strict=True)
             shown = " and ".join(f"{text[:40]!r} as {language}" for text, language in first)

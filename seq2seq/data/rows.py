@@ -28,17 +28,13 @@ class Rows:
     ) -> "Rows":
         texts = EncodedPairs.encode(data.texts, vocabulary)
         rows = cls(texts, labels, vocabulary, 1 + data.is_paired, length)
+        examples = f"the {len(rows):,} examples in {data.name}"
         if empty := np.sum(texts.lengths[:, : rows.sides].min(1, initial=1) == 0):
             if 2 * empty > len(rows):
                 raise UserError(f"Most texts in {data.name} are empty. See text_columns.")
-            log.warning(
-                f"{empty:,} of the {len(rows):,} examples in {data.name} have an empty text."
-            )
-        if rows.truncated:
-            log.warning(
-                f"Truncated {rows.truncated:,} of the {len(rows):,} examples in {data.name} to "
-                f"{length} tokens. See max_length."
-            )
+            log.warning(f"{empty:,} of {examples} have an empty text.")
+        if long := rows.truncated:
+            log.warning(f"Truncated {long:,} of {examples} to {length} tokens. See max_length.")
         return rows
 
     @property
@@ -62,6 +58,6 @@ class Rows:
         return {**row, "label": self.labels[index]}
 
     def take(self, which: np.ndarray) -> "Rows":
-        """These, padded only to the longest of them."""
+        """The chosen rows, padded only to the longest of them."""
         length = int(self.lengths[which].max())
         return Rows(self.texts.take(which), self.labels[which], self.vocabulary, self.sides, length)

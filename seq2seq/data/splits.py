@@ -55,10 +55,10 @@ def for_run(data: Reader, config: ConfigDict, past: leaks.Past) -> tuple[Any, le
 def open_for(
     known: Any, dataset: PathLike, columns: Columns, read: Callable[[Columns], R]
 ) -> tuple[R, Memory | None]:
-    """The data for a model of the description `known`, and what that was trained on."""
+    """Opens the data for the model that `known` describes. Also gives what it was trained on."""
     memory = known.memory
     if known.data_fingerprint and not memory and any_path(dataset).is_file():
-        with contextlib.suppress(UserError):  # Only its own reading has its fingerprint.
+        with contextlib.suppress(UserError):  # The fingerprint fits only 0.1.0's reading.
             former = read(dataclasses.replace(columns, as_released=True))
             columns = dataclasses.replace(columns, usual=former.summary({}).columns)
             memory = _recalled(former.read("train"), known.data_fingerprint)
@@ -68,17 +68,14 @@ def open_for(
 def for_evaluation(
     data: Reader, split: str, known: Any, memory: Memory | None, *, include_seen: bool
 ) -> tuple[Any, dict[str, Any]]:
-    """The examples to score a model of the description `known` on, and `split` and `seen`."""
+    """The examples to score the model that `known` describes on, and its `split` and `seen`."""
     is_holdout = data.is_slice_of_train(split)
     examples = data.read("train" if is_holdout else split)
     memory = memory or _recalled(examples, known.data_fingerprint)
     examples = leaks.holdout_of(examples, memory) if is_holdout else examples
     where = f"the split {split!r} of {data.name}"
-    train = (
-        data.read("train")
-        if "group" in data.summary({}).columns and "train" in data.splits
-        else None
-    )
+    has_groups = "group" in data.summary({}).columns and "train" in data.splits
+    train = data.read("train") if has_groups else None
     scored, seen = leaks.check_evaluation(
         examples, memory, where, include_seen=include_seen, train=train
     )
@@ -92,12 +89,11 @@ def for_evaluation(
 
 
 def _recalled(examples: Any, fingerprint: str | None) -> Memory:
-    """What can be told of a model that does not list what it was trained on."""
-    if fingerprint and fingerprint in (
-        examples.fingerprint,
-        examples.hold_out(None)[0].fingerprint,
-    ):
-        return leaks.recovered(examples, was_held_out=fingerprint != examples.fingerprint)
+    """Infers from its fingerprint what a model without a `Memory` was trained on."""
+    if fingerprint and fingerprint == examples.fingerprint:
+        return leaks.recovered(examples, was_held_out=False)
+    if fingerprint and fingerprint == examples.hold_out(None)[0].fingerprint:
+        return leaks.recovered(examples, was_held_out=True)
     return Memory(is_partial=True)
 
 

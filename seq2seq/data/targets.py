@@ -33,11 +33,8 @@ class Targets:
         numbers = [as_number(label) for label in spelled]
         if regression is None and not known:
             regression = any(each and each % 1 for each in numbers)
-            if (
-                not regression
-                and None not in numbers
-                and len(numbers) > max(_MOST_WHOLE_NUMBERS, len(data) / 10)
-            ):
+            are_many = len(numbers) > max(_MOST_WHOLE_NUMBERS, len(data) / 10)
+            if are_many and not regression and None not in numbers:
                 raise UserError(
                     f"The labels of {data.name} are {len(numbers):,} whole numbers. Set "
                     "--config.regression=true if they are quantities, and false if classes."

@@ -23,11 +23,8 @@ def read_vectors(files: Sequence[str], vocabulary: Vocabulary, width: int) -> di
             found = _read_file(any_path(file), wanted, width) | found
         except NotText as error:
             raise UserError(f"{error} Binary word vectors need the text format.") from error
-    vectors = {
-        index: found[word if word in found else word.lower()]
-        for index, word in words.items()
-        if word in found or word.lower() in found
-    }
+    forms = {index: word if word in found else word.lower() for index, word in words.items()}
+    vectors = {index: found[form] for index, form in forms.items() if form in found}
     if not vectors:
         raise UserError(f"No word of the vocabulary is in {', '.join(files)}.")
     log.info(f"Found word vectors for {len(vectors):,} of the {len(vocabulary):,} pieces.")

@@ -23,7 +23,7 @@ from vit_jax.runtime import hosts
 Columns = Mapping[str, np.ndarray]  # Arrays of one dimension.
 
 LEAST_BYTES = 2**20
-# What changed this shortly before it was looked at may change again under the same time.
+# File times are this coarse, so a file that is newer can change again without a new time.
 CLOCK_STEP_NS = 2 * 10**9
 _VERSION = 1
 _INDEX = "index.json"
@@ -103,7 +103,7 @@ def _store(pieces: Iterable[Columns], folder: Path) -> Columns:
 
 @contextlib.contextmanager
 def publishing(folder: Path, *, replace: bool = True) -> Iterator[Path]:
-    """A draft that becomes `folder` at once, since hosts that share a home may all be at it."""
+    """A draft that is renamed to `folder` at the end, since several hosts may write it at once."""
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(prefix="draft-", dir=folder.parent))

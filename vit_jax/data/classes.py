@@ -14,7 +14,8 @@ def match_names(classes: Sequence[str], labels: Sequence[str]) -> np.ndarray:
 
     Failing an exact match, case and underscores do not count; "tench" finds "tench, Tinca tinca".
     """
-    if tuple(classes) == tuple(labels) or (is_imagenet(classes) and _starts_with_tench(labels)):
+    has_imagenet_labels = len(labels) == 1000 and "tench" in labels[0].lower()
+    if tuple(classes) == tuple(labels) or (is_imagenet(classes) and has_imagenet_labels):
         return np.arange(len(classes))
     exact: dict[str, set[int]] = {}
     loose: dict[str, set[int]] = {}
@@ -28,9 +29,8 @@ def match_names(classes: Sequence[str], labels: Sequence[str]) -> np.ndarray:
 
 def match_indices(classes: Sequence[str], count: int) -> np.ndarray:
     """For each of `classes`, the number that it spells if that is below `count`, or `MISSING`."""
-    return np.array(
-        [int(name) if is_numeral(name) and int(name) < count else MISSING for name in classes]
-    )
+    numbers = (int(name) if is_numeral(name) else MISSING for name in classes)
+    return np.array([number if number < count else MISSING for number in numbers])
 
 
 def _plain(name: str) -> str:
@@ -40,7 +40,3 @@ def _plain(name: str) -> str:
 def is_imagenet(classes: Sequence[str]) -> bool:
     """ImageNet's folders are WordNet ids, whose sorted order is every checkpoint's class order."""
     return len(classes) == 1000 and (classes[0], classes[-1]) == ("n01440764", "n15075141")
-
-
-def _starts_with_tench(labels: Sequence[str]) -> bool:
-    return len(labels) == 1000 and "tench" in labels[0].lower()

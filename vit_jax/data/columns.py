@@ -44,7 +44,7 @@ class Columns:
         return self.given.get("split", "").lower() == NONE
 
     def refuse_for(self, name: object) -> None:
-        """Passing over `columns.group` would let a group straddle the split."""
+        """For data without columns. Ignoring `columns.group` would put a group in two splits."""
         if self.given:
             role = next(iter(self.given))
             raise UserError(f"columns.{role} is set, but {name} has no columns. Leave it unset.")

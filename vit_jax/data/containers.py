@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from vit_jax.core.errors import UserError
-from vit_jax.io import cloud
-from vit_jax.io.files import PathLike
+from vit_jax.io.files import PathLike, open_bytes
 
 
 @contextlib.contextmanager
@@ -16,13 +15,12 @@ def open_container(path: PathLike, noun: str) -> Iterator[Any]:
     import av
 
     name = os.fspath(path)
-    opener = cloud.filesystem().open if cloud.is_remote(name) else open
     # FFmpeg gets no path and no protocol, so a playlist cannot make it open anything else.
     settings: dict[str, Any] = dict(container_options={"protocol_whitelist": "none"})
     if "metadata_errors" in (av.open.__doc__ or ""):  # Before PyAV 19, a title must be UTF-8.
         settings["metadata_errors"] = "ignore"
     try:
-        with opener(name, "rb") as file:
+        with open_bytes(name) as file:
             if not file.read(1):
                 raise UserError(f"The {noun} {name} is an empty file.")
             file.seek(0)

@@ -36,7 +36,7 @@ class Entries(NamedTuple):
 
 
 def can_choose_by(split: str) -> bool:
-    """Not by a test split or a slice of one, whose score would then flatter, nor by train."""
+    """Whether `split` may pick the best checkpoint. Train and test may not: they would flatter."""
     parts = (split_name(part.partition("[")[0]) for part in split.split("+"))
     return "test" not in parts and (split_name(split) or split) not in ("train", "all")
 
@@ -55,7 +55,7 @@ class Examples(Divisible):
 
     @abc.abstractmethod
     def sample(self, count: int) -> "Examples":
-        """So many, the same in every run. A larger sample holds a smaller."""
+        """`count` examples, the same in every run. A larger sample holds a smaller."""
 
     @abc.abstractmethod
     def classes_present(self) -> np.ndarray: ...
@@ -69,7 +69,7 @@ class Examples(Divisible):
         """Tells whether the examples are the same, wherever their folder has moved."""
 
     def input_at(self, index: int) -> Any:
-        """Without the work of reading its label."""
+        """The file or array alone, without the work of reading its label."""
         return self[index][0]
 
     def __repr__(self) -> str:
@@ -158,7 +158,7 @@ class ListedExamples(Examples, Listed):
         return np.random.RandomState(_SPLIT_SEED).permutation(len(self))
 
     def _strata(self) -> np.ndarray:
-        """Of several labels the rarest counts, so that every class keeps an example to train on."""
+        """Each example's class, or its rarest one, so that every class keeps one to train on."""
         if self.labels.ndim == 1 or not len(self):
             return self.labels.ravel()
         shifted = self.labels - NO_LABEL
@@ -200,10 +200,8 @@ class Dataset:
         multi_label, most = any(len(names) != 1 for names in every), max(map(len, every), default=1)
         examples = {}
         for split, (images, _, groups) in splits.items():
-            rows = (
-                [index[n] for n in row] + [NO_LABEL] * (most - len(row)) for row in named[split]
-            )
-            table = np.array(list(rows), np.int32).reshape(len(images), most)
+            rows = [[index[n] for n in x] + [NO_LABEL] * (most - len(x)) for x in named[split]]
+            table = np.array(rows, np.int32).reshape(len(images), most)
             array = images if isinstance(images, np.ndarray) else Strings.of(images)
             labels = table if multi_label else table[:, 0]
             examples[split] = ListedExamples(array, labels, identities.of_groups(groups))
@@ -232,16 +230,14 @@ class Dataset:
             rest, held = self.whole_train().hold_out(self.memory)
             return rest if name == "train" else held
         known = [*self.splits, *(("train", "test") if unsplit else ()), "holdout"]
-        hint = (
-            f"Known: {', '.join(known)}. Only a TFDS data set takes slices." if "[" in name else ""
-        )
-        raise unknown(f"split of {self.name}", name, known, hint)
+        hint = f"Known: {', '.join(known)}. Only a TFDS data set takes slices."
+        raise unknown(f"split of {self.name}", name, known, hint if "[" in name else "")
 
     def for_training(self, eval_split: str) -> tuple[Examples, Examples]:
         """The examples to train on, and those to evaluate on."""
         if eval_split == "holdout":
             return self.whole_train().hold_out(self.memory)
-        self.whole_train()
+        self.whole_train()  # Raises the clearer error if there is no train split.
         return self.split("train"), self.split(eval_split)
 
     def is_slice_of_train(self, split: str) -> bool:
@@ -263,6 +259,5 @@ class Dataset:
         for name in ("train", "all"):
             if name in self.splits:
                 return self.splits[name]
-        raise UserError(
-            f"The data set {self.name} has no train split, only {', '.join(self.splits)}."
-        )
+        others = ", ".join(self.splits)
+        raise UserError(f"The data set {self.name} has no train split, only {others}.")

@@ -1,7 +1,8 @@
-"""Knows an example by its contents: 64 bits of their MD5, which a bucket states without a read."""
+"""An example's identity: 64 bits of its content's MD5, which a bucket lists without a download."""
 
 import base64
 import contextlib
+import functools
 import hashlib
 import os
 import posixpath
@@ -23,10 +24,11 @@ from vit_jax.runtime import hosts
 
 _CACHED_FROM = 1000  # Files.
 _THREADS, _AT_ONCE = 8, 256
+_md5 = functools.partial(hashlib.md5, usedforsecurity=False)
 
 
 def of_bytes(contents: Iterable[bytes]) -> np.ndarray:
-    return np.fromiter((_identity(_md5(content)) for content in contents), np.uint64)
+    return np.fromiter(map(_of_content, contents), np.uint64)
 
 
 def of_texts(texts: Iterable[str]) -> np.ndarray:
@@ -44,7 +46,7 @@ def of_groups(names: Sequence[str] | None) -> np.ndarray | None:
 
 
 def of_files(files: Sequence[str]) -> np.ndarray:
-    """A folder of frames is known by three of them. Only new or changed files are read."""
+    """For a folder of frames, three are hashed. Only new or changed files are read."""
     if not len(files):
         return np.zeros(0, np.uint64)
     if cloud.is_remote(files[0]):
@@ -62,22 +64,17 @@ def of_files(files: Sequence[str]) -> np.ndarray:
         ordered, places = np.unique(np.append(known["stamps"], stamps[new]), return_index=True)
         yield dict(stamps=ordered, identities=np.append(known["identities"], read)[places])
 
-    key, always = ["identities", _folder_of(files)], len(files) >= _CACHED_FROM
-    stored, found = (
-        cache.cached(key, build, is_fresh=is_fresh, always=always),
-        np.zeros(len(files), np.uint64),
-    )
+    folder = os.path.commonpath([os.path.dirname(os.path.abspath(files[n])) for n in (0, -1)])
+    always = len(files) >= _CACHED_FROM
+    stored = cache.cached(["identities", folder], build, is_fresh=is_fresh, always=always)
+    found = np.zeros(len(files), np.uint64)
     found[is_stamped] = stored["identities"][np.searchsorted(stored["stamps"], stamps[is_stamped])]
     found[~is_stamped] = _read_all([files[index] for index in np.flatnonzero(~is_stamped).tolist()])
     return found
 
 
-def _folder_of(files: Sequence[str]) -> str:
-    return os.path.commonpath([os.path.dirname(os.path.abspath(files[n])) for n in (0, -1)])
-
-
 def _stamps(files: Sequence[str]) -> np.ndarray:
-    """Each changes when its file does; 0 where that cannot be told."""
+    """A number for each file that changes when it does; 0 if it is missing or too new to tell."""
     settled = time.time_ns() - cache.CLOCK_STEP_NS
 
     def stamp(file: str) -> int:
@@ -96,11 +93,10 @@ def _read_all(files: Sequence[str]) -> list[int]:
     chunks = [files[start : start + _AT_ONCE] for start in range(0, len(files), _AT_ONCE)]
     threads = ThreadPoolExecutor(_THREADS)
     try:
-        parts = threads.map(lambda chunk: [_read(file) for file in chunk], chunks)
-        shown = (
-            hosts.progress(parts, "Reading the files once", len(chunks)) if chunks[3:] else parts
-        )
-        return [identity for part in shown for identity in part]
+        parts: Iterable[list[int]] = threads.map(lambda chunk: [*map(_read, chunk)], chunks)
+        if len(chunks) > 3:
+            parts = hosts.progress(parts, "Reading the files once", len(chunks))
+        return [identity for part in parts for identity in part]
     finally:
         threads.shutdown(cancel_futures=True)
 
@@ -108,18 +104,15 @@ def _read_all(files: Sequence[str]) -> list[int]:
 def _read(file: str) -> int:
     with contextlib.suppress(OSError, UserError):
         if cloud.is_remote(file):
-            return _identity(_md5(read_part(file)))
+            return _of_content(read_part(file))
         if os.path.isdir(file):
             frames = _three(sorted(filter(IMAGES.owns, os.listdir(file))))
             return _of_frames([_read(os.path.join(file, name)) for name in frames])
         if os.path.getsize(file):
             with open(file, "rb", buffering=0) as stream:
-                digest = hashlib.md5(usedforsecurity=False)
-                while part := stream.read(2**20):
-                    digest.update(part)
-                return _identity(digest.digest())
-    # An empty or unreadable file is a copy of no other. The loader will name it.
-    return _identity(_md5(os.fsencode("/".join(file.split("/")[-2:]))))
+                return _identity(hashlib.file_digest(stream, _md5).digest())
+    # By its name, so that empty or unreadable files do not count as copies. The loader reports it.
+    return _of_content(os.fsencode("/".join(file.split("/")[-2:])))
 
 
 def _in_bucket(files: Sequence[str]) -> np.ndarray:
@@ -151,11 +144,11 @@ def _three(frames: Sequence[str]) -> list[str]:
 
 
 def _of_frames(identities: list[int]) -> int:
-    return _identity(_md5(repr(identities).encode()))
+    return _of_content(repr(identities).encode())
 
 
-def _md5(content: bytes) -> bytes:
-    return hashlib.md5(content, usedforsecurity=False).digest()
+def _of_content(content: bytes) -> int:
+    return _identity(_md5(content).digest())
 
 
 def _identity(digest: bytes) -> int:

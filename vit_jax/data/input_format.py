@@ -68,10 +68,10 @@ class InputFormat(abc.ABC):
 
     @abc.abstractmethod
     def view(self, item: Any) -> Any:
-        """The central one."""
+        """The central view."""
 
     def every_view(self, item: Any) -> Any:
-        """Stacked. Evaluation and prediction average their logits."""
+        """All views, stacked. Evaluation and prediction average their logits."""
         return self.view(item)[None]
 
     def blank(self) -> Any:

@@ -19,7 +19,7 @@ Batch = dict[str, Any]  # Arrays whose first axis counts examples.
 
 _BATCHES_AHEAD = 3
 _EXAMPLES_PER_THREAD = 32
-_MOST_TRIES = 32  # In a row. Beyond that it is no file that is at fault.
+_MOST_TRIES = 32  # After so many failures in a row, the cause is not a few bad files.
 
 
 class Source(Protocol):

@@ -54,7 +54,7 @@ class Manifest:
     def held_out(
         self, order: np.ndarray, units: np.ndarray, quota: Callable[[int], int], memory: Memory
     ) -> np.ndarray:
-        """A mask: of each class's units the `quota` that come first in `order`.
+        """A mask of the holdout: in each class, the first `quota(count)` of its units in `order`.
 
         What `memory` has held out stays so, and what it has trained on is never taken. The examples
         that are new to it give only their own share.
@@ -64,9 +64,8 @@ class Manifest:
         targets = np.zeros(len(units), int) if self.targets is None else self.targets
         sizes = np.bincount(units)
         was_held = np.bincount(units, memory.has_held(self.identities)) > 0
-        barred = (np.bincount(units, memory.has_trained(self.identities)) > 0) | (
-            2 * sizes > max(len(units), 2)
-        )
+        was_trained = np.bincount(units, memory.has_trained(self.identities)) > 0
+        barred = was_trained | (2 * sizes > max(len(units), 2))  # Or over half of all examples.
         ranked = order[np.sort(np.unique(units[order], return_index=True)[1])]  # One of each unit.
         ranked = ranked[np.lexsort((~was_held[units[ranked]], targets[ranked]))]
         chosen = np.zeros(len(sizes), bool)
@@ -97,7 +96,7 @@ class Divisible(abc.ABC):
     def unseen(self, memory: Memory) -> Self: ...
 
     def apart_from(self, train: Self, memory: Memory) -> Self:
-        """Without the groups of which `memory` has an example of `train`."""
+        """Without the examples whose group has an example in `train` that was trained on."""
         return self
 
 

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from vit_jax.core.errors import UserError
 from vit_jax.io import cloud
@@ -63,35 +62,28 @@ RECORDINGS = Media(
 )
 CLOUDS = Media("point clouds", (".npy", ".xyz", ".off"))
 
-
-class Format(NamedTuple):
-    name: str
-    is_picture: bool = True
-
-
-UNREAD = {
-    **dict.fromkeys((".dcm", ".dicom"), Format("DICOM")),
-    **dict.fromkeys((".cr2", ".cr3", ".nef", ".arw", ".dng", ".raf"), Format("camera raw")),
-    **{".nii": Format("NIfTI"), ".svg": Format("SVG"), ".psd": Format("Photoshop")},
-    **{".jp2": Format("JPEG 2000"), ".jxl": Format("JPEG XL"), ".exr": Format("OpenEXR")},
-    **{".fits": Format("FITS"), ".svs": Format("whole-slide"), ".pdf": Format("PDF", False)},
-    **dict.fromkeys((".tar", ".tgz", ".7z", ".rar", ".zip"), Format("archive", False)),
-    **dict.fromkeys((".h5", ".hdf5"), Format("HDF5", False)),
-    **dict.fromkeys((".pkl", ".pt", ".pth"), Format("pickle", False)),
-    **{".parquet": Format("Parquet", False), ".arrow": Format("Arrow", False)},
-    **{".tfrecord": Format("bare TFRecord", False), ".mat": Format("MATLAB", False)},
-    **{".docx": Format("Word", False), ".numbers": Format("Numbers", False)},
+# By suffix, the name of each format that is recognised but not read.
+UNREAD_PICTURES = {
+    **dict.fromkeys((".dcm", ".dicom"), "DICOM"),
+    **dict.fromkeys((".cr2", ".cr3", ".nef", ".arw", ".dng", ".raf"), "camera raw"),
+    **{".nii": "NIfTI", ".svg": "SVG", ".psd": "Photoshop", ".jp2": "JPEG 2000"},
+    **{".jxl": "JPEG XL", ".exr": "OpenEXR", ".fits": "FITS", ".svs": "whole-slide"},
+}
+_UNREAD = UNREAD_PICTURES | {
+    **dict.fromkeys((".tar", ".tgz", ".7z", ".rar", ".zip"), "archive"),
+    **dict.fromkeys((".pkl", ".pt", ".pth"), "pickle"),
+    **{".h5": "HDF5", ".hdf5": "HDF5", ".parquet": "Parquet", ".arrow": "Arrow", ".mat": "MATLAB"},
+    **{".tfrecord": "bare TFRecord", ".pdf": "PDF", ".docx": "Word", ".numbers": "Numbers"},
 }
 
 
 def unread_format(path: Path, suffixes: Iterable[str]) -> UserError | None:
     """The error for data whose files have one of these suffixes, if any is of a known format."""
-    if (suffix := next((each for each in suffixes if each in UNREAD), None)) is None:
+    if (suffix := next((each for each in suffixes if each in _UNREAD), None)) is None:
         return None
-    cure = "Unpack" if UNREAD[suffix].name == "archive" else "Convert"
-    return UserError(
-        f"{path} holds {UNREAD[suffix].name} data ({suffix}), which is not read. {cure} it first."
-    )
+    kind = _UNREAD[suffix]
+    cure = "Unpack" if kind == "archive" else "Convert"
+    return UserError(f"{path} holds {kind} data ({suffix}), which is not read. {cure} it first.")
 
 
 def is_hidden(name: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-_BYTES = 5  # Of an identity. Among N remembered, a new example passes for one in N of 2**40 cases.
+_BYTES = 5  # Kept of each identity. With N kept, a new example matches by chance N in 2**40 times.
 MOST_EXAMPLES = 10**7  # Beyond so many only the holdout is kept, or checkpoints would grow slow.
 
 Span = tuple[int, int]  # The records from a start to a stop.
@@ -54,7 +54,7 @@ class Memory:
         return Memory(held=self.held, spans=self.spans, is_partial=True)
 
     def has_trained(self, identities: np.ndarray) -> np.ndarray:
-        """A mask. If all that is known is a holdout, and these hold it, the others were trained."""
+        """A mask. If the memory is partial and most of its holdout is here, all others count."""
         if self.is_partial and 2 * (held := self.has_held(identities)).sum() > len(self.held):
             return ~held
         return _contains(self.trained, _shortened(identities))

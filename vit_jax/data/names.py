@@ -86,10 +86,9 @@ def check_classes(classes: Iterable[str], where: object) -> None:
                 f"The label {name!r} in {where} marks a missing value. Remove those examples, or "
                 "if it is a class, give it another name."
             )
-        plain = (key := unicodedata.normalize("NFKC", name)).casefold().rstrip(".")
-        key = (
-            re.sub(r"(?<=[^\W\d])[ _-]+(?=\w)", "", plain) if len(name) > 1 else key
-        )  # "a" and "A".
+        key = unicodedata.normalize("NFKC", name)
+        if len(name) > 1:  # "a" and "A" may well be two classes.
+            key = re.sub(r"(?<=[^\W\d])[ _-]+(?=\w)", "", key.casefold().rstrip("."))
         if first.setdefault(key, name) != name:
             raise UserError(
                 f"The labels {first[key]!r} and {name!r} in {where} look like one. Spell them "

@@ -89,7 +89,5 @@ def split_in_words(split: Mapping[str, Any]) -> str:
 def log_run(summary: Summary, train: Divisible, scored: Divisible, eval_split: str) -> None:
     copies = train.manifest.copies if isinstance(train, Listed) else 0
     among = f" ({copies:,} of them copies of others)" if copies else ""
-    use = (
-        f"  Training on {len(train):,}{among}, and evaluating on {len(scored):,} of {eval_split!r}."
-    )
-    log.info("\n".join([*summary.lines(), use]))
+    use = f"Training on {len(train):,}{among}, and evaluating on {len(scored):,} of {eval_split!r}."
+    log.info("\n".join([*summary.lines(), f"  {use}"]))

@@ -26,13 +26,11 @@ class Tolerance:
     _named: set[str] = dataclasses.field(default_factory=set)
 
     def replaced_before(self, step: int) -> int:
-        """Not those that the loader has met while it reads ahead."""
+        """How many were replaced before `step`, leaving out what the loader has read ahead."""
         return sum(first < step for first in list(self.replaced.values()))
 
 
-_current: contextvars.ContextVar[Tolerance | None] = contextvars.ContextVar(
-    "tolerance", default=None
-)
+_current: contextvars.ContextVar[Tolerance] = contextvars.ContextVar("tolerance")
 
 
 @contextlib.contextmanager
@@ -46,7 +44,7 @@ def tolerating(share: float) -> Iterator[None]:
 
 
 def tolerance() -> Tolerance:
-    return _current.get() or Tolerance()
+    return _current.get(Tolerance())
 
 
 class Faults:
@@ -56,7 +54,8 @@ class Faults:
         self.tolerance, self._size, self._fate = tolerance(), size, fate
         self._found: set[int] = set()
         self._lock = threading.Lock()
-        self._level = logging.WARNING if hosts.is_leader() else logging.ERROR  # Each has its own.
+        # Each host meets its own faults, and all but the leader log only errors.
+        self._level = logging.WARNING if hosts.is_leader() else logging.ERROR
 
     def note(self, index: int, error: UserError) -> None:
         """Raises, unless the example can be done without."""

@@ -23,7 +23,7 @@ csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
 
 
 def read_rows(file: Path) -> tuple[list[Row], bool]:
-    """Those that are not blank, and whether commas or semicolons divide them."""
+    """The rows that are not blank, and whether commas or semicolons divide them."""
     if suffix_of(file) in WORKBOOKS:
         return _filled(_from_workbook(file)), False
     text = read_text(file)
@@ -47,7 +47,7 @@ def _separator(text: str) -> str:
 
 
 def _lines_with(separator: str, text: str) -> int:
-    """Of the first hundred, outside of quoted cells."""
+    """How many of the first hundred lines have `separator` outside of quoted cells."""
     bare = re.sub(r'(?<![^\n\r\t,; ])(?:"[^"]*")+(?![^\n\r\t,;])', "", text[: 2**17])
     return sum(separator in line for line in bare.splitlines()[:100])
 
@@ -87,7 +87,7 @@ def _is_quoted(cell: str) -> bool:
 
 
 def _are_even(rows: list[Row]) -> bool:
-    """But for a title."""
+    """Whether all rows have equally many cells, apart from a title above them."""
     widths = [len(cells) for _, cells in rows]
     return len(set(widths[next((n for n, x in enumerate(widths) if x > 1), 0) :])) == 1
 

@@ -41,7 +41,7 @@ def filesystem() -> Any:
 
 
 def is_network_error(error: BaseException) -> bool:
-    """Those of the clients are mostly no `OSError`."""
+    """By its module, since most errors of the storage clients are not an `OSError`."""
     return type(error).__module__.startswith(("gcsfs", "aiohttp", "google."))
 
 

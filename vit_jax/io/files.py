@@ -90,6 +90,11 @@ def size_of(path: Path) -> int:
     return cloud.filesystem().size(str(path)) if cloud.is_remote(path) else path.stat().st_size
 
 
+def open_bytes(path: PathLike) -> Any:
+    """To read, locally or from a bucket."""
+    return (cloud.filesystem().open if cloud.is_remote(path) else open)(os.fspath(path), "rb")
+
+
 def read_part(file: str, start: int = 0, stop: int | None = None) -> bytes:
     """Bytes as they are; from a bucket, in one request."""
     try:

@@ -7,8 +7,8 @@ IMAGE_PIXELS = 250_000_000  # A phone's camera has up to 200 million.
 INPUT_PIXELS = 4096 * 4096  # Of a model's resolution.
 LINE_CHARACTERS = 2**24  # A long novel has 3 million.
 JSON_BYTES = 2**28
-BLOCKS = 1024  # Of a model that a file declares, and
-SIZE = 2**20  # any other of its numbers.
+BLOCKS = 1024  # The most blocks that a model's file may declare.
+SIZE = 2**20  # The most for any other size in that file.
 _ALWAYS_UNPACKED, _MOST_SHRINKING = 2**28, 200
 
 

@@ -1,6 +1,7 @@
 """Writes a result that appears whole or not at all, and replaces another only when asked to."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -30,7 +31,7 @@ def json_bytes(data: Any) -> bytes:
 def check_free(
     out: Path, *, is_file: bool = False, overwrite: bool | None = None, only: str | None = None
 ) -> None:
-    """`overwrite` is None for a caller that has no such option. It may replace `only` one file."""
+    """`overwrite` is None if the caller has no such option. `only` is the one file it may hold."""
     if not out.exists():
         return
     held = [each.name for each in out.iterdir()] if out.is_dir() else None
@@ -55,9 +56,8 @@ def check_free(
 
 
 def publish(out: Path, content: Content, *, overwrite: bool | None = None) -> None:
-    def check() -> None:
-        check_free(out, is_file=isinstance(content, bytes), overwrite=overwrite)
-
+    is_file = isinstance(content, bytes)
+    check = functools.partial(check_free, out, is_file=is_file, overwrite=overwrite)
     check()
     if not isinstance(content, bytes):
         record = {name: hashlib.sha256(data).hexdigest() for name, data in content.items()}

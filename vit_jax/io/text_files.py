@@ -13,8 +13,8 @@ from typing import Any
 from bs4.dammit import UnicodeDammit
 
 from vit_jax.core.errors import UserError, reason
-from vit_jax.io import cloud, limits
-from vit_jax.io.files import size_of
+from vit_jax.io import limits
+from vit_jax.io.files import open_bytes, size_of
 
 _GZIP = b"\x1f\x8b"
 _PART = 2**20
@@ -62,7 +62,8 @@ def stream_lines(path: Path) -> Iterator[str]:
         if len(start := file.read(_PART)) == _PART:  # It must not end within a character.
             start = start.rstrip(bytes(range(128, 256)))
             start += b"\0" * (len(start) % 2)
-        encoding, _ = _decoded(start, str(path))[1], file.seek(0)
+        _, encoding = _decoded(start, str(path))
+        file.seek(0)
         with io.TextIOWrapper(file, encoding) as text:
             try:
                 while line := text.readline(_PART):
@@ -89,11 +90,11 @@ def suffix_of(file: Path) -> str:
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    opener = cloud.filesystem().open if cloud.is_remote(path) else open
     try:
-        with opener(str(path), "rb") as stored:
+        with open_bytes(path) as stored:
             file = stored if stored.seekable() else io.BytesIO(stored.read())  # A pipe.
-            is_packed, _ = file.read(2) == _GZIP, file.seek(0)
+            is_packed = file.read(2) == _GZIP
+            file.seek(0)
             yield gzip.GzipFile(fileobj=file) if is_packed else file
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"Cannot read {path}: {error}. Download it again.") from error

@@ -43,12 +43,8 @@ def open_track(sound: PathLike | np.ndarray, rate: int) -> Iterator[Track]:
             yield _Encoded(os.fspath(sound), opened, rate)
         return
     samples = np.asarray(sound)
-    if (
-        samples.ndim != 1
-        or samples.dtype.kind != "f"
-        or not np.isfinite(samples).all()
-        or not samples.size
-    ):
+    is_mono = samples.ndim == 1 and samples.size > 0
+    if not (is_mono and samples.dtype.kind == "f" and np.isfinite(samples).all()):
         raise UserError(
             f"Sound is a file, or finite floats [samples] at {rate} Hz, not {samples.dtype} "
             f"{samples.shape}."

@@ -90,12 +90,11 @@ class Augmentation(Fields):
     def _distort(
         self, picture: Image.Image, preprocessing: Preprocessing, rng: np.random.Generator
     ) -> Image.Image:
-        drawn = randaugment.draw(
-            self._policy, self.randaugment_ops, self.randaugment_magnitude, rng
-        )
+        policy = self._policy
+        drawn = randaugment.draw(policy, self.randaugment_ops, self.randaugment_magnitude, rng)
         drawn += randaugment.draw_jitter(self.color_jitter, rng)
         style: tuple[Any, ...] = ()
-        if self._policy.smooth:
+        if policy.smooth:
             style = preprocessing.filter, tuple(preprocessing.mean_colour.tolist())
         for name, amount in drawn:
             picture = randaugment.apply(picture, name, amount, rng, *style)

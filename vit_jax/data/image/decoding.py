@@ -14,7 +14,7 @@ import pi_heif
 from PIL import ExifTags, Image
 
 from vit_jax.core.errors import UserError, reason
-from vit_jax.data.image import colours, depth
+from vit_jax.data.image import depth
 from vit_jax.data.image.depth import Range
 from vit_jax.io import cloud, limits
 from vit_jax.io.files import PathLike, read_part
@@ -30,6 +30,7 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_KEY_SCALES = {"L;2": 85, "L;4": 17}  # What Pillow multiplies 2-bit and 4-bit greys by.
 _TOO_LARGE = f"it has over {limits.IMAGE_PIXELS:,} pixels"
 
 Image.init()
@@ -48,7 +49,7 @@ class Encoded:
 
 
 class _Unfit(UserError):
-    """A sound image whose values do not suit the model."""
+    """An intact image whose values do not suit the model."""
 
 
 ImageLike = PathLike | Encoded | Image.Image | np.ndarray
@@ -95,7 +96,7 @@ def decode_crop(
 
 
 def range_of(images: Iterable[ImageLike]) -> Range | None:
-    """The one to fix for a data set of which these are a sample, if it has over 8 bits."""
+    """The value range for a data set, from a sample of its images. None if they have 8 bits."""
 
     def pictures() -> Iterator[np.ndarray]:
         for image in images:
@@ -140,14 +141,13 @@ def opened(image: ImageLike) -> Iterator[Image.Image]:
     if not isinstance(image, str | os.PathLike | Encoded):
         yield image if isinstance(image, Image.Image) else _from_array(np.asarray(image))
         return
-    file, name = (
-        (io.BytesIO(image.data), image.name) if isinstance(image, Encoded) else (image, image)
-    )
+    file = io.BytesIO(image.data) if isinstance(image, Encoded) else image
+    name = image.name if isinstance(image, Encoded) else image
     try:
         with Image.open(file, formats=[each for each in _FORMATS if each in Image.OPEN]) as stored:
             if stored.width * stored.height > limits.IMAGE_PIXELS:
                 raise ValueError(_TOO_LARGE)
-            colours.mend_colour_key(stored)
+            _mend_colour_key(stored)
             yield stored
     except _Unfit as error:
         raise UserError(f"Cannot use the image {name}: {error.__cause__}.") from error
@@ -157,15 +157,20 @@ def opened(image: ImageLike) -> Iterator[Image.Image]:
         raise UserError(f"Cannot read the image {name}: {_cause(error, file)}.") from error
 
 
+def _mend_colour_key(stored: Image.Image) -> None:
+    """Pillow scales a PNG's pixels as it loads them, but not the colour that is transparent."""
+    key, tiles = stored.info.get("transparency"), getattr(stored, "tile", None)
+    if stored.format != "PNG" or key is None or not tiles:
+        return
+    if (mode := tiles[0][3]) in _KEY_SCALES and key * _KEY_SCALES[mode] < 256:
+        stored.info["transparency"] = key * _KEY_SCALES[mode]
+
+
 def _from_array(array: np.ndarray) -> Image.Image:
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
-    if (
-        array.dtype != np.uint8
-        or array.ndim < 2
-        or array.shape[2:] not in ((), (3,), (4,))
-        or not array.size
-    ):
+    has_image_shape = array.ndim >= 2 and array.shape[2:] in ((), (3,), (4,))
+    if array.dtype != np.uint8 or not has_image_shape or not array.size:
         raise UserError(
             f"An image array must be uint8 [H, W] or [H, W, C], not {array.dtype} {array.shape}."
         )
@@ -173,6 +178,7 @@ def _from_array(array: np.ndarray) -> Image.Image:
 
 
 def _as_shown(image: Image.Image, channels: int, value_range: Range | None) -> Image.Image:
+    """From any of Pillow's modes to the upright 8-bit RGB or grey that a viewer shows."""
     if (values := depth.deep_values(image)) is not None:
         try:
             pixels = depth.in_eight_bits(values, value_range)
@@ -183,9 +189,27 @@ def _as_shown(image: Image.Image, channels: int, value_range: Range | None) -> I
         # Pillow has turned a TIFF of one band already.
         turn = _TURNS.get(_orientation(image))
         image = Image.fromarray(pixels) if turn is None else Image.fromarray(pixels).transpose(turn)
-    picture = colours.as_shown(turned_upright(image), channels)
+    image = turned_upright(image)
+    if image.mode == "CMYK" and image.info.get("icc_profile"):
+        image = _by_profile(image)
+    elif image.mode == "LAB":
+        image = image.convert("RGB")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    picture = image.convert("L" if channels == 1 else "RGB")
     picture.info = {}  # Or decoding it again would turn it again.
     return picture
+
+
+def _by_profile(image: Image.Image) -> Image.Image:
+    """CMYK to RGB by its ICC profile. Pillow's plain formula is far from the colours of inks."""
+    from PIL import ImageCms
+
+    with contextlib.suppress(ImageCms.PyCMSError, OSError):  # A viewer ignores a broken one too.
+        inks = ImageCms.ImageCmsProfile(io.BytesIO(image.info["icc_profile"]))
+        screen = ImageCms.createProfile("sRGB")
+        return ImageCms.profileToProfile(image, inks, screen, outputMode="RGB") or image
+    return image
 
 
 def _cause(error: Exception, file: Any) -> str:
@@ -194,8 +218,6 @@ def _cause(error: Exception, file: Any) -> str:
     if not isinstance(error, Image.UnidentifiedImageError):
         return reason(error).rstrip(".")
     start = file.getvalue()[:12] if isinstance(file, io.BytesIO) else read_part(str(file), 0, 12)
-    return (
-        "it is damaged, or no JPEG, PNG, WebP, AVIF, HEIC, BMP, GIF, TIFF or PPM"
-        if start
-        else "it is empty"
-    )
+    if not start:
+        return "it is empty"
+    return "it is damaged, or no JPEG, PNG, WebP, AVIF, HEIC, BMP, GIF, TIFF or PPM"

@@ -49,11 +49,8 @@ def in_eight_bits(values: np.ndarray, value_range: Range | None) -> np.ndarray:
     white = 1 if values.dtype.kind == "f" else WHOLE[1]
     if not 0 <= low <= high <= white:
         raise ValueError(f"{shown}, and not from 0 to {white}. {_CURE}")
-    if (
-        value_range is None
-        and 0 < high - low <= white / _NARROW
-        and len(np.unique(values)) > _NARROW
-    ):
+    is_narrow = 0 < high - low <= white / _NARROW
+    if value_range is None and is_narrow and len(np.unique(values)) > _NARROW:
         raise ValueError(f"{shown}, so within 0 to {white} it would be nearly flat. {_CURE}")
     return np.asarray((values * 255).round() if white == 1 else values >> 8, np.uint8)
 
@@ -63,9 +60,8 @@ def fitted_range(pictures: Iterable[np.ndarray]) -> Range | None:
     ends = []
     for values in pictures:
         with contextlib.suppress(IndexError, ValueError):
-            ends.append(
-                np.quantile(values[np.isfinite(values)], [0, 0.005, 0.995, 1], method="nearest")
-            )
+            finite = values[np.isfinite(values)]
+            ends.append(np.quantile(finite, [0, 0.005, 0.995, 1], method="nearest"))
     if not ends:
         return None
     (lowest, low), (high, highest) = np.min(ends, 0)[:2].tolist(), np.max(ends, 0)[2:].tolist()

@@ -99,12 +99,8 @@ class Preprocessing(InputFormat):
 
     def pixels(self, image: ImageLike) -> np.ndarray:
         """The central crop of one image, as uint8 [H, W, C]."""
-        whole = self.crop_fraction in (0, 1)
-        if (
-            whole
-            and isinstance(image, np.ndarray)
-            and (image.shape, image.dtype) == (self.image_shape, "u1")
-        ):
+        is_uncropped, wanted = self.crop_fraction in (0, 1), (self.image_shape, "u1")
+        if is_uncropped and isinstance(image, np.ndarray) and (image.shape, image.dtype) == wanted:
             return image
         picture = self.decode(image)
         return self.resize(picture, self.crop_box(*picture.size))
@@ -138,9 +134,8 @@ class Preprocessing(InputFormat):
         if not self.crop_fraction:
             return (0, 0, width, height)
         is_wide = width * self.resolution[0] >= height * self.resolution[1]
-        return self.box(
-            width, height, self.crop_fraction, *((place, 0.5) if is_wide else (0.5, place))
-        )
+        x, y = (place, 0.5) if is_wide else (0.5, place)
+        return self.box(width, height, self.crop_fraction, x, y)
 
     def box(self, width: int, height: int, share: float, x: float, y: float) -> Box:
         """`share` of the largest undistorted crop. `x` and `y` place it, from 0 to 1."""

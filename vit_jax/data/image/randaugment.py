@@ -117,11 +117,8 @@ def apply(
     if name == "rotate":
         return picture.rotate(amount, resample, fillcolor=fill)
     if name == "cutout":
-        x, y, half = (
-            rng.integers(width),
-            rng.integers(height),
-            round(amount * min(width, height) / 2),
-        )
+        x, y = rng.integers(width), rng.integers(height)
+        half = round(amount * min(width, height) / 2)
         covered = picture.copy()
         covered.paste(fill, (int(x - half), int(y - half), int(x + half), int(y + half)))
         return covered

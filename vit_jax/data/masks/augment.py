@@ -49,9 +49,8 @@ class MaskAugmentation(Fields):
             if 0 < counts.max() <= self.max_class_share * counts.sum():
                 break
         (top, left), (bottom, right) = start * steps, np.minimum((start + crop) * steps, mask.shape)
-        picture = view.decode(image).resize(
-            labels.shape[::-1], view.filter, (left, top, right, bottom)
-        )
+        box = (left, top, right, bottom)
+        picture = view.decode(image).resize(labels.shape[::-1], view.filter, box)
         for name, amount in randaugment.draw_jitter(self.color_jitter, rng):
             picture = randaugment.apply(picture, name, amount, rng)
         pixels = np.atleast_3d(np.asarray(picture))

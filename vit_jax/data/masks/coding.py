@@ -56,7 +56,7 @@ class Coding:
 
     @property
     def ignored_class(self) -> int | None:
-        """The one that no value stands for, since its index is the ignored label."""
+        """The class that no value maps to, since its index is the ignored label."""
         return min(set(range(len(self.classes))) - set(self.table.tolist()), default=None)
 
     def classes_of(self, values: np.ndarray) -> np.ndarray:

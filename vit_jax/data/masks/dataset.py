@@ -49,11 +49,10 @@ class MaskedExamples(Examples, Listed):
 
     def __getitem__(self, index: int) -> tuple[str, np.ndarray]:
         image = self.files[index][0]
-        labels = self.coding.classes_of(read_mask(self.masks[image], self.colours, image).values)
+        mask = self.masks[image]
+        labels = self.coding.classes_of(read_mask(mask, self.colours, image).values)
         if (labels == UNKNOWN).any():
-            raise UserError(
-                f"The mask {self.masks[image]} has gained a label that is out of range."
-            )
+            raise UserError(f"The mask {mask} has gained a label that is out of range.")
         return image, labels
 
     def input_at(self, index: int) -> str:
@@ -78,7 +77,7 @@ class MaskedExamples(Examples, Listed):
         return dataclasses.replace(self, files=self.files.sample(count))
 
     def classes_present(self) -> np.ndarray:
-        return np.arange(len(self.coding.classes))  # One that no mask has drew a warning.
+        return np.arange(len(self.coding.classes))  # `open_masks` has warned of any that is absent.
 
     def fixed_shape(self) -> None:
         return None

@@ -45,19 +45,15 @@ def _is_ade20k(
         return False
     is_named = all(Path(mask).name.startswith("ADE_") for mask in values.values())
     has_its_range = max(values) == 150 and len(values) > 100
-    return count == 150 or (
-        (has_info or is_named or has_its_range) and not {*values} <= {0, 1, 255}
-    )
+    is_binary = {*values} <= {0, 1, 255}
+    return count == 150 or ((has_info or is_named or has_its_range) and not is_binary)
 
 
 def _of_voc(values: dict[int, str]) -> ClassList | None:
     names = (Path(mask).stem for mask in values.values())
     is_voc = all(re.fullmatch(r"20(0[7-9]|1[0-2])_\d{6}", name) for name in names)
-    return (
-        ClassList(list(coding.VOC), None, True)
-        if is_voc and max({*values} - {255} or {0}) < 21
-        else None
-    )
+    has_its_range = max({*values} - {255}, default=0) < len(coding.VOC)
+    return ClassList(list(coding.VOC), None, True) if is_voc and has_its_range else None
 
 
 def _own(

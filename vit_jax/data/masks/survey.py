@@ -50,9 +50,8 @@ class Survey:
     def needs_grey_levels(self) -> bool:
         """Whether palettes of greys say more than their indices. It refuses palettes that clash."""
         painted = [key for key in self.first if key[1] != _NO_PALETTE]
-        keys = (
-            painted if self.is_painted else [(x, x * GREY if s < 0 else s) for x, s in self.first]
-        )
+        as_greys = [(x, x * GREY if shade == _NO_PALETTE else shade) for x, shade in self.first]
+        keys = painted if self.is_painted else as_greys
         agree = len({*keys}) == len({x for x, _ in keys}) == len({shade for _, shade in keys})
         if self.is_painted and not agree:
             raise UserError(

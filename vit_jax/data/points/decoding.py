@@ -17,13 +17,11 @@ from vit_jax.io.text_files import read_text
 
 FEWEST_POINTS = 4
 
-Rows = list[Row]
-
 
 def read_cloud(cloud: Any, surface_points: int) -> np.ndarray:
     """float64 [P, 3], from a file or an array. A mesh gives so many points of its surface."""
     if not isinstance(cloud, str | os.PathLike):
-        return _checked(np.asarray(cloud), "The cloud")
+        return _checked(cloud, "The cloud")
     path = any_path(cloud)
     if path.suffix.lower() == ".npy":
         return _checked(read_npy(path), str(path))
@@ -47,12 +45,10 @@ def read_dataset(path: Path) -> Dataset | None:
         files = {split: file for file in archives if (split := split_name(file.stem))}
     if not files:
         return None
-    return Dataset.from_names(
-        str(path), {split: Entries(*_read_split(f)) for split, f in files.items()}
-    )
+    return Dataset.from_names(str(path), {split: _read_split(x) for split, x in files.items()})
 
 
-def _read_split(file: Path) -> tuple[np.ndarray, list[str]]:
+def _read_split(file: Path) -> Entries:
     with open_npz(file, "a file of points") as archive:
         wanted = {"points", "labels", "class_names"}.intersection(archive.names)
         arrays = {name: archive.read(name) for name in wanted}
@@ -67,14 +63,11 @@ def _read_split(file: Path) -> tuple[np.ndarray, list[str]]:
         _checked(cloud, f"Cloud {index} of {file}")
     if "class_names" in arrays and labels.dtype.kind in "iuf":
         if stray := sorted(set(labels.tolist()) - set(range(len(arrays["class_names"])))):
-            raise UserError(
-                f"{file} has labels that its class_names lack: {a_few(map(str, stray))}."
-            )
+            raise UserError(f"{file} has labels that its class_names lack: {a_few(stray)}.")
         labels = arrays["class_names"][labels.astype(int)]
-    names = (
-        x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in labels.tolist()
-    )
-    return points, [class_name(name) for name in names]
+    values = labels.tolist()
+    names = (x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in values)
+    return Entries(points, [class_name(name) for name in names])
 
 
 def _checked(points: Any, name: str) -> np.ndarray:
@@ -102,7 +95,7 @@ def _cells(line: str) -> list[str]:
     return re.findall(r'[^\s,;"]+', line)
 
 
-def _coordinates(rows: Rows, path: Path) -> np.ndarray:
+def _coordinates(rows: list[Row], path: Path) -> np.ndarray:
     points = np.empty((len(rows), 3))
     for index, (line, cells) in enumerate(rows):
         try:
@@ -113,7 +106,7 @@ def _coordinates(rows: Rows, path: Path) -> np.ndarray:
     return points
 
 
-def _read_mesh(rows: Rows, path: Path, count: int) -> np.ndarray:
+def _read_mesh(rows: list[Row], path: Path, count: int) -> np.ndarray:
     # Many of ModelNet's files have the counts right behind the word, as in "OFF490 518 0".
     start = re.match(r"[A-Z]*OFF\s*(.*)", " ".join(rows[0][1]) if rows else "", re.I)
     header, body = (start[1], rows[1:]) if start else ("", [])

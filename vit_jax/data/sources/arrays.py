@@ -15,16 +15,9 @@ from vit_jax.core.errors import UserError, first_line
 from vit_jax.io import limits
 from vit_jax.io.files import read_part, size_of
 
-# The last three are zipfile's for a password, an unknown method and a false name or offset.
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    OSError,
-    EOFError,
-    RuntimeError,
-    ValueError,
-    OverflowError,
-)
+# What zipfile raises for a password, an unknown method, and a false name or offset.
+_BAD_ENTRY = (RuntimeError, ValueError, OverflowError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, *_BAD_ENTRY)
 
 
 class Archive:
@@ -66,10 +59,9 @@ def read_npy(path: Path) -> np.ndarray:
 def _read_array(stream: IO[bytes], size: int, where: str) -> np.ndarray:
     form = np.lib.format
     try:
-        is_first = form.read_magic(stream) == (1, 0)
-        shape, _, dtype = (form.read_array_header_1_0 if is_first else form.read_array_header_2_0)(
-            stream
-        )
+        is_version_1 = form.read_magic(stream) == (1, 0)
+        read_header = form.read_array_header_1_0 if is_version_1 else form.read_array_header_2_0
+        shape, _, dtype = read_header(stream)
     except Exception:  # The header is Python text, whose parser has errors of many kinds.
         raise UserError(
             f"{where} is not a plain array: it is damaged, or of another kind."

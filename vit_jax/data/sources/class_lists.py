@@ -48,9 +48,8 @@ def given_names(labels: Sequence[str] | PathLike) -> tuple[str, ...]:
         if not (file := any_path(labels)).is_file():
             raise no_such_path("file of labels", file)
         return tuple(read_classes(file, distinct=False).names)
-    names = tuple(
-        class_name(str(x)) for x in (labels.split(",") if isinstance(labels, str) else labels)
-    )
+    listed = labels.split(",") if isinstance(labels, str) else labels
+    names = tuple(class_name(str(name)) for name in listed)
     if not all(names):
         raise UserError(f"Label number {names.index('') + 1} is empty. Give each class a name.")
     return names

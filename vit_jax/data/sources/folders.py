@@ -14,7 +14,7 @@ from vit_jax.data import identities
 from vit_jax.data.columns import NONE, Columns
 from vit_jax.data.dataset import Dataset, ListedExamples
 from vit_jax.data.image.decoding import opened
-from vit_jax.data.media import IMAGES, UNREAD, Media
+from vit_jax.data.media import IMAGES, UNREAD_PICTURES, Media
 from vit_jax.data.names import (
     class_name,
     is_image_folder,
@@ -50,9 +50,8 @@ def is_container(name: str) -> bool:
 
 def read(listing: Listing, media: Media, columns: Columns) -> Dataset | None:
     """None unless there are class folders."""
-    if others := [
-        x for x, name in columns.given.items() if level_of(name) is None and name != NONE
-    ]:
+    others = [x for x, name in columns.given.items() if level_of(name) is None and name != NONE]
+    if others:
         raise UserError(
             f"columns.{others[0]} is {columns.given[others[0]]!r}, but {listing.root} has no "
             "table. Its levels of folders are called folder1, folder2 and so on."
@@ -84,15 +83,12 @@ def read(listing: Listing, media: Media, columns: Columns) -> Dataset | None:
         first = listing.files[dropped[0]]
         log.info(f"{len(dropped):,} masks beside their images are left out, such as {first}.")
     index = {name: number for number, name in enumerate(classes)}
-    examples = {
-        split: _examples(
-            listing, runs, [index[class_name(x.parts[label])] for x in runs], group, dropped
-        )
-        for split, runs in splits.items()
-    }
-    roles = {
-        k: f"folder{v + 1}" for k, v in dict(label=label, group=group).items() if v is not None
-    }
+    examples = {}
+    for split, runs in splits.items():
+        labels = [index[class_name(run.parts[label])] for run in runs]
+        examples[split] = _examples(listing, runs, labels, group, dropped)
+    levels = dict(label=label, group=group)
+    roles = {role: f"folder{level + 1}" for role, level in levels.items() if level is not None}
     roles |= {"split": NONE} if columns.is_unsplit else {}
     return Dataset(str(listing.root), examples, tuple(classes), layout="folders", columns=roles)
 
@@ -108,9 +104,8 @@ def _examples(
         return ListedExamples(listing.files[start:stop], rows, groups)
     places = np.concatenate([np.arange(run.start, run.stop) for run in runs])
     kept = ~np.isin(places, dropped)
-    return ListedExamples(
-        listing.files[places[kept]], rows[kept], None if groups is None else groups[kept]
-    )
+    groups = None if groups is None else groups[kept]
+    return ListedExamples(listing.files[places[kept]], rows[kept], groups)
 
 
 def _unwrapped(runs: list[Run], is_wrapper: Callable[[str], object]) -> list[Run]:
@@ -247,10 +242,10 @@ def _check_other_folders(listing: Listing, runs: Sequence[Run], media: Media) ->
     depth = min(len(run.parts) for run in runs if run.parts)
     empty = {parts: x for parts, x in listing.others.items() if parts not in used}
     for parts, suffix in empty.items():
-        if suffix in UNREAD and UNREAD[suffix].is_picture and parts[:depth] not in used:
+        if (kind := UNREAD_PICTURES.get(suffix)) and parts[:depth] not in used:
             raise UserError(
-                f"{listing.root.joinpath(*parts)} holds {UNREAD[suffix].name} files, which are not "
-                "read. Convert them, or move the folder away."
+                f"{listing.root.joinpath(*parts)} holds {kind} files, which are not read. Convert "
+                "them, or move the folder away."
             )
     if names := ["/".join(parts) for parts in empty if len(parts) == depth]:
         log.info(f"These folders hold no {media.plural}, and are left out: {a_few(names)}.")

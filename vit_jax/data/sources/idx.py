@@ -26,7 +26,7 @@ def read_folder(root: Path) -> Dataset | None:
                 raise UserError(f"{first} and {path} are the same split. Give each set a folder.")
     if not found:
         return None
-    splits = {key: Entries(*_read_pair(path)) for key, path in found.items()}
+    splits = {key: _read_pair(path) for key, path in found.items()}
     dataset = Dataset.from_names(str(root), splits, layout="idx files")
     names_file = root / "classes.txt"
     if not names_file.exists():
@@ -42,7 +42,7 @@ def read_folder(root: Path) -> Dataset | None:
     return dataclasses.replace(dataset, classes=classes, ordered=len(classes) == len(names))
 
 
-def _read_pair(images_file: Path) -> tuple[np.ndarray, list[str]]:
+def _read_pair(images_file: Path) -> Entries:
     name = re.sub(r"-images(.)idx3-ubyte.*", r"-labels\1idx1-ubyte", images_file.name)
     plain = images_file.with_name(name)
     labels_file = plain if plain.exists() else plain.with_name(f"{name}.gz")
@@ -53,7 +53,7 @@ def _read_pair(images_file: Path) -> tuple[np.ndarray, list[str]]:
         raise UserError(
             f"{images_file} has {len(images)} images, but {labels_file} has {len(labels)} labels."
         )
-    return images[..., None], [str(label) for label in labels]
+    return Entries(images[..., None], [str(label) for label in labels])
 
 
 def _read_array(path: Path, rank: int) -> np.ndarray:

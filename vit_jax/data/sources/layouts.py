@@ -18,6 +18,7 @@ from vit_jax.data.sources.places import locate
 from vit_jax.data.sources.tables import examples as tables
 from vit_jax.io.cells import SUFFIXES
 from vit_jax.io.files import PathLike
+from vit_jax.io.table import NoColumn
 from vit_jax.io.text_files import suffix_of
 
 ROLES = ("file", "label", "split", "group")
@@ -42,31 +43,29 @@ def open_dataset(
                 f"{name} cannot give {media.plural}. They come from folders and tables."
             )
         columns.refuse_for(name)
-        if name == "digits" and not columns.as_released and _has_images(Path("digits")):
+        if name != "digits":
+            return tfds_images.read(tfds.Prepared.open(name, tfds_data_dir))
+        if not columns.as_released and _has_images(Path("digits")):
             raise UserError(
                 "`digits` is scikit-learn's data set, and also a folder here. For the folder, "
                 "write ./digits. For the other, rename the folder."
             )
-        return (
-            _digits()
-            if name == "digits"
-            else tfds_images.read(tfds.Prepared.open(name, tfds_data_dir))
-        )
+        return _digits()
     path = locate(name, _LAYOUTS, also=("digits",))
-    arrays = point_files.read_dataset(path) if media == CLOUDS else None
-    if arrays := arrays or (idx.read_folder(path) if media == IMAGES and path.is_dir() else None):
+    dataset = point_files.read_dataset(path) if media == CLOUDS else None
+    if media == IMAGES and path.is_dir():
+        dataset = idx.read_folder(path)
+    if dataset is not None:  # Arrays, which have no columns.
         columns.refuse_for(name)
-    dataset = arrays or (_read_file if path.is_file() else _read_folder)(path, media, columns)
+    elif not path.is_file():
+        dataset = _read_folder(path, media, columns)
+    elif suffix_of(path) in SUFFIXES:
+        dataset = tables.read({"all": path}, path, media, columns)
     if dataset is None:
         raise _nothing_found(path, media)
     if not (dataset.ordered or columns.as_released):
         check_classes(dataset.classes, dataset.name)
     return dataset
-
-
-def _read_file(path: Path, media: Media, columns: Columns) -> Dataset | None:
-    is_table = suffix_of(path) in SUFFIXES
-    return tables.read({"all": path}, path, media, columns) if is_table else None
 
 
 def _read_folder(root: Path, media: Media, columns: Columns) -> Dataset | None:
@@ -75,7 +74,7 @@ def _read_folder(root: Path, media: Media, columns: Columns) -> Dataset | None:
     try:
         if named := tables.named_in(root, exactly=columns.as_released):
             return tables.read(named, root, media, columns)
-    except tables.NoColumn as error:
+    except NoColumn as error:
         if not columns.as_released:
             raise _beside_folders(error, root, media) from error
     listing = list_examples(root, media)
@@ -106,7 +105,7 @@ def _beside_folders(error: UserError, root: Path, media: Media) -> UserError:
     if len({run.parts for run in list_examples(root, media).runs}) < 2:
         return error
     cure = "If the classes are the folders beside it, add --config.columns.label=folder1."
-    return tables.NoColumn(f"{error} {cure}")
+    return NoColumn(f"{error} {cure}")
 
 
 def _nothing_found(path: Path, media: Media) -> UserError:

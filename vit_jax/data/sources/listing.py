@@ -73,20 +73,12 @@ def _columns(root: Path, media: Media, walked: list[str]) -> Iterator[cache.Colu
             walked.append(folder)
             parts = [part for part in folder[len(str(root)) :].split(os.sep) if part]
             found = media.among(folder, names)
-            if found == [folder]:  # Frames. Those right in a class folder are no one video.
+            if found == [folder]:  # A folder of frames is one video, unless it is a class folder.
                 found, parts = found if len(parts) > 1 else [], parts[:-1] or parts
             if not found:
                 suffixes = (os.path.splitext(x)[1].lower() for x in names if not is_hidden(x))
-                others.append(
-                    [
-                        parts,
-                        max(
-                            kinds := collections.Counter(suffixes),
-                            key=kinds.__getitem__,
-                            default="",
-                        ),
-                    ]
-                )
+                counts = collections.Counter(suffixes)
+                others.append([parts, max(counts, key=counts.__getitem__, default="")])
                 continue
             if not runs or runs[-1][0] != parts:
                 runs.append([parts, count, count])
@@ -96,10 +88,8 @@ def _columns(root: Path, media: Media, walked: list[str]) -> Iterator[cache.Colu
 
     yield from Strings.pack("files", files())
     if cloud.is_remote(root):  # Only the folders that may hold classes, since each takes a request.
-        above = {
-            "/".join([str(root), *parts[:n]]) for parts, *_ in runs for n in (0, 1) if parts[n:]
-        }
-        walked[:] = sorted(above | {str(root)})
+        above = (parts[:n] for parts, *_ in runs for n in (0, 1) if parts[n:])
+        walked[:] = sorted({str(root), *("/".join([str(root), *parts]) for parts in above)})
     states = _states(walked, settled_by=started - cache.CLOCK_STEP_NS)
     about = dict(runs=runs, others=others, folders=walked, states=states)
     yield dict(beside=np.array(beside, int), about=np.frombuffer(json.dumps(about).encode(), "u1"))

@@ -3,9 +3,9 @@
 import contextlib
 import hashlib
 import json
-import zipfile
 import zlib
 from pathlib import Path
+from zipfile import BadZipFile, ZipFile
 
 from vit_jax.core.errors import UserError, first_line
 from vit_jax.core.log import log
@@ -13,40 +13,31 @@ from vit_jax.data import cache
 from vit_jax.data.media import is_hidden
 from vit_jax.data.names import splits_among
 from vit_jax.data.sources.listing import subfolders
-from vit_jax.io import cloud, limits
+from vit_jax.io import files, limits
 from vit_jax.io.cells import SUFFIXES
-from vit_jax.io.files import (
-    PathLike,
-    any_path,
-    cache_folders,
-    files_in,
-    no_such_path,
-    size_of,
-    writing_to,
-)
 from vit_jax.io.text_files import suffix_of
 
 _UTF_8_NAME = 0x800  # A flag of a zip file's entry.
 
 
-def locate(name: PathLike, layouts: str, also: tuple[str, ...] = ()) -> Path:
+def locate(name: files.PathLike, layouts: str, also: tuple[str, ...] = ()) -> Path:
     """A zip file is unpacked into the cache. `layouts` says what was expected."""
-    if not (path := any_path(name)).exists():
-        raise no_such_path("data set", path, layouts, also)
-    if not (is_zip := path.suffix.lower() == ".zip" and path.is_file()):
-        return _unwrapped(path, is_zip) if path.is_dir() else path
-    return _unwrapped(_unpacked(path), is_zip)
+    if not (path := files.any_path(name)).exists():
+        raise files.no_such_path("data set", path, layouts, also)
+    if path.suffix.lower() == ".zip" and path.is_file():
+        return _unwrapped(_unpacked(path), is_zip=True)
+    return _unwrapped(path, is_zip=False) if path.is_dir() else path
 
 
 def _unwrapped(root: Path, is_zip: bool) -> Path:
     """Unpacking an archive often leaves `flowers/flowers/`, or one folder around the splits."""
     if len(below := subfolders(root)) != 1 or splits_among([(only := below[0]).name]):
         return root
-    files = [file for file in files_in(root) if not is_hidden(file.name)]
-    if any(suffix_of(x) in SUFFIXES or splits_among([x.name.partition(".")[0]]) for x in files):
+    beside = [file for file in files.files_in(root) if not is_hidden(file.name)]
+    if any(suffix_of(x) in SUFFIXES or splits_among([x.name.partition(".")[0]]) for x in beside):
         return root
     inner = [each.name for each in subfolders(only)]
-    is_packed = (is_zip and (inner or not files)) or (root / "__MACOSX").exists()
+    is_packed = (is_zip and (inner or not beside)) or (root / "__MACOSX").exists()
     is_packed = is_packed or only.name == root.name
     if not (is_packed or splits_among(inner) or only.name.startswith("VOC")):
         return root
@@ -56,7 +47,7 @@ def _unwrapped(root: Path, is_zip: bool) -> Path:
 
 def _unpacked(archive: Path) -> Path:
     version = hashlib.sha256(json.dumps(cache.stamps([archive])).encode()).hexdigest()[:24]
-    folder = cache_folders("data")[0] / version
+    folder = files.cache_folders("data")[0] / version
     if not folder.exists():
         log.info(f"Unpacking {archive} into {folder}.")
         with cache.publishing(folder, replace=False) as draft:
@@ -67,16 +58,10 @@ def _unpacked(archive: Path) -> Path:
 
 
 def _extract(archive: Path, folder: Path) -> None:
-    opener = cloud.filesystem().open if cloud.is_remote(archive) else open
     try:
-        with (
-            writing_to(folder),
-            opener(str(archive), "rb") as file,
-            zipfile.ZipFile(file) as opened,
-        ):
-            limits.check_shrinking(
-                archive, sum(x.file_size for x in opened.infolist()), size_of(archive)
-            )
+        with files.writing_to(folder), files.open_bytes(archive) as file, ZipFile(file) as opened:
+            unpacked_size = sum(entry.file_size for entry in opened.infolist())
+            limits.check_shrinking(archive, unpacked_size, files.size_of(archive))
             folder.mkdir()
             for entry in opened.infolist():
                 if not entry.flag_bits & _UTF_8_NAME:  # macOS writes UTF-8 without saying so.
@@ -84,5 +69,5 @@ def _extract(archive: Path, folder: Path) -> None:
                         entry.filename = entry.filename.encode("cp437").decode()
                 entry.filename = entry.filename.replace("\\", "/")
                 opened.extract(entry, folder)  # It drops any `..` and leading slash.
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+    except (BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise UserError(f"Cannot unpack {archive}: {first_line(error)}.") from error

@@ -24,11 +24,7 @@ class Shards(abc.ABC):
 
     def __init__(self, name: str, files: Sequence[Path], counts: Sequence[int]) -> None:
         self.name, self.files, self.counts = name, files, counts
-        self._starts = [0, *itertools.accumulate(counts)]
-
-    def first_of(self, shard: int) -> int:
-        """The place of a file's first record in the split."""
-        return self._starts[shard]
+        self.starts = [0, *itertools.accumulate(counts)]  # Of each file's records in the split.
 
     @abc.abstractmethod
     def read(self, shard: int, record: int) -> bytes:
@@ -98,11 +94,8 @@ class ArrayRecordShards(Shards):
 
         try:
             if shard not in self._readers:
-                reader = ArrayRecordReader(
-                    str(self.files[shard]),
-                    options="readahead_buffer_size:0",
-                    file_reader_buffer_size=2**12,
-                )
+                file, options = str(self.files[shard]), "readahead_buffer_size:0"
+                reader = ArrayRecordReader(file, options=options, file_reader_buffer_size=2**12)
                 if not reader.ok():
                     reader.close()  # Only this raises the cause.
                 self._check_count(shard, reader.num_records())

@@ -25,6 +25,7 @@ from vit_jax.io.files import PathLike, absolute, any_path, files_in, folders_in,
 PREFIX = "tfds:"
 _INFO = "dataset_info.json"
 _NAME = re.compile(r"tfds:(\w+)(?:/(\w[\w.+-]*))?(?::([\d*]+\.[\d*]+\.[\d*]+))?")
+_CLASS_MODULE = re.compile(r'"(?:pythonClassName|python_class_name|type)": "([^"]*)\.[^".]*"')
 _FORMATS = {"tfrecord": TfRecordShards, "array_record": ArrayRecordShards}
 
 
@@ -73,28 +74,24 @@ class Records:
         return f"record {record} of {piece.shards.files[piece.shard]}"
 
     def between(self, start: int, stop: int) -> "Records":
-        return Records(
-            [
-                piece._replace(
-                    start=piece.start + max(start - first, 0),
-                    stop=min(piece.start + stop - first, piece.stop),
-                )
-                for piece, first in zip(self.pieces, self._starts, strict=False)
-            ]
-        )
+        pieces = []
+        for piece, first in zip(self.pieces, self._starts, strict=False):
+            begin, end = piece.start + max(start - first, 0), piece.start + stop - first
+            pieces.append(piece._replace(start=begin, stop=min(end, piece.stop)))
+        return Records(pieces)
 
     def spans(self) -> dict[str, list[Span]]:
         """The places of these records in their splits, by the name of each."""
         found: dict[str, list[Span]] = {}
         for shards, shard, start, stop in self.pieces:
-            first = shards.first_of(shard)
+            first = shards.starts[shard]
             found.setdefault(shards.name, []).append((first + start, first + stop))
         return {name: merged(spans) for name, spans in found.items()}
 
     def without(self, spans: Mapping[str, Sequence[Span]]) -> "Records":
         pieces = []
         for piece in self.pieces:
-            first, start = piece.shards.first_of(piece.shard), piece.start
+            first, start = piece.shards.starts[piece.shard], piece.start
             for begin, end in spans.get(piece.shards.name, ()):
                 pieces.append(piece._replace(start=start, stop=min(begin - first, piece.stop)))
                 start = max(start, end - first)
@@ -170,10 +167,9 @@ class Prepared:
             ours = None if match[2] in self._shards else split_name(match[2])
             return match[1] + self.splits.get(ours or "", match[2])
 
+        in_own_names = re.sub(r"(^|\+) *([\w-]+)", own_name, split)
         try:
-            instructions = self.info.splits[
-                re.sub(r"(^|\+) *([\w-]+)", own_name, split)
-            ].file_instructions
+            instructions = self.info.splits[in_own_names].file_instructions
         except (KeyError, ValueError, AssertionError) as error:
             raise UserError(
                 f"{self.name} has no split {split!r}. Give one of {a_few(self._shards, 10)}, or a "
@@ -197,13 +193,9 @@ class Prepared:
 def _check_no_imports(features: Path) -> None:
     """TFDS would import whatever module this file names."""
     text = json.dumps(read_json(features)) if features.exists() else ""
-    for module in re.findall(
-        r'"(?:pythonClassName|python_class_name|type)": "([^"]*)\.[^".]*"', text
-    ):
-        if (
-            not module.startswith("tensorflow_datasets.core.features.")
-            and module not in sys.modules
-        ):
+    for module in _CLASS_MODULE.findall(text):
+        is_built_in = module.startswith("tensorflow_datasets.core.features.")
+        if not is_built_in and module not in sys.modules:
             raise UserError(f"{features} needs the code {module!r}. If you trust it, --import it.")
 
 

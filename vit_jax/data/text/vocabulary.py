@@ -64,11 +64,8 @@ class Vocabulary:
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         """The ids of each line, with the end token."""
-        return (
-            self._processor.encode([_clean(line) for line in lines], add_eos=True)
-            if len(lines)
-            else []
-        )
+        cleaned = [_clean(line) for line in lines]
+        return self._processor.encode(cleaned, add_eos=True) if cleaned else []
 
     def decode(self, ids: Ids) -> str:
         """Padding and the end token give no text."""

@@ -1,5 +1,6 @@
 """A clip of a video together with the sound around it."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -50,9 +51,8 @@ class Audiovisual(Clips):
 
     def every_view(self, video: Any) -> Any:
         clips, crops = self.view_counts
-        return self._named(
-            super().every_view(video), self._sounds(video, spread(clips)).repeat(crops, 0)
-        )
+        pictures = super().every_view(video)
+        return self._named(pictures, self._sounds(video, spread(clips)).repeat(crops, 0))
 
     def view_at(
         self, video: VideoLike, place: float, treat: Callable[[ImageLike], np.ndarray]
@@ -68,22 +68,14 @@ class Audiovisual(Clips):
     def _sounds(self, video: VideoLike, places: Iterable[float]) -> np.ndarray:
         with open_video(video, self.fps or 1) as opened:
             middles = [min(self.times(opened, at).mean(), opened.duration) for at in places]
-        sounds, seconds = (
-            np.full((len(middles), *self.sound.shape), np.nan, np.float32),
-            self.sound.seconds,
-        )
-        if not isinstance(video, str | os.PathLike) or any_path(video).is_dir():
-            _report_silent(os.fspath(video) if isinstance(video, str | os.PathLike) else "An array")
-            return sounds
-        try:
-            with open_track(video, self.sound.rate) as track:
-                starts = np.clip(
-                    np.subtract(middles, seconds / 2), 0, max(track.duration - seconds, 0)
-                )
+        seconds = self.sound.seconds
+        if isinstance(video, str | os.PathLike) and not any_path(video).is_dir():
+            with contextlib.suppress(NoSound), open_track(video, self.sound.rate) as track:
+                latest = max(track.duration - seconds, 0)
+                starts = np.clip(np.subtract(middles, seconds / 2), 0, latest)
                 return np.stack([self.sound.features(track.read(at, seconds)) for at in starts])
-        except NoSound:
-            _report_silent(os.fspath(video))
-            return sounds
+        _report_silent(os.fspath(video) if isinstance(video, str | os.PathLike) else "An array")
+        return np.full((len(middles), *self.sound.shape), np.nan, np.float32)
 
 
 def _report_silent(name: str) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,10 +19,8 @@ from vit_jax.data.sources.tables import files, label_lists, roles
 from vit_jax.data.sources.tables.finding import Finder
 from vit_jax.io.cells import SUFFIXES, read_rows
 from vit_jax.io.files import files_in
-from vit_jax.io.table import NoColumn, Table, column_name
+from vit_jax.io.table import Table, column_name
 from vit_jax.io.text_files import suffix_of
-
-__all__ = ["NoColumn", "is_about_folders", "named_in", "naming_files", "read"]
 
 _WHOLE = ("labels", "metadata", "_classes")  # Tables of all that lies beside them.
 _FLAGS = "flags"  # For `columns.label`: every column of 0 and 1 is a class.
@@ -98,15 +96,12 @@ def read(tables: Mapping[str, Path], name: Path, media: Media, columns: Columns)
         own, found = _read_rows(table, split, media, find, usual)
         rows, chosen = rows + found, own | chosen
     labels = _as_classes(rows, column_name(chosen["label"]), name)
-    splits: dict[str, tuple[list[str], list[Names], list[str]]] = {}
-    for row, label in zip(
-        rows, labels if columns.as_released else _by_file(rows, labels), strict=True
-    ):
-        for column, value in zip(
-            splits.setdefault(row.split, ([], [], [])), (row.file, label, row.group), strict=True
-        ):
-            column.append(value)  # type: ignore[attr-defined]
-    entries = {k: Entries(*x[:2], x[2] if "group" in chosen else None) for k, x in splits.items()}
+    labels = labels if columns.as_released else _by_file(rows, labels)
+    entries, has_groups = {}, "group" in chosen
+    for split in dict.fromkeys(row.split for row in rows):
+        places = [n for n, row in enumerate(rows) if row.split == split]
+        paths, groups = [rows[n].file for n in places], [rows[n].group for n in places]
+        entries[split] = Entries(paths, [labels[n] for n in places], groups if has_groups else None)
     return Dataset.from_names(str(name), entries, layout="table", columns=chosen)
 
 
@@ -139,19 +134,15 @@ def _read_rows(
     paths = []
     for where, cell, known in zip(wheres, cells, splits, strict=True):
         if not (path := find(cell, table.file, "train" if known == "all" else known)):
-            raise UserError(
-                f"{where}: there is no file {cell!r}. Paths are relative to the table."
-                if cell
-                else f"{where} has no file."
-            )
+            if not cell:
+                raise UserError(f"{where} has no file.")
+            raise UserError(f"{where}: there is no file {cell!r}. Paths are relative to the table.")
         paths.append(path)
     if own_split == "all" and split is None and not columns.is_unsplit:
-        by_path = (
-            files.splits_as_released(cells)
-            if columns.as_released
-            else files.splits_by_path(paths, labels)
-        )
-        splits = by_path or splits
+        if columns.as_released:
+            splits = files.splits_as_released(cells) or splits
+        else:
+            splits = files.splits_by_path(paths, labels) or splits
     groups = roles.groups_in(table, group) or [""] * len(paths)
     rows = [_Row(*each) for each in zip(wheres, paths, labels, splits, groups, strict=True)]
     if not (is_flags or table.names[label[0]] in roles.LISTS):
@@ -167,9 +158,8 @@ def _stated_labels(table: Table, columns: Columns, taken: list[int]) -> list[int
     name = columns.given.get("label") or columns.usual.get("label") or ""
     if name and table.find(name) is None:
         free = (column for column in range(len(table.names)) if column not in taken)
-        several = (
-            _flag_columns(table, free) if name == _FLAGS else [*map(table.find, name.split(","))]
-        )
+        is_flags = name == _FLAGS
+        several = _flag_columns(table, free) if is_flags else [*map(table.find, name.split(","))]
         if len(several) > 1 and None not in several:
             return [column for column in several if column is not None]
     return [] if (column := roles.named(table, columns, "label")) is None else [column]
@@ -189,11 +179,8 @@ def _label_columns(table: Table, taken: list[int | None], columns: Columns) -> l
 
 
 def _flag_columns(table: Table, among: Iterable[int]) -> list[int]:
-    return [
-        column
-        for column in among
-        if table.header[column] and roles.holds_flags(table.cells(column))
-    ]
+    named = (column for column in among if table.header[column])
+    return [column for column in named if roles.holds_flags(table.cells(column))]
 
 
 def _flagged(table: Table, flags: list[int]) -> list[Names]:
@@ -237,7 +224,7 @@ def _as_classes(rows: list[_Row], column: str, name: Path) -> list[tuple[str, ..
     return [tuple(dict.fromkeys(indices[x] if numbered else x for x in row)) for row in names]
 
 
-def _by_file(rows: list[_Row], labels: list[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
+def _by_file(rows: list[_Row], labels: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
     """A file on several rows has the labels of them all, if the table allows several."""
     is_multi_label, merged = any(len(each) != 1 for each in labels), dict[str, dict[str, None]]()
     for row, own in zip(rows, labels, strict=True):
@@ -249,7 +236,7 @@ def _by_file(rows: list[_Row], labels: list[tuple[str, ...]]) -> Iterator[tuple[
                 "Keep one row. If it has both, write them in one cell of a column named `labels`, "
                 "as in cat;dog."
             )
-    return (tuple(merged[os.path.normpath(row.file)]) for row in rows)
+    return [tuple(merged[os.path.normpath(row.file)]) for row in rows]
 
 
 def _as_index(label: str) -> str:

@@ -33,10 +33,8 @@ class Finder:
 
     def fitting(self, cell: str, table: Path, split: str | None = None) -> list[str]:
         path = cell.replace("\\", "/")  # Windows' separator.
-        # Accents as macOS or any other system spells them.
-        forms = dict.fromkeys(
-            [cell, path, *(unicodedata.normalize(x, path) for x in ("NFC", "NFD"))]
-        )
+        accented = [unicodedata.normalize(x, path) for x in ("NFC", "NFD")]  # macOS uses NFD.
+        forms = dict.fromkeys([cell, path, *accented])
         for folder in (self._root, self._root / "images", self._root / table.stem) if cell else ():
             for form in forms:
                 if self._is_file(found := str(folder / form)):
@@ -44,10 +42,9 @@ class Finder:
         name = self._bare(path.rstrip("/").removeprefix("./"))
         named = self._by_stem.get(os.path.basename(name), ())
         fitting = [each for each in named if f"/{self._bare(each)}".endswith(f"/{name}")]
+        suffix = os.path.splitext(path)[1].lower()
         for prefers in (
-            lambda x: (
-                self._media.owns(path) and x.lower().endswith(os.path.splitext(path)[1].lower())
-            ),
+            lambda x: self._media.owns(path) and x.lower().endswith(suffix),
             lambda x: not any(map(mentions_masks, self.folders_of(x))),
             lambda x: split in splits_among(self.folders_of(x)).values(),
         ):

@@ -44,9 +44,8 @@ def label_candidates(
     distinct: dict[object, int] = {}
     for column in listed:
         cells = table.cells(column)
-        distinct.setdefault(
-            column if holds_flags(cells) and len(listed) > 2 else pattern(cells), column
-        )
+        key = column if holds_flags(cells) and len(listed) > 2 else pattern(cells)
+        distinct.setdefault(key, column)
     return list(distinct.values())
 
 
@@ -59,7 +58,7 @@ def only_label(table: Table, candidates: list[int], columns: Columns, more: str 
             f"Each of these columns of {table.file} could be the label: {a_few(names, 20)}. Choose "
             f"one, as in --config.columns.label={names[0]} (for `evaluate`: --columns.label).{more}"
         )
-    return table.require(table.header[candidates[0]], "columns.label")  # Refuses a twin.
+    return table.require(table.header[candidates[0]], "columns.label")  # Refuses a duplicate.
 
 
 def holds_flags(cells: Sequence[str]) -> bool:
@@ -75,9 +74,8 @@ def split_column(table: Table, columns: Columns, taken: Collection[int | None]) 
         return None
     if (column := named(table, columns, "split")) is not None or columns.as_released:
         return table.find("split") if column is None else column
-    free = (
-        n for n, name in enumerate(table.names) if n not in taken and name not in LABELS + LISTS
-    )
+    labels = LABELS + LISTS
+    free = (n for n, name in enumerate(table.names) if n not in taken and name not in labels)
     found = {pattern(table.cells(n)): n for n in free if _tells_split(table, n)}
     if len(found) > 1:
         names = [table.header[column] for column in found.values()]
@@ -89,7 +87,7 @@ def split_column(table: Table, columns: Columns, taken: Collection[int | None]) 
 
 
 def splits_in(table: Table, column: int) -> list[str]:
-    """That of each row."""
+    """The split of each row."""
     cells, name = table.values(column), table.names[column]
     known = splits_among(set(cells))
     if (flagged := _flagged_split(name)) and holds_flags(cells):
@@ -120,7 +118,7 @@ def _tells_split(table: Table, column: int) -> bool:
 
 
 def _flagged_split(name: str) -> str | None:
-    """Of a column of yes and no, such as `is_valid`."""
+    """The split that a yes-or-no column marks: "val" for `is_valid`."""
     bare = name.removeprefix("is_")
     return splits_among([bare]).get(bare) if name not in ("train", "valid") else None
 
