@@ -82,8 +82,8 @@ def fields_page() -> Iterator[str]:
         yield from (f"## {title}", "")
         if base:
             gone = {name for name in inherited if name not in ours}
-            groups = {name.partition(".")[0] for name in ours}
-            lacks = sorted({x if (y := x.partition(".")[0]) in groups else y for x in gone})
+            kept = {name.partition(".")[0] for name in ours if ours[name] == inherited.get(name)}
+            lacks = sorted({x if (y := x.partition(".")[0]) in kept else y for x in gone})
             but = f", except {', '.join(f'`{name}`' for name in lacks)}" if lacks else ""
             yield from (f"These come with the fields of {titles[base]}{but}.", "")
         yield from ("| Field | Default | Meaning |", "|---|---|---|")

@@ -3,20 +3,10 @@
 import sys
 from collections.abc import Sequence
 
-from seq2seq.commands import align, translate
-from vit_jax.commands import configs, evaluate, export, inspect, plan, predict, program, train
+from vit_jax.commands import program
 
-COMMANDS = dict(
-    inspect=inspect,
-    train=train,
-    translate=translate,
-    evaluate=evaluate,
-    predict=predict,
-    align=align,
-    export=export,
-    plan=plan,
-    configs=configs,
-)
+COMMANDS = program.commands("seq2seq", "translate align")
+COMMANDS |= program.commands("vit_jax", "inspect train evaluate predict export plan configs")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

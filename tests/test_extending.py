@@ -185,6 +185,7 @@ def test_a_users_task(examples, capsys):
     ("register", "message"),
     [
         (lambda: vit_jax.register_model("vit_b16", dict), "built-in"),
+        (lambda: vit_jax.register_model("r50", vit_jax.Head), "built-in"),  # As in r50_vit_b16.
         (lambda: vit_jax.register_model("my.module.Net", dict), "lower-case"),
         (lambda: vit_jax.register_model("net", lambda width: None), "must accept `num_classes`"),
         (lambda: vit_jax.register_task("mine", dict), "subclass of vit_jax.Task"),

@@ -117,6 +117,7 @@ def test_a_page_runs_as_it_is_written_but_for_two_steps(name, home, monkeypatch)
     for kind, block in blocks(page):
         if kind == "python":
             exec(block, scope)
+            ran += 1
             continue
         for module, words, piped in commands(block):
             if words[0] != "plan":  # The tests of planning have the compiler's part.

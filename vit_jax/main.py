@@ -3,33 +3,10 @@
 import sys
 from collections.abc import Sequence
 
-from vit_jax.commands import (
-    analyze,
-    configs,
-    doctor,
-    evaluate,
-    export,
-    inspect,
-    models,
-    plan,
-    predict,
-    program,
-    soup,
-    train,
-)
+from vit_jax.commands import program
 
-COMMANDS = dict(
-    inspect=inspect,
-    train=train,
-    evaluate=evaluate,
-    predict=predict,
-    plan=plan,
-    doctor=doctor,
-    export=export,
-    soup=soup,
-    analyze=analyze,
-    models=models,
-    configs=configs,
+COMMANDS = program.commands(
+    "vit_jax", "inspect train evaluate predict plan doctor export soup analyze models configs"
 )
 
 

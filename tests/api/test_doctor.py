@@ -61,14 +61,14 @@ def test_a_kernel_that_ignores_its_mask_is_found(monkeypatch):
 
 @pytest.mark.long
 def test_a_step_that_loses_a_part_of_its_batch_is_found(monkeypatch):
-    real = training.Stepper._gradient
+    real = training.Stepper._learn
 
-    def forgetful(self, params, variables, batch, key):
+    def forgetful(self, variables, optimizer, batch, step):
         if self.mesh.size > 1:
             batch = jax.tree.map(lambda x: jnp.tile(x[:4], (2, *[1] * (x.ndim - 1))), batch)
-        return real(self, params, variables, batch, key)
+        return real(self, variables, optimizer, batch, step)
 
-    monkeypatch.setattr(training.Stepper, "_gradient", forgetful)
+    monkeypatch.setattr(training.Stepper, "_learn", forgetful)
     with pytest.raises(computing.Failed, match="off by"):
         training.sharded_step()
 

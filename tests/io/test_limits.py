@@ -24,7 +24,9 @@ from vit_jax.weights.checkpoints import seal
 # Under a cap on memory and on processor time, so that a reader which believes a file is killed.
 CAPPED = """
 import pathlib, resource, sys, jax, psutil, vit_jax
-from vit_jax.data import arrays, idx, images, point_files
+from vit_jax.data.image import decoding as images
+from vit_jax.data.points import decoding as point_files
+from vit_jax.data.sources import arrays, idx
 from vit_jax.io.text_files import read_text
 load, _ = vit_jax.load, jax.numpy.ones(1).block_until_ready()
 resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + 2**30,) * 2)

@@ -229,16 +229,16 @@ def test_mistakes_are_named(tmp_path, run, scenes, trained, colours, capsys):
     save(tmp_path / "a.jpg", scene()[0])
     for words, message in (
         (["evaluate", workdir, f"--dataset={colours}"], "no images with masks"),
-        (["evaluate", workdir, f"--dataset={scenes}", "--shots=1"], "is a segmenter"),
+        (["evaluate", workdir, f"--dataset={scenes}", "--shots=1"], "Unknown option 'shots'"),
         (["evaluate", workdir, f"--dataset={scenes}", "--scales=0"], "scales must be"),
         (["evaluate", workdir, f"--dataset={scenes}", "--ignore-label=7"], "has the label 255"),
-        (["evaluate", trained, f"--dataset={colours}", "--flip"], "for a segmenter only"),
-        (["predict", trained, photo, f"--out={tmp_path}"], "for a segmenter only"),
+        (["evaluate", trained, f"--dataset={colours}", "--flip"], "Unknown option 'flip'"),
+        (["predict", trained, photo, f"--out={tmp_path}"], "This vit takes: top_k"),
         (["predict", workdir, tmp_path, f"--out={tmp_path}"], "would get the same mask"),
     ):
         assert main(list(map(str, words))) == 2
         assert message in capsys.readouterr().err
-    with pytest.raises(vit_jax.UserError, match="is a segmenter"):
+    with pytest.raises(vit_jax.UserError, match="not a classifier"):
         train_tiny(tmp_path / "run", colours, **{"teacher.source": workdir})
 
 

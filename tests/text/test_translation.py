@@ -170,7 +170,7 @@ def test_init_brings_the_model_and_the_vocabulary(run, corpus, translator):
     tuning = task("rnn", corpus, init=run, model=dict(dropout=0.3))
     assert tuning.model == translator.model.clone(dropout=0.3)
     assert tuning.metadata()["vocabulary"] == translator.description.to_json()["vocabulary"]
-    resumed = task("rnn", corpus, init=run, model=dict(dropout=0.3), saved=tuning.metadata())
+    resumed = create_task(tuning.config, tuning.metadata())
     assert resumed.model == tuning.model
     table = translator.variables["params"]["embedding"]["shared"]["embedding"]
     assert_close(tuning.pretrained()["params/embedding/shared/embedding"], table, 0)
@@ -222,15 +222,15 @@ TRAIN = "train --config=translate:transformer_small --workdir=new --config.datas
     [
         ("train --config=translate:rnn --workdir=new", "--config.dataset="),
         (f"{TRAIN} --config.target_lang=fr", "no file for the language 'fr'"),
-        (f"{TRAIN} --config.target_lang=en", "are both 'en'"),
+        (f"{TRAIN} --config.target_lang=en", "must be two languages"),
         (f"{TRAIN} --config.max_length=2", "Every training pair"),
         (f"{TRAIN} --config.max_length=600", "exceeds model.max_positions"),
         (f"{TRAIN} --config.eval_split=test", "Did you mean 'test_2016'"),
         (f"{TRAIN} --config.vectors=lost.txt", "Cannot read lost.txt"),
         (f"{TRAIN} --config.model.score=dot", "Unknown option of transformer_small 'score'"),
         ("translate lost latin.txt", "latin.txt is not UTF-8"),
-        ("translate lost {corpus}/val.en", "Unknown workdir 'lost'"),
-        ("translate {images} {corpus}/val.en", "'classification', not of translation"),
+        ("translate lost {corpus}/val.en", "Unknown source 'lost'"),
+        ("translate {images} {corpus}/val.en", "is a vit, which does not translate"),
         ("translate {run} --average=3 {corpus}/val.en", "holds 2"),
         ("translate {run} {corpus}/val.en --alpha=-1", "alpha must be"),
         ("align {run} dog --out=map.png", "map.png exists"),

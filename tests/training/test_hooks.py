@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import SMALL, assert_close, assert_trees_close
+from helpers import SMALL, assert_close, assert_trees_close, random_net
 from step_helpers import PLAIN, classifier, one_step
 
 import vit_jax
@@ -121,3 +121,14 @@ def test_a_loss_learns_the_step_and_a_task_acts_after_it():
     for _ in range(3):
         state, _ = stepper.step(state, {"x": np.zeros(2, np.float32)})
     assert (state.variables["params"]["w"], state.variables["teacher"]["w"]) == (6, 306)
+
+
+@vit_jax.register_model("odd_options")
+class OddOptions(ViT):
+    line_scan: bool = False
+    search_depth: int = 10_000
+
+
+def test_a_users_options_are_kept_whatever_they_are_called(tmp_path):
+    vit_jax.export(random_net("odd_options", **SMALL, line_scan=True), tmp_path / "out")
+    assert vit_jax.load(tmp_path / "out").model.line_scan

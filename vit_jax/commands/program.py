@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import importlib
 import io
 import os
 import sys
@@ -14,6 +15,10 @@ from vit_jax.commands import arguments, orbax_noise
 from vit_jax.core.errors import TrainingDiverged, UserError, printable_lines, unknown
 from vit_jax.core.log import log
 from vit_jax.runtime.allocator import restart_for_huge_pages, reuse_freed_memory
+
+
+def commands(package: str, names: str) -> dict[str, ModuleType]:
+    return {name: importlib.import_module(f"{package}.commands.{name}") for name in names.split()}
 
 
 def run(

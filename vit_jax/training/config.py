@@ -53,19 +53,19 @@ class TrainerConfig(Fields):
     optimizer: Annotated[str, one_of(OPTIMIZERS)] = "adamw"
     base_lr: Amount | None = 1e-3  # The peak learning rate.
     end_lr: Amount = 0.0  # The rate at the end of the decay.
-    head_lr_scale: Amount | None = 1.0  # The head's rate is this many times the rate.
+    head_lr_scale: Amount | None = 1.0  # A factor on the learning rate of the head.
     layer_decay: PositiveShare | None = 1.0  # Each block's rate is this share of the next block's.
     warmup_steps: Whole | None = None  # The steps in which the rate rises to its peak.
     warmup_share: Rate = 0.1  # The same as a share of the run, if `warmup_steps` is None.
     # How the rate then falls: `cosine`, `linear`, `polynomial` (of power 0.9), `constant`, `steps`,
-    # or `rsqrt` (with the square root of the step).
+    # or `rsqrt` (with the inverse square root of the step).
     decay_type: Annotated[str, one_of(DECAY_TYPES)] = "cosine"
     decay_at: Several[Share] = ()  # For `steps`: the shares of the run where it drops to a tenth.
     momentum: Rate = 0.9  # SGD's momentum, or Adam's first decay rate.
     beta2: Rate = 0.999  # Adam's second decay rate.
     adam_eps: Amount = 1e-8  # Adam's epsilon.
     weight_decay: Amount = 0.0  # As in AdamW. It spares norms, biases, positions and class tokens.
-    l2_penalty: Amount = 0.0  # Adds this many times the same weights to the clipped gradient.
+    l2_penalty: Amount = 0.0  # Weight decay that is added to the clipped gradient instead.
     grad_norm_clip: Amount = 1.0  # The largest norm of the whole gradient. 0 turns clipping off.
     # Globs of the parameters that are not trained. `backbone` stands for all but the head.
     frozen: Several[Any] | None = ()

@@ -47,9 +47,13 @@ class Finetuning(BertTask):
     class Config(BertTask.Config):
         tfds_data_dir: str | None = None  # Where TFDS keeps its data sets.
         columns: LabelColumns = LabelColumns()
-        text_columns: Several[Any] | None = ()  # The one or two columns of text, if not found.
+        text_columns: (
+            Several[Any] | None
+        ) = ()  # The one or two columns of text. By default guessed.
         label_column: str | None = None  # The same as `columns.label`.
-        regression: bool | None = None  # The labels are quantities. None: if some are fractions.
+        regression: bool | None = (
+            None  # Predict numbers, not classes. None: if labels have fractions.
+        )
         metric: str | None = None  # `accuracy`, `f1`, `matthews`, `spearman` or `pearson`.
 
     recipe = "bert:classify"

@@ -20,7 +20,7 @@ class BertTask(TextTask):
     class Config(TextTask.Config):
         # The most tokens of a row, with [CLS] and [SEP].
         max_length: Annotated[Count, Field(ge=SHORTEST_ROW)] = 128
-        # The most pieces of a new vocabulary. With `init`, its own is used.
+        # The most tokens in a new vocabulary. With `init`, its own is used.
         vocab_size: Annotated[Count, Field(ge=2 * len(SPECIALS))] = 30_522
         lowercase: bool = True  # A new vocabulary ignores case and accents.
 

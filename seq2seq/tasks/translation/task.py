@@ -65,7 +65,7 @@ class Translation(TextTask):
         target_lang: str = "de"  # The language to translate into.
         best_metric: str | None = "bleu"
         eval_beam: Count = 1  # The beam of the BLEU that is logged during training.
-        vocab_size: Annotated[Count, Field(ge=5)] = 8000  # The most pieces of a new vocabulary.
+        vocab_size: Annotated[Count, Field(ge=5)] = 8000  # The most tokens in a new vocabulary.
         max_length: Annotated[Count, Field(ge=2)] = 128  # Longer training sentences are left out.
         vectors: Several[str] | None = ()  # Files of word vectors to start the embeddings from.
         label_smoothing: Rate = 0.1  # The share of each target that goes to the whole vocabulary.

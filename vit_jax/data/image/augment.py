@@ -21,7 +21,7 @@ class Augmentation(Fields):
     min_crop_area: PositiveShare = 1.0  # The least share of the image in a random crop. 1: no crop.
     # For an undistorted crop instead: its least and greatest share of the side, as in 0.7,1.
     crop_shares: Several[PositiveShare] = ()
-    # Without either crop, each edge of evaluation's crop moves by up to this share of its side.
+    # If the two fields above are off: each edge of the crop moves by up to this share of its side.
     crop_jitter: Annotated[Amount, Field(lt=0.5)] = 0.0
     flip: bool = False  # Mirror half of the images.
     shift: Whole = 0  # Move the image by up to this many pixels each way, and fill up with black.

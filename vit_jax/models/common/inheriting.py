@@ -11,15 +11,15 @@ from vit_jax.layers.roles import Roles
 from vit_jax.models.common.backbone import Backbone
 from vit_jax.models.common.model import Model, Options
 from vit_jax.models.common.registry import find_model
-from vit_jax.models.common.spec import TRAINING_OPTIONS, ModelSpec
+from vit_jax.models.common.spec import ModelSpec
 from vit_jax.weights.adapt import Adaptation
 from vit_jax.weights.description import Arrays, Description, Stored
 
 
 def computing_options(stored: Description) -> dict[str, Any]:
     """All options that bear on what the model computes once it is trained."""
-    options = find_model(stored.model).defaults | dict(stored.options)
-    return {name: value for name, value in options.items() if not name.endswith(TRAINING_OPTIONS)}
+    options = (spec := find_model(stored.model)).defaults | dict(stored.options)
+    return {name: value for name, value in options.items() if not spec.is_for_training(name)}
 
 
 def backbone_in(stored: Description) -> Mapping[str, Any]:

@@ -24,6 +24,7 @@ class Model(nn.Module):
       gives: what its output is, such as "classes". A task that needs another kind refuses it.
       class_layers: the parts that depend on the classes, and so start afresh when those change.
       new_head_options: the options that go back to these values when the classes change.
+      training_options: like the dropout rates, these do not change what a trained model computes.
       exact_input: trained weights fit only the size of input that they were trained on.
       sized_by_source: stored weights decide all options but those of training, whatever is given.
       dtype: the type to compute in. Weights are float32.
@@ -33,6 +34,7 @@ class Model(nn.Module):
     gives: ClassVar[str | None] = None
     class_layers: ClassVar[tuple[str, ...]] = ("head",)
     new_head_options: ClassVar[Options] = {}
+    training_options: ClassVar[set[str]] = {"drop_path", "head_bias", "init_std", "remat", "scan"}
     exact_input: ClassVar[bool] = False
     sized_by_source: ClassVar[bool] = False
     usual_shape: ClassVar[tuple[int, ...]] = (224, 224, 3)  # Of the input that sizes are given for.

@@ -58,14 +58,16 @@ def register_model(name: str, factory: Factory | None = None) -> Any:
         return functools.partial(register_model, name)
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         raise UserError(f"A model's name takes lower-case letters, digits and _, unlike {name!r}.")
-    if _in_a_family(name) or split_name(name)[0] in _heads.keys() - _registered.keys():
+    is_head = issubclass(ModelSpec(name, factory).kind, Head)
+    hides = is_head and any(spec.name.startswith(f"{name}_") for spec in listed_specs())
+    if hides or _in_a_family(name) or split_name(name)[0] in _heads.keys() - _registered.keys():
         raise UserError(f"{name!r} is a built-in model. Choose another name.")
     try:
         inspect.signature(factory).bind_partial(num_classes=1, dtype="float32")
     except TypeError as error:
         raise UserError(f"Model {name!r} must accept `num_classes` and `dtype`: {error}") from error
     _registered[name] = factory
-    if issubclass(ModelSpec(name, factory).kind, Head):
+    if is_head:
         register_head(name, factory)
     return factory
 
@@ -106,6 +108,10 @@ def find_model(name: str) -> ModelSpec:
         "`vit-jax models` lists them. For a model of your own, --import the file that registers it."
     )
     raise unknown("model", name.lower(), [spec.name for spec in listed_specs()], hint)
+
+
+def is_users_own(name: str) -> bool:
+    return (split_name(name)[0] or name) in _registered
 
 
 def split_name(name: str) -> tuple[str | None, str]:

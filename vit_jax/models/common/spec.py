@@ -14,8 +14,6 @@ from vit_jax.runtime.precision import compute_dtype
 Factory = Callable[..., nn.Module]
 
 _NOT_OPTIONS = ("num_classes", "vocab_size", "dtype", "backbone", "name", "parent")
-# The ends of the names of options that say how a model is trained, and not what it computes.
-TRAINING_OPTIONS = ("dropout", "drop_path", "head_bias", "init_std", "remat", "scan", "_init")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +56,9 @@ class ModelSpec:
     @property
     def own_options(self) -> set[str]:
         return inspect.signature(self.factory).parameters.keys() - _NOT_OPTIONS
+
+    def is_for_training(self, option: str) -> bool:
+        return option.endswith("dropout") or option in self.body.training_options
 
     def resolve(self, options: Options) -> dict[str, Any]:
         """`options`, checked, on top of the defaults."""

@@ -11,6 +11,7 @@ from vit_jax.core.fields import Count, checked
 from vit_jax.data.image.preprocessing import Resolution, parse_size
 from vit_jax.io import limits
 from vit_jax.io.files import PathLike, any_path, no_such_path, read_json
+from vit_jax.models.common.registry import is_users_own
 from vit_jax.models.formats import npz, timm
 from vit_jax.models.formats.transformers.family import READERS
 from vit_jax.weights import checkpoints, native
@@ -33,7 +34,8 @@ def read_source(source: PathLike, grid: Resolution | None = None, average: int =
     with settings_of(source):
         is_one = checked("average", average, Count) == 1
         stored = _read(source, grid) if is_one else native.read_average(any_path(source), average)
-        check_declared(stored.source, stored.description.options, stored.arrays)
+        if not is_users_own(stored.description.model):  # Its options may mean anything.
+            check_declared(stored.source, stored.description.options, stored.arrays)
     return stored
 
 

@@ -47,6 +47,7 @@ class VideoViT(ViT):
     """
 
     takes = ("video",)
+    training_options = ViT.training_options | {"tubelet_init"}
     variants: ClassVar[tuple[str, ...]] = ()
 
     attention: str = "joint"

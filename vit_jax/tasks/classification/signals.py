@@ -26,7 +26,7 @@ _MEASURED_RECORDINGS, _LONGEST_WINDOW = 200, 10.0
 
 
 class SoundFields(Fields):
-    rate: Count | None = None  # Samples a second. Unset fields come from `init` or the recordings.
+    rate: Count | None = None  # Samples a second. None: from `init` or the recordings.
     seconds: Amount | None = None  # The length of the window that the model hears.
     mels: Whole | None = None  # The bands of the spectrogram. 0: the model hears raw samples.
     windows: Count = 1  # Evaluation averages this many windows, spread over the recording.

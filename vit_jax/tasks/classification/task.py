@@ -39,7 +39,7 @@ from vit_jax.weights.description import IN_MEMORY, Arrays
 
 
 class FewShotFields(Fields):
-    shots: Several[Count] | None = ()  # Also score a linear head, fitted to so many images a class.
+    shots: Several[Count] | None = ()  # For few-shot evaluation: the images of each class to fit.
     datasets: Several[Any] | None = ()  # The data sets to do that on. By default the run's own.
 
 
@@ -50,12 +50,12 @@ class Classification(ImageTask):
     class Config(ImageTask.Config):
         best_metric: str | None = "accuracy"
         augment: Fields = Augmentation()
-        # `softmax` or `sigmoid`. None: the latter if an example may have several labels.
+        # `softmax` or `sigmoid`. None takes `sigmoid` for multi-label data.
         loss: Annotated[str, one_of(losses.LOSSES)] | None = None
         label_smoothing: Rate | None = 0.0  # The share of each target that goes to all classes.
-        # Start the head from a linear probe on the frozen features. None: where that is possible.
+        # Start the head from a linear probe on the frozen features. With None, if that is possible.
         probe: bool | None = False
-        probe_examples: Annotated[Count, Field(ge=2)] | None = None  # The most to fit the probe to.
+        probe_examples: Annotated[Count, Field(ge=2)] | None = None  # The probe's most examples.
         teacher: TeacherFields = TeacherFields()
         fewshot: FewShotFields = FewShotFields()
 

@@ -22,8 +22,10 @@ _CPU_PATCHES = 6  # Along a side.
 @register_task("video")
 class VideoClassification(Classification):
     class Config(Classification.Config):
-        frames: Count | None = None  # The frames of a clip. Unset fields come from a video `init`.
-        stride: Whole | None = None  # A clip takes every so many frames. 0: spread over the video.
+        frames: Count | None = None  # The frames of a clip. None: as in a video `init`, or else 8.
+        stride: Whole | None = (
+            None  # The distance between a clip's frames. 0 spans the whole video.
+        )
         fps: Amount | None = None  # The rate at which `stride` counts frames. 0: each video's own.
         views: str | None = None  # Evaluation averages this many clips x crops, as in 4x3.
 

@@ -43,13 +43,13 @@ class FileColumns(LabelColumns):
 
 
 class PixelFields(Fields):
-    channels: Count | None = None  # 1 or 3. This group's unset fields come from `init` or the data.
+    channels: Count | None = None  # 1 for grey, or 3 for colour. None: from `init` or the data.
     mean: Several[Number] | None = None  # Subtracted from pixels in [0, 1]: one value, or three.
     std: Several[Number] | None = None  # Divides the pixels after that.
     interpolation: str | None = None  # `bilinear` or `bicubic`.
     # 0 resizes the whole image. Otherwise this share of the centre is cropped: 0.875 is 224 of 256.
     crop_fraction: Share | None = None
-    value_range: Several[Number] | None = None  # Black and white in images of over 8 bits.
+    value_range: Several[Number] | None = None  # The values of black and white beyond 8 bits.
 
 
 class ImageTask(ModelTask):
@@ -67,7 +67,7 @@ class ImageTask(ModelTask):
         train_examples: Count | None = None  # Train on a sample of this size. None: on all.
         eval_examples: Count | None = None  # Evaluate on a sample of this size during the run.
         num_classes: Count | None = None  # None: counted in the data. If given, it is checked.
-        init_grid: Any = None  # The rows x columns of an `.npz` file's positions, if not square.
+        init_grid: Any = None  # An `.npz` file's grid of position embeddings, if it is not square.
         reset_head: bool = False  # Start a new head, even if `init` has the same classes.
         keep_head: bool = False  # Keep the head of `init`, and read the labels as its classes.
         resolution: Any = None  # 384, or 256x384 (height x width). None: from `init` or the data.

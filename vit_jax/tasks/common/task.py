@@ -20,7 +20,7 @@ from vit_jax.models.common import shapes
 from vit_jax.models.common.inheriting import backbone_in, inherit_arrays, inherit_options
 from vit_jax.models.common.model import Model
 from vit_jax.models.common.registry import find_model, listed_specs, split_name
-from vit_jax.models.common.spec import TRAINING_OPTIONS, ModelSpec
+from vit_jax.models.common.spec import ModelSpec
 from vit_jax.models.formats.sources import read_source
 from vit_jax.tasks.common.pretrained import Pretrained
 from vit_jax.training.config import TrainerConfig
@@ -51,9 +51,9 @@ class ModelTask(Task):
     class Config(TrainerConfig):
         dataset: str | None = None  # A folder, a table, `tfds:NAME`, or `digits`.
         train_split: str | None = None  # The split to train on. None: `train`.
-        eval_split: str | None = None  # The split to evaluate on. None: `val`, or else a holdout.
+        eval_split: str | None = None  # The split to evaluate on. None: `val`, or a part set aside.
         model: ModelFields = ModelFields()
-        init: str | None = None  # The weights to start from: a source, or in Python a loaded model.
+        init: str | None = None  # The weights to start from: a path, a hub name or a loaded model.
         new_params: Several[str] = ()  # Globs of the parameters that `init` need not have.
 
     Predictor: ClassVar[Any] = Pretrained
@@ -217,8 +217,7 @@ class ModelTask(Task):
         if self.earlier and spec.body.sized_by_source:
             if not self.saved:
                 log.info(f"{self.config.init} sets the model's size, whatever the config says.")
-            training = (name for name in spec.defaults if name.endswith(TRAINING_OPTIONS))
-            given = {name: given[name] for name in training if name in given}
+            given = {x: given[x] for x in spec.defaults if x in given and spec.is_for_training(x)}
         given |= spec.body.options_for(self.preprocessing)
         if self.earlier:
             size, is_new = getattr(self.preprocessing, "resolution", None), not self.keeps_head

@@ -46,15 +46,10 @@ def plan_once(fields: Mapping[str, Any], target: Target) -> Plan:
         state_bytes=stepper.state_bytes,
         peak_bytes=stepper.state_bytes,
         fits=False,
-        collectives=None,
-        loops=None,
-        estimated_cycles=None,
-        estimated_step_seconds=None,
-        estimated_utilisation=None,
-        estimated_hours=None,
-        estimated_core_days=None,
         time_includes_collectives=False,
     )
+    estimates = ("cycles", "step_seconds", "utilisation", "hours", "core_days")
+    report |= dict.fromkeys(["collectives", "loops", *(f"estimated_{x}" for x in estimates)])
     if stepper.state_bytes > report["hbm_bytes"]:
         return Plan(fitted, report)  # The compiler would take minutes to say so.
 
