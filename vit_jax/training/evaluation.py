@@ -85,9 +85,8 @@ class Evaluator:
             name: value if isinstance(value, Mean) else Mean(value, 1)
             for name, value in self._measure(variables, batch).items()
         }
-        return jax.tree.map(
-            lambda x: jnp.where(mask, x, 0).sum(dtype=jnp.float32), means
-        ), mask.sum()
+        sums = jax.tree.map(lambda x: jnp.where(mask, x, 0).sum(dtype=jnp.float32), means)
+        return sums, mask.sum()
 
 
 class Collector(Evaluator):

@@ -89,10 +89,8 @@ def _least_memory() -> int:
 
 
 def _warn_of_whole_arrays(stepper: Stepper) -> None:
-    fsdp, leaves = (
-        stepper.mesh.shape["fsdp"],
-        named_leaves(stepper.abstract_state.model_variables()),
-    )
+    fsdp = stepper.mesh.shape["fsdp"]
+    leaves = named_leaves(stepper.abstract_state.model_variables())
     large = {name: leaf for name, leaf in leaves.items() if leaf.size >= _LARGE_ARRAY}
     whole = [name for name, leaf in large.items() if "fsdp" not in leaf.sharding.spec]
     if fsdp > 1 and whole:

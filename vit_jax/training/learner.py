@@ -39,10 +39,9 @@ class Learner:
         globs = checked("params", objective.params, Several[str])
         self.trainable = sorted(select(params, globs, "Objective.params") & {*unfrozen})
         settings = ConfigDict(task.config.to_dict(), type_safe=False)
+        fields = TrainerConfig.declared()
         for field, value in objective.optimizer.items():
-            check_choice(
-                "field of an objective's optimizer", field, fields := TrainerConfig.declared()
-            )
+            check_choice("field of an objective's optimizer", field, fields)
             settings[field] = checked(field, value, fields[field][0])
         self._optimizer = optimizers.create_optimizer(settings, params, self.trainable, roles)
 

@@ -36,13 +36,10 @@ def run(launch: launches.Launch, workdir: Path) -> dict[str, Any]:
             _train(stepper, state, lock, int(state.step) if resumed else None)
         except TrainingDiverged as cause:
             sound = checkpoints.list_checkpoints(workdir)
-            kept = (
-                f"The last sound checkpoint is {sound[0]}"
-                if sound
-                else "No checkpoint was saved yet"
-            )
+            kept = f"The last sound checkpoint is {sound[0]}" if sound else None
             raise TrainingDiverged(
-                f"{cause} {kept}. Try a lower base_lr or a longer warm-up, in a new workdir."
+                f"{cause} {kept or 'No checkpoint was saved yet'}. Try a lower base_lr or a longer "
+                "warm-up, in a new workdir."
             ) from None
         return hosts.on_leader(lambda: outcome.report(stepper.task, workdir))
 

@@ -21,23 +21,20 @@ from vit_jax.weights.hub import Repository
 from vit_jax.weights.rules import Rule, ignore, rename, rename_back, required, under
 from vit_jax.weights.torch_layers import FROM_HEADS, linear, norm, require_settings, to_heads
 
+_BLOCK = [
+    *to_heads("attention.self.{part}", "attention/{part}"),
+    *linear("attention.output.dense", "attention/out", FROM_HEADS),
+    *norm("attention.output.LayerNorm", "attention_norm"),
+    *linear("intermediate.dense", "mlp/up"),
+    *linear("output.dense", "mlp/down"),
+    *norm("output.LayerNorm", "mlp_norm"),
+]
 RULES = [
     Rule("embeddings.word_embeddings.weight", "embedding/tokens/embedding"),
     Rule("embeddings.position_embeddings.weight", "embedding/positions/embedding"),
     Rule("embeddings.token_type_embeddings.weight", "embedding/segments/embedding"),
     *norm("embeddings.LayerNorm", "embedding/norm"),
-    *under(
-        "encoder.layer.{n}.",
-        "encoder/block_{n}/",
-        [
-            *to_heads("attention.self.{part}", "attention/{part}"),
-            *linear("attention.output.dense", "attention/out", FROM_HEADS),
-            *norm("attention.output.LayerNorm", "attention_norm"),
-            *linear("intermediate.dense", "mlp/up"),
-            *linear("output.dense", "mlp/down"),
-            *norm("output.LayerNorm", "mlp_norm"),
-        ],
-    ),
+    *under("encoder.layer.{n}.", "encoder/block_{n}/", _BLOCK),
     *linear("pooler.dense", "pooler"),
     *linear("cls.predictions.transform.dense", "token_head/dense"),
     *norm("cls.predictions.transform.LayerNorm", "token_head/norm"),

@@ -96,9 +96,8 @@ class TextEncoder(Predictor):
     def predictions(self, inputs: Any, *, top_k: int = 5, pairs: bool = False) -> Iterator[Result]:
         """For each: `text`, and `top`, `value` or `masks`. `pairs` takes two texts at a time."""
         texts = inputs if isinstance(inputs, str) else list(inputs)
-        if (pairs or self._text.reading.get("is_paired")) and all(
-            isinstance(x, str) for x in texts
-        ):
+        pairs = pairs or bool(self._text.reading.get("is_paired"))
+        if pairs and all(isinstance(x, str) for x in texts):
             if len(texts) % 2:
                 raise UserError(f"Pairs need an even number of texts, not {len(texts)}.")
             texts = list(zip(texts[::2], texts[1::2], strict=True))

@@ -140,9 +140,8 @@ class Translator(Predictor):
     def predictions(self, inputs: Any, *, beam: int = 4, alpha: float = 0.6) -> Iterator[Result]:
         """For each sentence: `text`, and its `translation`."""
         texts = _as_list(inputs)
-        for text, translation in zip(
-            texts, self.translate(texts, beam=beam, alpha=alpha), strict=True
-        ):
+        translations = self.translate(texts, beam=beam, alpha=alpha)
+        for text, translation in zip(texts, translations, strict=True):
             yield dict(text=text, translation=translation)
 
     def lines(self, result: Result) -> Iterable[str]:

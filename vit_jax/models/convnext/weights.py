@@ -9,22 +9,19 @@ from vit_jax.weights.description import Arrays, Description
 from vit_jax.weights.rules import Rule, rename, rename_back, under
 from vit_jax.weights.torch_layers import conv, linear, norm, require_settings
 
+_BLOCK = [
+    *conv("dwconv", "depthwise"),
+    *norm("layernorm", "mlp_norm"),
+    *linear("pwconv1", "mlp/up"),
+    *linear("pwconv2", "mlp/down"),
+    Rule("layer_scale_parameter", "mlp_scale"),
+]
 CONVNEXT = [
     *conv("embeddings.patch_embeddings", "embedding"),
     *norm("embeddings.layernorm", "embedding_norm"),
     *norm("encoder.stages.{stage}.downsampling_layer.0", "merge_{stage}_norm"),
     *conv("encoder.stages.{stage}.downsampling_layer.1", "merge_{stage}"),
-    *under(
-        "encoder.stages.{stage}.layers.{n}.",
-        "stage_{stage}_block_{n}/",
-        [
-            *conv("dwconv", "depthwise"),
-            *norm("layernorm", "mlp_norm"),
-            *linear("pwconv1", "mlp/up"),
-            *linear("pwconv2", "mlp/down"),
-            Rule("layer_scale_parameter", "mlp_scale"),
-        ],
-    ),
+    *under("encoder.stages.{stage}.layers.{n}.", "stage_{stage}_block_{n}/", _BLOCK),
     *norm("layernorm", "norm"),
     *linear("classifier", "head"),
 ]

@@ -11,18 +11,15 @@ from vit_jax.models.mixer.model import MODELS, Mixer
 from vit_jax.weights.description import Stored
 from vit_jax.weights.rules import Rule, count, rename, required, under
 
+_BLOCK = [
+    Rule("LayerNorm_0/{leaf}", "token_mlp_norm/{leaf}"),
+    *npz.mlp_rules("token_mixing", "token_mlp"),
+    Rule("LayerNorm_1/{leaf}", "mlp_norm/{leaf}"),
+    *npz.mlp_rules("channel_mixing", "mlp"),
+]
 MIXER = [
     Rule("stem/{leaf}", "embedding/{leaf}"),
-    *under(
-        "MixerBlock_{n}/",
-        "encoder/block_{n}/",
-        [
-            Rule("LayerNorm_0/{leaf}", "token_mlp_norm/{leaf}"),
-            *npz.mlp_rules("token_mixing", "token_mlp"),
-            Rule("LayerNorm_1/{leaf}", "mlp_norm/{leaf}"),
-            *npz.mlp_rules("channel_mixing", "mlp"),
-        ],
-    ),
+    *under("MixerBlock_{n}/", "encoder/block_{n}/", _BLOCK),
     Rule("pre_head_layer_norm/{leaf}", "norm/{leaf}"),
     Rule("head/{leaf}", "head/{leaf}"),
 ]

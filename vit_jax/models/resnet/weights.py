@@ -27,47 +27,38 @@ def _conv_and_norm(source: str, conv_name: str, norm_name: str) -> list[Rule]:
     ]
 
 
+_RESNET_UNIT = [
+    *_conv_and_norm("shortcut", "shortcut", "shortcut_norm"),
+    *_conv_and_norm("layer.0", "conv_1", "norm_1"),
+    *_conv_and_norm("layer.1", "conv_2", "norm_2"),
+    *_conv_and_norm("layer.2", "conv_3", "norm_3"),
+]
 RESNET = [
     *_conv_and_norm("embedder.embedder", "embedding", "embedding_norm"),
-    *under(
-        _UNIT,
-        "encoder/stage_{stage}_block_{n}/",
-        [
-            *_conv_and_norm("shortcut", "shortcut", "shortcut_norm"),
-            *_conv_and_norm("layer.0", "conv_1", "norm_1"),
-            *_conv_and_norm("layer.1", "conv_2", "norm_2"),
-            *_conv_and_norm("layer.2", "conv_3", "norm_3"),
-        ],
-    ),
+    *under(_UNIT, "encoder/stage_{stage}_block_{n}/", _RESNET_UNIT),
     *linear("classifier.1", "head"),
+]
+_BIT_UNIT = [
+    *conv("downsample.conv", "shortcut"),
+    *norm("norm{k}", "norm_{k}"),
+    *conv("conv{k}", "conv_{k}"),
 ]
 BIT = [
     *conv("embedder.convolution", "embedding"),
-    *under(
-        _UNIT,
-        "encoder/stage_{stage}_block_{n}/",
-        [
-            *conv("downsample.conv", "shortcut"),
-            *norm("norm{k}", "norm_{k}"),
-            *conv("conv{k}", "conv_{k}"),
-        ],
-    ),
+    *under(_UNIT, "encoder/stage_{stage}_block_{n}/", _BIT_UNIT),
     *norm("norm", "norm"),
     *linear("classifier.1", "head"),
+]
+_TIMM_UNIT = [
+    *conv("downsample.0", "shortcut"),
+    *batch_norm("downsample.1", "shortcut_norm"),
+    *conv("conv{k}", "conv_{k}"),
+    *batch_norm("bn{k}", "norm_{k}"),
 ]
 TIMM_RESNET = [
     *conv("conv1", "embedding"),
     *batch_norm("bn1", "embedding_norm"),
-    *under(
-        "layer{stage+1}.{n}.",
-        "encoder/stage_{stage}_block_{n}/",
-        [
-            *conv("downsample.0", "shortcut"),
-            *batch_norm("downsample.1", "shortcut_norm"),
-            *conv("conv{k}", "conv_{k}"),
-            *batch_norm("bn{k}", "norm_{k}"),
-        ],
-    ),
+    *under("layer{stage+1}.{n}.", "encoder/stage_{stage}_block_{n}/", _TIMM_UNIT),
     *linear("fc", "head"),
 ]
 

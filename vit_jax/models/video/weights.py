@@ -26,20 +26,17 @@ _WRITABLE: dict[str, dict[str, Any]] = dict(
 
 # Of two rules for one array, the first counts.
 VIVIT = [*linear(_PATCHES, "embedding", "out c t h w -> t h w c out"), *vit.VIT]
+_TIMESFORMER_BLOCK = [
+    *fused_qkv("attention.attention.qkv", "attention"),
+    *norm("temporal_layernorm", "time_attention_norm"),
+    *fused_qkv("temporal_attention.attention.qkv", "time_attention"),
+    *linear("temporal_attention.output.dense", "time_attention/out", FROM_HEADS),
+    *linear("temporal_dense", "time_gate"),
+]
 TIMESFORMER = [
     *linear(_PATCHES, "embedding", "out c h w -> 1 h w c out"),
     Rule("embeddings.time_embeddings", "time_positions/grid", POSITIONS),
-    *under(
-        "encoder.layer.{n}.",
-        "encoder/block_{n}/",
-        [
-            *fused_qkv("attention.attention.qkv", "attention"),
-            *norm("temporal_layernorm", "time_attention_norm"),
-            *fused_qkv("temporal_attention.attention.qkv", "time_attention"),
-            *linear("temporal_attention.output.dense", "time_attention/out", FROM_HEADS),
-            *linear("temporal_dense", "time_gate"),
-        ],
-    ),
+    *under("encoder.layer.{n}.", "encoder/block_{n}/", _TIMESFORMER_BLOCK),
     *vit.VIT,
 ]
 _RULES = dict(vivit=VIVIT, timesformer=TIMESFORMER)

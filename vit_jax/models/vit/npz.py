@@ -30,6 +30,11 @@ def _attention_and_mlp(attention: int, norm: int, mlp: int) -> list[Rule]:
     ]
 
 
+_BLOCK = [
+    Rule("LayerNorm_0/{leaf}", "attention_norm/{leaf}"),
+    *_attention_and_mlp(attention=1, norm=2, mlp=3),  # Older files.
+    *_attention_and_mlp(attention=0, norm=1, mlp=0),
+]
 VIT = [
     Rule("embedding/{leaf}", "embedding/{leaf}"),
     Rule("cls", "class_token", "1 1 width -> 1 width"),
@@ -37,15 +42,7 @@ VIT = [
         Rule(f"{place}pos_embedding", "positions/table", "1 tokens width -> tokens width")
         for place in ("Transformer/posembed_input/", "Transformer/", "")
     ),
-    *under(
-        "Transformer/encoderblock_{n}/",
-        "encoder/block_{n}/",
-        [
-            Rule("LayerNorm_0/{leaf}", "attention_norm/{leaf}"),
-            *_attention_and_mlp(attention=1, norm=2, mlp=3),  # Older files.
-            *_attention_and_mlp(attention=0, norm=1, mlp=0),
-        ],
-    ),
+    *under("Transformer/encoderblock_{n}/", "encoder/block_{n}/", _BLOCK),
     Rule("Transformer/encoder_norm/{leaf}", "norm/{leaf}"),
     Rule("MAPHead_0/probe", "pool/probe", "1 1 width -> 1 width"),
     *under("MAPHead_0/", "pool/", _attention_and_mlp(attention=0, norm=0, mlp=0)),
@@ -54,20 +51,17 @@ VIT = [
 ]
 
 _VECTOR = "... c -> (... c)"  # Older files give a norm's vectors three more axes.
+_STEM_UNIT = [
+    Rule("conv_proj/kernel", "shortcut/kernel"),
+    Rule("gn_proj/{leaf}", "shortcut_norm/{leaf}", _VECTOR),
+    Rule("conv{k}/kernel", "conv_{k}/kernel"),
+    Rule("gn{k}/{leaf}", "norm_{k}/{leaf}", _VECTOR),
+]
 HYBRID = [
     *VIT,
     Rule("conv_root/kernel", "stem/embedding/kernel"),
     Rule("gn_root/{leaf}", "stem/embedding_norm/{leaf}", _VECTOR),
-    *under(
-        "block{stage+1}/unit{n+1}/",
-        "stem/encoder/stage_{stage}_block_{n}/",
-        [
-            Rule("conv_proj/kernel", "shortcut/kernel"),
-            Rule("gn_proj/{leaf}", "shortcut_norm/{leaf}", _VECTOR),
-            Rule("conv{k}/kernel", "conv_{k}/kernel"),
-            Rule("gn{k}/{leaf}", "norm_{k}/{leaf}", _VECTOR),
-        ],
-    ),
+    *under("block{stage+1}/unit{n+1}/", "stem/encoder/stage_{stage}_block_{n}/", _STEM_UNIT),
 ]
 
 

@@ -12,23 +12,20 @@ from vit_jax.weights.description import Arrays
 from vit_jax.weights.rules import Rule, rename, under, with_position_grid
 from vit_jax.weights.torch_layers import FROM_HEADS, POSITIONS, TOKEN, conv, fused_qkv, linear, norm
 
+_BLOCK = [
+    *norm("norm1", "attention_norm"),
+    *fused_qkv("attn.qkv", "attention"),
+    *linear("attn.proj", "attention/out", FROM_HEADS),
+    *norm("norm2", "mlp_norm"),
+    *linear("mlp.fc1", "mlp/up"),
+    *linear("mlp.fc2", "mlp/down"),
+]
 VIT = [
     *conv("patch_embed.proj", "embedding"),
     Rule("cls_token", "class_token", TOKEN),
     Rule("dist_token", "distillation_token", TOKEN),
     Rule("pos_embed", "positions/table", POSITIONS),
-    *under(
-        "blocks.{n}.",
-        "encoder/block_{n}/",
-        [
-            *norm("norm1", "attention_norm"),
-            *fused_qkv("attn.qkv", "attention"),
-            *linear("attn.proj", "attention/out", FROM_HEADS),
-            *norm("norm2", "mlp_norm"),
-            *linear("mlp.fc1", "mlp/up"),
-            *linear("mlp.fc2", "mlp/down"),
-        ],
-    ),
+    *under("blocks.{n}.", "encoder/block_{n}/", _BLOCK),
     *norm("norm", "norm"),
     *linear("head", "head"),
     *linear("head_dist", "head/distillation"),

@@ -25,9 +25,8 @@ def open_for(
     """The data as the model's run read it, with a holdout that the model was not trained on."""
     chosen = Columns.of_model(description.columns, columns, ROLES)
     media, former = description.preprocessing.media, None
-    if (
-        description.data_fingerprint and not description.memory
-    ):  # Only its own reading has its fingerprint.
+    # Only the reading that the model was trained with gives its fingerprint.
+    if description.data_fingerprint and not description.memory:
         with contextlib.suppress(UserError):
             former = open_dataset(dataset, tfds_data_dir, media, Columns(as_released=True))
             chosen = dataclasses.replace(chosen, usual=former.columns)

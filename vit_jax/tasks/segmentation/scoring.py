@@ -56,10 +56,8 @@ class MaskEvaluator:
 
     def __call__(self, variables: Variables, mesh: Mesh) -> dict[str, Any]:
         hosts.check_same({"the evaluation data": self.identity})
-        whole, classes = (
-            jax.device_put(variables, meshes.replicated(mesh)),
-            self._description.num_classes,
-        )
+        whole = jax.device_put(variables, meshes.replicated(mesh))
+        classes = self._description.num_classes
         copies = [
             jax.tree.map(lambda x, n=n: x.addressable_data(n), whole)
             for n in range(len(mesh.local_devices))

@@ -61,9 +61,8 @@ def _muon(config: ConfigDict, roles: Roles) -> optax.GradientTransformation:
     """Orthogonalised momentum for the kernels between embedding and head, and Adam for the rest."""
 
     def as_matrix(name: str, rank: int) -> optax.contrib.MuonDimensionNumbers | None:
-        if roles.locate(name)[1].startswith(("embedding/", "head/")) or not name.endswith(
-            "/kernel"
-        ):
+        is_outer = roles.locate(name)[1].startswith(("embedding/", "head/"))
+        if is_outer or not name.endswith("/kernel"):
             return None
         inputs = input_axes(name, rank)
         return optax.contrib.MuonDimensionNumbers(inputs, tuple(range(inputs[-1] + 1, rank)))

@@ -24,21 +24,18 @@ def _unit(source: str, target: str) -> list[Rule]:
     return [*conv(f"{source}.conv", target), *batch_norm(f"{source}.batch_norm", f"{target}_norm")]
 
 
-DECODER = under(
-    "",
-    "head/",
-    [
-        *norm(_NORMS + "stage{n+1}", "norm_{n}"),
-        *_unit("decode_head.psp_modules.{n}.1", "pool_{n}"),
-        *_unit("decode_head.bottleneck", "bottleneck"),
-        *_unit("decode_head.lateral_convs.{n}", "lateral_{n}"),
-        *_unit("decode_head.fpn_convs.{n}", "level_{n}"),
-        *_unit("decode_head.fpn_bottleneck", "fuse"),
-        *conv("decode_head.classifier", "classifier"),
-        *_unit("auxiliary_head.convs.0", "auxiliary_0"),
-        *conv("auxiliary_head.classifier", "classifier_0"),
-    ],
-)
+_DECODER = [
+    *norm(_NORMS + "stage{n+1}", "norm_{n}"),
+    *_unit("decode_head.psp_modules.{n}.1", "pool_{n}"),
+    *_unit("decode_head.bottleneck", "bottleneck"),
+    *_unit("decode_head.lateral_convs.{n}", "lateral_{n}"),
+    *_unit("decode_head.fpn_convs.{n}", "level_{n}"),
+    *_unit("decode_head.fpn_bottleneck", "fuse"),
+    *conv("decode_head.classifier", "classifier"),
+    *_unit("auxiliary_head.convs.0", "auxiliary_0"),
+    *conv("auxiliary_head.classifier", "classifier_0"),
+]
+DECODER = under("", "head/", _DECODER)
 
 
 def read(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
