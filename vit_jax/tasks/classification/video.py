@@ -23,9 +23,8 @@ _CPU_PATCHES = 6  # Along a side.
 class VideoClassification(Classification):
     class Config(Classification.Config):
         frames: Count | None = None  # The frames of a clip. None: as in a video `init`, or else 8.
-        stride: Whole | None = (
-            None  # The distance between a clip's frames. 0 spans the whole video.
-        )
+        # The distance between a clip's frames. 0 spans the whole video.
+        stride: Whole | None = None
         fps: Amount | None = None  # The rate at which `stride` counts frames. 0: each video's own.
         views: str | None = None  # Evaluation averages this many clips x crops, as in 4x3.
 
