@@ -51,9 +51,8 @@ class Finetuning(BertTask):
             Several[Any] | None
         ) = ()  # The one or two columns of text. By default guessed.
         label_column: str | None = None  # The same as `columns.label`.
-        regression: bool | None = (
-            None  # Predict numbers, not classes. None: if labels have fractions.
-        )
+        # Predict numbers, not classes. None: if labels have fractions.
+        regression: bool | None = None
         metric: str | None = None  # `accuracy`, `f1`, `matthews`, `spearman` or `pearson`.
 
     recipe = "bert:classify"
