@@ -47,9 +47,8 @@ class Finetuning(BertTask):
     class Config(BertTask.Config):
         tfds_data_dir: str | None = None  # Where TFDS keeps its data sets.
         columns: LabelColumns = LabelColumns()
-        text_columns: (
-            Several[Any] | None
-        ) = ()  # The one or two columns of text. By default guessed.
+        # The one or two columns of text. By default they are guessed.
+        text_columns: Several[Any] | None = ()
         label_column: str | None = None  # The same as `columns.label`.
         # Predict numbers, not classes. None: if labels have fractions.
         regression: bool | None = None
