@@ -1,23 +1,27 @@
 """Measures the loader on one core, and its memory as the data grows tenfold.
 
-    python benchmarks/loader.py FOLDER [--examples=100000]
+    python benchmarks/loader.py FOLDER [--examples=100000] [--layouts=folders,parquet]
 
 FOLDER holds JPEGs in class folders. They are repeated, by hard links, to make the larger sets.
+Parquet is copied into the cache, so it needs room for ten times the examples.
 """
 
 import argparse
+import io
 import json
 import math
 import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import pyarrow.parquet
 from figures import Figure, report
 
 import vit_jax
@@ -26,7 +30,8 @@ from vit_jax.data.sources import tfrecord
 from vit_jax.data.sources.layouts import open_dataset
 from vit_jax.training.task import create_task
 
-LAYOUTS = ("folders", "tfrecord", "array_record")
+LAYOUTS = ("folders", "tfrecord", "array_record", "parquet", "tar")
+PACKED = LAYOUTS[-2:]
 BATCH, BATCHES = 64, 40
 
 
@@ -41,6 +46,12 @@ def write(layout: str, photos: list[tuple[str, int]], count: int, root: Path) ->
             for copy in range(1, copies):
                 os.link(first, first.with_name(f"{number}_{copy}.jpg"))
         shutil.copytree(root / "train" / "0", root / "val" / "0", copy_function=_link_one)
+        return
+    if layout in PACKED:
+        _write_packed(layout, photos, root / f"val-0.{layout}")
+        _write_packed(layout, photos, first := root / f"train-0.{layout}")
+        for copy in range(1, copies):
+            os.link(first, root / f"train-{copy}.{layout}")
         return
 
     import tensorflow_datasets as tfds
@@ -67,6 +78,18 @@ def write(layout: str, photos: list[tuple[str, int]], count: int, root: Path) ->
     (root / "dataset_info.json").write_text(json.dumps(info))
 
 
+def _write_packed(layout: str, photos: list[tuple[str, int]], file: Path) -> None:
+    images, labels = [Path(path).read_bytes() for path, _ in photos], [n for _, n in photos]
+    if layout == "parquet":
+        table = pyarrow.table(dict(image=[{"bytes": x} for x in images], label=labels))
+        return pyarrow.parquet.write_table(table, file, row_group_size=100)
+    with tarfile.open(file, "w") as archive:
+        for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+            for suffix, data in (("jpg", image), ("cls", b"%d" % label)):
+                (member := tarfile.TarInfo(f"{number}.{suffix}")).size = len(data)
+                archive.addfile(member, io.BytesIO(data))
+
+
 def _link_one(source: str, target: str) -> None:
     if source.endswith("_0.jpg"):
         os.link(source, target)
@@ -88,11 +111,12 @@ def measure(dataset: str) -> dict[str, float]:
     return dict(start=started - began, rate=rate, held=held, peak=peak)
 
 
-def figures(folder: Path, count: int) -> Iterator[Figure]:
+def figures(folder: Path, count: int, layouts: list[str]) -> Iterator[Figure]:
     data = open_dataset(folder)
     examples = data.split(data.first_split("train", "all"))
     photos = [(examples[i][0], int(examples[i][1])) for i in range(len(examples))]
-    for layout in LAYOUTS:
+    rates = {}
+    for layout in layouts:
         for size in (count, 10 * count):
             with tempfile.TemporaryDirectory() as scratch:
                 write(layout, photos, size, root := Path(scratch) / "data")
@@ -102,6 +126,10 @@ def figures(folder: Path, count: int) -> Iterator[Figure]:
                 first, second = (json.loads(subprocess.check_output(words)) for _ in range(2))
             name = f"{layout}, {size:,}"
             yield Figure(name, f"{first['rate']:.0f}, {second['rate']:.0f} images/s a core")
+            rates[layout, size] = first["rate"] + second["rate"]
+            if layout in PACKED and ("folders", size) in rates:
+                share = rates[layout, size] / rates["folders", size]
+                yield Figure("  of the folders' rate", f"{share:.2f}", "at least 0.9", share >= 0.9)
             yield Figure(
                 "  first and second start", f"{first['start']:.1f} s, {second['start']:.1f} s"
             )
@@ -117,12 +145,13 @@ def main() -> int:
     )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--examples", type=int, default=100_000, help="of the smaller set")
+    parser.add_argument("--layouts", default=",".join(LAYOUTS))
     parser.add_argument("--measure", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.measure:
         print(json.dumps(measure(str(args.folder))))
         return 0
-    return report(figures(args.folder, args.examples))
+    return report(figures(args.folder, args.examples, args.layouts.split(",")))
 
 
 if __name__ == "__main__":

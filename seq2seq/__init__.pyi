@@ -1,8 +1,10 @@
+from .api import compare as compare
 from .api import create_model as create_model
 from .api import evaluate as evaluate
 from .api import export as export
 from .api import list_models as list_models
 from .api import load as load
+from .api import sweep as sweep
 from .api import train as train
 from .tasks.bert.predictor import TextEncoder as TextEncoder
 from .tasks.translation.alignment import Alignment as Alignment

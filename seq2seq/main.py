@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from vit_jax.commands import program
 
 COMMANDS = program.commands("seq2seq", "translate align")
-COMMANDS |= program.commands("vit_jax", "inspect train evaluate predict export plan configs")
+COMMANDS |= program.commands("vit_jax", "inspect train sweep compare evaluate predict embed")
+COMMANDS |= program.commands("vit_jax", "export plan configs")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

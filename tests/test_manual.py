@@ -67,7 +67,7 @@ def test_every_command_parses_and_its_config_loads(page):
             args = program.parse(
                 argparse.ArgumentParser(module.__package__), module.COMMANDS, words
             )
-            if getattr(args, "config", None) and not args.config.endswith(".py"):
+            if getattr(args, "config", None) and not args.config.endswith((".py", ".json")):
                 vit_jax.load_config(args.config, **args.overrides)
 
 
@@ -106,7 +106,7 @@ def home(tmp_path_factory):
 
 # In the order in which they build on each other. The other pages' commands need a pod's data.
 RUN = ("README", "finetuning", "weights", "analysis", "translation", "bert")
-RUN += ("classification", "exploring", "leaks", "segmentation", "video", "perceiver")
+RUN += ("classification", "exploring", "leaks", "segmentation", "video", "perceiver", "experiments")
 
 
 @pytest.mark.long
@@ -122,6 +122,7 @@ def test_a_page_runs_as_it_is_written_but_for_two_steps(name, home, monkeypatch)
         for module, words, piped in commands(block):
             if words[0] != "plan":  # The tests of planning have the compiler's part.
                 monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(piped.encode())))
-                assert module.main(words + ["--config.total_steps=2"] * (words[0] == "train")) == 0
+                short = ["--config.total_steps=2"] * (words[0] in ("train", "sweep"))
+                assert module.main(words + short) == 0
                 ran += 1
     assert ran

@@ -108,7 +108,7 @@ def test_classify_a_photo(real_vit, run):
 @pytest.mark.hub
 def test_finetune_at_higher_resolution(real_vit, run):
     shown = run("finetune_at_higher_resolution", RESOLUTION=240, STEPS=2, PHOTOS_PER_CLASS=6)
-    assert "from 14x14 to 15x15 (bicubic)" in shown.text and "Training 100%" in shown.text
+    assert "from 14x14 to 15x15 (bicubic)" in shown.text and "Training: " in shown.text
     assert "['disc', 'square', 'triangle']" in shown.text and shown.pictures == 2
 
 

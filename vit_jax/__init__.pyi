@@ -1,12 +1,15 @@
 from . import analysis as analysis
 from . import layers as layers
+from .api.comparing import compare as compare
 from .api.configs import load_config as load_config
 from .api.exporting import export as export
 from .api.launching import plan as plan
 from .api.launching import train as train
 from .api.loading import evaluate as evaluate
 from .api.loading import load as load
+from .api.searching import search as search
 from .api.soups import soup as soup
+from .api.sweeping import sweep as sweep
 from .core.errors import TrainingDiverged as TrainingDiverged
 from .core.errors import UserError as UserError
 from .core.fields import Fields as Fields
@@ -18,6 +21,7 @@ from .models.common.model import Model as Model
 from .models.common.registry import create_model as create_model
 from .models.common.registry import list_models as list_models
 from .models.common.registry import register_model as register_model
+from .tasks.common.findings import Findings as Findings
 from .tasks.common.images import ImageTask as ImageTask
 from .tasks.common.predictor import Predictor as Predictor
 from .tasks.common.pretrained import Pretrained as Pretrained
@@ -32,6 +36,7 @@ from .training.task import Loss as Loss
 from .training.task import Objective as Objective
 from .training.task import Task as Task
 from .training.task import register_task as register_task
+from .training.workdir.loggers import register_logger as register_logger
 from .weights.checkpoints import read_variables as read_variables
 
 __version__: str

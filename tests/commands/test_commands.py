@@ -211,7 +211,7 @@ def test_a_mistake_is_named_before_anything_is_compiled_or_written(
     ("change", "message"),
     [
         (["--config.seed=1"], "seed is 0 there and 1 here"),
-        (["--config.total_steps=24"], "total_steps is 12 there and 24 here"),
+        (["--config.total_steps=8"], "total_steps is 12 there and 8 here"),
         (["--config.model.pool=average"], "model.pool is 'token' there and 'average' here"),
         (["--config=pretrain:imagenet"], "holds another run"),
     ],

@@ -34,7 +34,9 @@ def check_contract(config, fields, inputs, dataset, folder):
     net = vit_jax.load(run)
     predicted = net.predict(inputs)
     assert len(predicted) == len(inputs)
-    assert list(net.summary(scores := vit_jax.evaluate(net, dataset))) and scores["count"] > 0
+    scores = vit_jax.evaluate(net, dataset, report=folder / "report")
+    assert list(net.summary(scores)) and scores["count"] > 0
+    assert (folder / "report/index.html").exists()
 
     vit_jax.export(net, folder / "native")
     np.testing.assert_equal(vit_jax.load(folder / "native").predict(inputs), predicted)

@@ -18,6 +18,7 @@ from ml_collections import ConfigDict
 
 import vit_jax.configs
 from vit_jax.core.errors import UserError, a_few, unknown
+from vit_jax.data.sources import in_memory
 from vit_jax.io.files import PathLike, any_path, local_path, read_json, run_python_file
 from vit_jax.models.common.registry import find_model
 from vit_jax.tasks.common.predictor import Predictor
@@ -55,7 +56,11 @@ def load_config(config: PathLike | ConfigDict, /, **overrides: Any) -> ConfigDic
 
 
 def flatten_overrides(overrides: Mapping[str, Any]) -> dict[str, Any]:
-    return flatten_dict(dict(overrides), sep=".")
+    """A data set that is an object gets a name, since a config holds only plain values."""
+    given = dict(overrides)
+    if not isinstance(given.get("dataset"), str | os.PathLike | None):
+        given["dataset"] = in_memory.hold(given["dataset"])
+    return flatten_dict(given, sep=".")
 
 
 def list_configs() -> dict[str, str]:

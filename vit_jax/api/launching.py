@@ -25,9 +25,10 @@ def train(config: PathLike | ConfigDict, workdir: PathLike, /, **overrides: Any)
     """
     hosts.connect()
     keep_compiled()
+    overrides = flatten_overrides(overrides)
     fields = flat_fields(load_config(config, **overrides))
     recipe = config if isinstance(config, str) and config in list_configs() else None
-    return run(Launch(fields, recipe, tuple(flatten_overrides(overrides))), any_path(workdir))
+    return run(Launch(fields, recipe, tuple(overrides)), any_path(workdir))
 
 
 def plan(config: PathLike | ConfigDict, target: str, /, **overrides: Any) -> dict[str, Any]:

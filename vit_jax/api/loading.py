@@ -1,14 +1,21 @@
 """`load` and `evaluate`."""
 
+import inspect
+import os
 from collections.abc import Sequence
 from typing import Any
 
 from vit_jax.core.errors import settings_of
+from vit_jax.core.log import log
 from vit_jax.data.image.preprocessing import Resolution, parse_size
 from vit_jax.data.sources.class_lists import given_names
-from vit_jax.io.files import PathLike
+from vit_jax.io import page
+from vit_jax.io.files import PathLike, any_path
+from vit_jax.io.publishing import check_free, publish
 from vit_jax.models.formats.sources import read_source
-from vit_jax.tasks.common.predictor import Predictor, find_predictor
+from vit_jax.runtime import hosts
+from vit_jax.tasks.common.findings import Findings
+from vit_jax.tasks.common.predictor import Predictor, Result, find_predictor
 
 
 def load(
@@ -57,7 +64,9 @@ def load(
         return find_predictor(stored.description).from_stored(stored, dtype, globs, **options)
 
 
-def evaluate(net: Predictor, dataset: PathLike, **options: Any) -> dict[str, Any]:
+def evaluate(
+    net: Predictor, dataset: Any, *, report: PathLike | None = None, **options: Any
+) -> dict[str, Any]:
     """Scores a loaded model on all devices, and gives what `evaluate --json` prints.
 
     The result's `seen` is how many examples the model was trained on, or None if that is not known.
@@ -65,7 +74,8 @@ def evaluate(net: Predictor, dataset: PathLike, **options: Any) -> dict[str, Any
 
     Args:
       net: from `load`.
-      dataset: a folder, a table, "tfds:NAME" or "digits".
+      dataset: whatever a config's `dataset` takes.
+      report: a new folder, for a page on the model's mistakes and a table of its predictions.
       **options: those of `net.evaluate`. Every built-in task takes these:
         `split`, by default "test", or else "val", or else the whole data;
         `batch`, which does not change the result;
@@ -73,4 +83,25 @@ def evaluate(net: Predictor, dataset: PathLike, **options: Any) -> dict[str, Any
         `include_seen`, to score the examples that the model was trained on too;
         `columns`, such as {"label": "species"}, which by default are as in training.
     """
-    return net.evaluate(dataset, **net.accepted("evaluate", options))
+    options = net.accepted("evaluate", options)
+    if report is None:
+        return net.evaluate(dataset, **options)
+    out, findings = any_path(report), Findings()
+    hosts.on_leader(lambda: check_free(out))
+    if "findings" in inspect.signature(net.evaluate).parameters:
+        options["findings"] = findings
+    result = net.evaluate(dataset, **options)
+    hosts.on_leader(lambda: publish(out, _report(net, dataset, result, findings)))
+    log.info(f"The report is {out / page.FILE}.")
+    return result
+
+
+def _report(net: Predictor, dataset: Any, result: Result, findings: Findings) -> dict[str, bytes]:
+    where = f" on {dataset}" if isinstance(dataset, str | os.PathLike) else ""
+    shown = page.Page(f"{net.description.model}{where}")
+    shown.text(*(line for line in net.summary(result) if not line.startswith(" ")))
+    if seen := result.get("seen"):
+        shown.text(f"The model was trained on {seen:,} examples of this split.")
+    shown.extend(findings.page)
+    table = {"predictions.csv": findings.to_csv()} if findings.rows else {}
+    return table | {page.FILE: shown.to_bytes()}

@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--split", "train, val, test, holdout or all (default: test, or val)", metavar="NAME")
     add("--batch", "does not change the result", type=positive, metavar="N")
     add("--include-seen", "also score what the model was trained on", action="store_true")
+    add("--report", "write a page on the mistakes to this new folder", metavar="DIR")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     arguments.add_tfds_data_dir(parser)
     arguments.add_hosts(parser)

@@ -70,7 +70,7 @@ def parse(
         arguments.add_imports(subparser)
 
     overrides: dict[str, str] = {}
-    if argv[:1] in (["train"], ["plan"], ["inspect"]):
+    if argv[:1] in (["train"], ["sweep"], ["plan"], ["inspect"]):
         argv, overrides = arguments.split_overrides(argv)
     if not argv or argv[0] not in commands:
         parser.parse_args(argv)  # Prints the help, the version or the usage, and exits.

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from vit_jax.core.errors import reason
+from vit_jax.core.errors import UserError, reason
 from vit_jax.core.log import log
 from vit_jax.io import cloud
 from vit_jax.io.files import cache_folders, read_part, writing_to
@@ -62,6 +62,17 @@ def cached(
             return columns
     names = {name for piece in held for name in piece}
     return {name: np.concatenate([p[name] for p in held if name in p]) for name in names}
+
+
+def folder_for(key: Any) -> Path:
+    """On this machine, for files that `publishing` writes. `key` is as for `cached`."""
+    return cache_folders("data")[0] / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24]
+
+
+def check_kept(folder: Path, source: Path) -> Path:
+    if not folder.exists():
+        raise UserError(f"Cannot unpack {source} into {folder}. See VIT_JAX_CACHE.")
+    return folder
 
 
 def stamps(files: Sequence[Path]) -> list[Any]:

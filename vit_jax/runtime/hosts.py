@@ -1,22 +1,24 @@
 """Joins the processes of a job on several hosts, and lets them agree."""
 
+import contextlib
 import itertools
 import json
 import logging
+import operator
 import os
 import re
 import signal
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
-from tqdm import tqdm
 
 from vit_jax.core.errors import UserError, a_few
 from vit_jax.core.log import log
+from vit_jax.core.progress import Progress
 from vit_jax.runtime import internals
 from vit_jax.runtime.hardware import TPU_CHIPS
 
@@ -162,9 +164,13 @@ def check_same(facts: Mapping[str, Any]) -> None:
             )
 
 
-def progress(items: Iterable[T], title: str, total: int | None = None) -> Iterable[T]:
-    """With a bar on host 0, once it has taken three seconds."""
-    return tqdm(items, title, total, leave=False, delay=3, disable=not is_leader())
+def progress(items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
+    """Host 0 shows how far it is. Without `total`, the items must have a length."""
+    count = operator.length_hint(items) if total is None else total
+    with contextlib.closing(Progress(title, count, minor=True)) as shown:
+        for done, item in enumerate(items, 1):
+            yield item
+            shown.reach(done)
 
 
 def show(text: str) -> None:

@@ -48,6 +48,9 @@ class TrainerConfig(Fields):
     max_unreadable: Share = 0.01  # The run stops if a greater share of the files is unreadable.
     total_steps: Whole | None = None  # The length of the run. None: it follows from `epochs`.
     epochs: Amount | None = None  # The length in passes over the data.
+    # Stop after this many evaluations without a better `best_metric`. It turns `use_best` on.
+    patience: Count | None = None
+    branch_from: str | None = None  # Another run's checkpoint, to go on from with a new schedule.
 
     # `adamw`, `lamb`, `sgd`, `nesterov`, `muon`, or a name from `register_optimizer`.
     optimizer: Annotated[str, one_of(OPTIMIZERS)] = "adamw"
@@ -58,9 +61,10 @@ class TrainerConfig(Fields):
     warmup_steps: Whole | None = None  # The steps in which the rate rises to its peak.
     warmup_share: Rate = 0.1  # The same as a share of the run, if `warmup_steps` is None.
     # How the rate then falls: `cosine`, `linear`, `polynomial` (of power 0.9), `constant`, `steps`,
-    # or `rsqrt` (with the inverse square root of the step).
+    # `rsqrt` (with the inverse square root of the step), or `cooldown` (held, and then linearly).
     decay_type: Annotated[str, one_of(DECAY_TYPES)] = "cosine"
     decay_at: Several[Share] = ()  # For `steps`: the shares of the run where it drops to a tenth.
+    cooldown_share: PositiveShare = 0.2  # For `cooldown`: the share of the run in which it falls.
     momentum: Rate = 0.9  # SGD's momentum, or Adam's first decay rate.
     beta2: Rate = 0.999  # Adam's second decay rate.
     adam_eps: Amount = 1e-8  # Adam's epsilon.

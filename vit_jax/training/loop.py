@@ -18,6 +18,7 @@ from vit_jax.training import stopping
 from vit_jax.training.alarm import Alarm
 from vit_jax.training.metrics import Mean, average
 from vit_jax.training.optim.optimizers import learning_rate
+from vit_jax.training.patience import Patience
 from vit_jax.training.profiling import Trace, Utilisation
 from vit_jax.training.step import Stepper, TrainState
 from vit_jax.training.workdir.logs import RunLog
@@ -35,9 +36,10 @@ class Loop:
         writer: CheckpointWriter,
         run_log: RunLog,
         trace: Trace,
+        patience: Patience,
     ) -> None:
         self._stepper, self._config, self._evaluators = stepper, stepper.config, evaluators
-        self._writer, self._log = writer, run_log
+        self._writer, self._log, self._patience = writer, run_log, patience
         jax.block_until_ready(state)  # Or creating it would slow the measure of the peak rate.
         self._trace, self._utilisation = trace, Utilisation(stepper)
         self._state, self._step = state, writer.latest or 0
@@ -56,7 +58,11 @@ class Loop:
                 self._save()
             if keep_first and self._evaluators:
                 self._evaluate()
-            self._train()
+            if not self._patience.is_spent:
+                self._train()
+            if self._patience.is_spent and self._step < self._config.total_steps:
+                self._save()
+                log.info(self._patience.explanation(self._step))
         except stopping.Stopped:
             self._save()
             self._writer.wait()
@@ -92,6 +98,8 @@ class Loop:
                     self._clock = time.perf_counter()
                 self._writer.check()
                 stopping.check()
+                if self._patience.is_spent:
+                    return
 
     def _saving_on_fault(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         try:
@@ -135,7 +143,8 @@ class Loop:
             log.warning(
                 f"best_metric is {metric!r}, but evaluation gives only {', '.join(values)}."
             )
-        if self._writer.is_best(self._step, score(self._config, values)):
+        self._patience.note(reached := score(self._config, values))
+        if self._writer.is_best(self._step, reached):
             self._save(extra=True)
             self._writer.tidy()
 

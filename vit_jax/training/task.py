@@ -79,7 +79,7 @@ class Task(abc.ABC):
     may_change: ClassVar[tuple[str, ...]] = (
         *("mesh.fsdp", "mesh.model", "accum_steps", "batch_eval", "model.remat", "model.scan"),
         *("log_every", "eval_every", "checkpoint_every", "checkpoint_minutes", "keep_checkpoints"),
-        *("profile_steps", "max_unreadable", "tfds_data_dir"),
+        *("profile_steps", "max_unreadable", "tfds_data_dir", "patience"),
     )
 
     def __init__(self, config: ConfigDict, saved: Mapping[str, Any] | None = None) -> None:
@@ -186,6 +186,10 @@ def create_task(
 ) -> Task:
     kind = TASKS.find(config.get("task", ""))
     check_config(config, kind.Config)
+    if config.patience and not saved:
+        config.use_best = True
     task = kind.for_plan(config) if planning else kind(config, saved)
     task.read_inputs(planning=planning)
+    if config.patience and not (config.best_metric or planning):
+        raise UserError("patience needs a score to watch. Set one, as in best_metric=-loss.")
     return task

@@ -17,7 +17,9 @@ from vit_jax.core.trees import Variables
 from vit_jax.data.text.wordpiece import MASK
 from vit_jax.io.files import PathLike
 from vit_jax.models.common.registry import find_model
+from vit_jax.runtime.compiling import jit_forward
 from vit_jax.tasks.common.chances import answer_lines, likeliest, softmax
+from vit_jax.tasks.common.findings import Findings
 from vit_jax.tasks.common.predictor import Predictor, Program, Result
 from vit_jax.weights.description import Arrays, Description
 
@@ -105,6 +107,21 @@ class TextEncoder(Predictor):
         answers = (self.fill if key == "masks" else self.classify)(texts, top_k)
         return ({"text": text, key: answer} for text, answer in zip(texts, answers, strict=True))
 
+    def embeddings(self, inputs: Any) -> Iterator[tuple[str | None, np.ndarray]]:
+        """For each text, the mean of the last block's states over its tokens."""
+        texts = inputs if isinstance(inputs, str) else list(inputs)
+        if not (encoded := self._tokenise(texts, masks=False)):
+            raise UserError("There is no text to embed.")
+        vectors = np.zeros((len(encoded), self.model.width), np.float32)
+        for rows, batch in self._batches(encoded):
+            states = np.asarray(
+                self._states(self.variables, batch["ids"], batch["segments"]), np.float32
+            )
+            is_real = (batch["ids"] != self.model.pad_id)[..., None]
+            vectors[rows] = states.mean(1, where=is_real)[: len(rows)]
+        names = (text if isinstance(text, str) else " | ".join(text) for text in texts)
+        return zip(names, vectors, strict=True)
+
     def lines(self, result: Result) -> Iterable[str]:
         yield result["text"] if isinstance(result["text"], str) else " | ".join(result["text"])
         yield from answer_lines(result)
@@ -120,11 +137,12 @@ class TextEncoder(Predictor):
         tfds_data_dir: PathLike | None = None,
         include_seen: bool = False,
         columns: Mapping[str, str] | None = None,
+        findings: Findings | None = None,
     ) -> Result:
         """If it is fine-tuned, its kind's scores and its `metric`; otherwise pretraining's."""
         if not self._text.targets:
             self._require_token_head()
-        given = dataset, split, batch, tfds_data_dir, include_seen, columns
+        given = dataset, split, batch, tfds_data_dir, include_seen, columns, findings
         evaluator, more = evaluator_for(self.model, self.description, *given)
         result = self.score(evaluator)
         if "next_head" in self._untrained:
@@ -152,6 +170,10 @@ class TextEncoder(Predictor):
     def _facts(self) -> list[str]:
         head = f"{len(self.labels)} classes" if self.labels else "regression"
         return [head if self._text.targets else "pretraining heads"]
+
+    @functools.cached_property
+    def _states(self) -> Any:
+        return jit_forward(functools.partial(self.model.apply, method="encode"))
 
     @functools.cached_property
     def _text(self) -> BertExtras:

@@ -64,8 +64,10 @@ def label_losses(logits: Array, labels: Array) -> Array:
 
 
 def label_evaluator(
-    model: nn.Module, rows: Rows, batch: int
+    model: nn.Module, rows: Rows, batch: int, each: Callable[[np.ndarray], None] | None = None
 ) -> Callable[[Variables, Mesh], dict[str, float]]:
+    """`each` is given the logits of all rows, in their order."""
+
     def measure(variables: Variables, batch: Batch) -> dict[str, Array]:
         logits: Any = model.apply(variables, batch["ids"], batch["segments"])
         labels = batch["label"]
@@ -78,6 +80,8 @@ def label_evaluator(
     def evaluate(variables: Variables, mesh: Mesh) -> dict[str, float]:
         parts = [collector.rows(variables, mesh) for collector in collectors]
         found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        if each:
+            each(found["logits"][np.argsort(np.argsort(octaves, kind="stable"))])
         counts = dict(count=len(rows), truncated=rows.truncated)
         loss = float(found["loss"].mean(dtype=np.float64))
         return {**scores(found["logits"], found["label"]), "loss": loss, **counts}

@@ -29,6 +29,7 @@ from vit_jax.layers import search
 from vit_jax.models.common.registry import find_model
 from vit_jax.runtime import hosts, meshes
 from vit_jax.runtime.compiling import jit_exact
+from vit_jax.tasks.common.findings import Findings
 from vit_jax.tasks.common.predictor import Predictor, Program, Result
 from vit_jax.training import stopping
 from vit_jax.weights import stablehlo
@@ -158,6 +159,7 @@ class Translator(Predictor):
         tfds_data_dir: PathLike | None = None,
         include_seen: bool = False,
         columns: Mapping[str, str] | None = None,
+        findings: Findings | None = None,
     ) -> Result:
         """Cased `bleu` and `chrf` (0 to 100), their signatures, `count`, `seen` and `decoding`."""
         description = self.description
@@ -172,6 +174,8 @@ class Translator(Predictor):
             f"Translating {len(pairs):,} sentences of {corpus.name}, split {about['split']!r}."
         )
         translations = self.translate(pairs.sources, beam=beam, alpha=alpha, batch=batch)
+        if findings:
+            scoring.add_sentences(findings, pairs.sources, pairs.targets, translations)
         decoding = dict(beam=beam, alpha=alpha if beam > 1 else 0.0, average=self.averaged)
         return {**scoring.score(translations, pairs.targets), **about, "decoding": decoding}
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from vit_jax.tasks.common.findings import MOST_SHOWN, Findings
+
 _CHINESE = re.compile("[\u3400-\u9fff\uf900-\ufaff]")
 # The other scripts without spaces: kana, Thai, Lao, Tibetan, Burmese, Khmer, the Tai scripts,
 # Balinese, Javanese and Yi, and Ethiopic's mark between words.
@@ -35,3 +37,20 @@ def score(translations: Sequence[str], references: Sequence[str]) -> dict[str, A
         "signature": str(bleu.get_signature()),
         "chrf_signature": str(chrf.get_signature()),
     }
+
+
+def add_sentences(
+    findings: Findings, sources: Sequence[str], references: Sequence[str], outputs: Sequence[str]
+) -> None:
+    """By chrF, since BLEU is zero for most single sentences."""
+    from sacrebleu.metrics import CHRF
+
+    chrf = CHRF()
+    for source, reference, output in zip(sources, references, outputs, strict=True):
+        texts = dict(source=source, reference=reference, translation=output)
+        findings.rows.append({**texts, "chrf": chrf.sentence_score(output, [reference]).score})
+    findings.page.heading("The worst sentences")
+    findings.page.text("A low score can also mean that the reference is wrong, or very free.")
+    worst = sorted(findings.rows, key=lambda row: row["chrf"])[:MOST_SHOWN]
+    rows = ([x["source"], x["reference"], x["translation"], f"{x['chrf']:.1f}"] for x in worst)
+    findings.page.table(["Source", "Reference", "Translation", "chrF"], rows, words=3)

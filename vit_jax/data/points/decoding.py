@@ -1,7 +1,9 @@
 """Reads point clouds: one from `.npy`, `.xyz` or `.off`, and a data set of them from `.npz`."""
 
+import contextlib
 import os
 import re
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from vit_jax.data.dataset import Dataset, Entries
 from vit_jax.data.names import class_name, split_name
 from vit_jax.data.sources.arrays import open_npz, read_npy
 from vit_jax.io.cells import Row
-from vit_jax.io.files import any_path, files_in
+from vit_jax.io.files import any_path, files_in, open_bytes
 from vit_jax.io.text_files import read_text
 
 FEWEST_POINTS = 4
@@ -46,6 +48,14 @@ def read_dataset(path: Path) -> Dataset | None:
     if not files:
         return None
     return Dataset.from_names(str(path), {split: _read_split(x) for split, x in files.items()})
+
+
+def has_points(file: Path) -> bool:
+    with contextlib.suppress(zipfile.BadZipFile, OSError):
+        if file.suffix.lower() == ".npz":
+            with open_bytes(file) as stream:
+                return "points.npy" in zipfile.ZipFile(stream).namelist()
+    return False
 
 
 def _read_split(file: Path) -> Entries:

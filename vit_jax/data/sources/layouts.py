@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
+import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +14,9 @@ from vit_jax.data.dataset import Dataset, Entries
 from vit_jax.data.media import CLOUDS, IMAGES, RECORDINGS, VIDEOS, Media, unread_format
 from vit_jax.data.names import check_classes
 from vit_jax.data.points import decoding as point_files
-from vit_jax.data.sources import folders, idx, tfds, tfds_images
+from vit_jax.data.sources import folders, idx, in_memory, npz, tfds, tfds_images
 from vit_jax.data.sources.listing import list_examples
+from vit_jax.data.sources.packed import dataset as packed
 from vit_jax.data.sources.places import locate
 from vit_jax.data.sources.tables import examples as tables
 from vit_jax.io.cells import SUFFIXES
@@ -25,18 +28,24 @@ ROLES = ("file", "label", "split", "group")
 
 _LAYOUTS = (
     "A data set is a folder or zip file of class folders (or train/ and test/ of those), a table "
-    "of file and label, a folder of idx files, tfds:NAME, or `digits`."
+    "of file and label, Parquet or WebDataset shards, an .npz file, a folder of idx files, "
+    "tfds:NAME, or `digits`."
 )
 _OTHER_MEDIA = {VIDEOS: "--config=video", RECORDINGS: "--config=perceiver:audio"}
 
 
 def open_dataset(
-    name: PathLike,
+    name: Any,
     tfds_data_dir: PathLike | None = None,
     media: Media = IMAGES,
     columns: Columns | None = None,
 ) -> Dataset:
     columns = columns or Columns()
+    if in_memory.is_held(name) or not isinstance(name, str | os.PathLike):
+        if media != IMAGES:
+            raise UserError(f"A Python object can give only images. Save the {media.plural}.")
+        columns.refuse_for("a data set in Python")
+        return in_memory.read(name)
     if name == "digits" or tfds.is_tfds(name):
         if media != IMAGES:
             raise UserError(
@@ -55,12 +64,18 @@ def open_dataset(
     dataset = point_files.read_dataset(path) if media == CLOUDS else None
     if media == IMAGES and path.is_dir():
         dataset = idx.read_folder(path)
+    elif media == IMAGES and path.suffix.lower() == ".npz":
+        dataset = npz.read(path)
     if dataset is not None:  # Arrays, which have no columns.
         columns.refuse_for(name)
     elif not path.is_file():
         dataset = _read_folder(path, media, columns)
     elif suffix_of(path) in SUFFIXES:
         dataset = tables.read({"all": path}, path, media, columns)
+    # One folder of pictures beside shards is their documentation, and no class.
+    is_lone = dataset is None or (len(dataset.classes) < 2 and any(path.glob("data/*.parquet")))
+    if media == IMAGES and is_lone:
+        dataset = packed.read(path, columns) or dataset
     if dataset is None:
         raise _nothing_found(path, media)
     if not (dataset.ordered or columns.as_released):

@@ -1,8 +1,6 @@
 """From the name of a data set to the file or folder that holds it."""
 
 import contextlib
-import hashlib
-import json
 import zlib
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
@@ -46,15 +44,12 @@ def _unwrapped(root: Path, is_zip: bool) -> Path:
 
 
 def _unpacked(archive: Path) -> Path:
-    version = hashlib.sha256(json.dumps(cache.stamps([archive])).encode()).hexdigest()[:24]
-    folder = files.cache_folders("data")[0] / version
+    folder = cache.folder_for(cache.stamps([archive]))
     if not folder.exists():
         log.info(f"Unpacking {archive} into {folder}.")
         with cache.publishing(folder, replace=False) as draft:
             _extract(archive, draft / archive.stem)
-    if not folder.exists():
-        raise UserError(f"Cannot unpack {archive} into {folder}. See VIT_JAX_CACHE.")
-    return folder / archive.stem
+    return cache.check_kept(folder, archive) / archive.stem
 
 
 def _extract(archive: Path, folder: Path) -> None:

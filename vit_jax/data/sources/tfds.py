@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from vit_jax.core.errors import UserError, a_few, first_line
 from vit_jax.data.memory import Span, merged
 from vit_jax.data.names import split_name
+from vit_jax.data.sources import in_memory
 from vit_jax.data.sources.shards import ArrayRecordShards, Shards, TfRecordShards
 from vit_jax.io.files import PathLike, absolute, any_path, files_in, folders_in, read_json
 
@@ -36,7 +37,8 @@ def is_tfds(name: PathLike) -> bool:
 
 def for_any_directory(name: str) -> str:
     """A data set's name such that a resume finds it from another working directory."""
-    return name if name == "digits" or name.startswith(PREFIX) else absolute(name)
+    is_no_path = name == "digits" or name.startswith(PREFIX) or in_memory.is_held(name)
+    return name if is_no_path else absolute(name)
 
 
 class Piece(NamedTuple):

@@ -1,11 +1,12 @@
-"""Few-shot linear evaluation: ridge regression from a model's features, as in the ViT paper."""
+"""Scores a model's features without its head: by ridge regression on a few shots, as in the ViT
+paper, or by the vote of the nearest training examples.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
@@ -23,15 +24,19 @@ from vit_jax.data.names import split_name
 from vit_jax.data.sources.layouts import open_dataset
 from vit_jax.models.common.model import zeros
 from vit_jax.models.common.shapes import abstract_variables
+from vit_jax.tasks.common.features import features, unit_length
 from vit_jax.training.evaluation import Collector
 
 L2 = 1024.0  # big_vision's, on standardised features.
+_TEMPERATURE = 0.07  # Of the neighbours' votes, as in DINO (Caron et al., 2021).
+_QUERIES_AT_ONCE = 256
 
 
 class Episode:
     """The first `shots` of each class, in a seeded order of `train`, and the examples to test on.
 
     It is a source of the former, in which every class has its first example, then its second.
+    Without `shots` it has all of `train`.
     """
 
     def __init__(
@@ -40,14 +45,16 @@ class Episode:
         for count in shots:
             checked("shots", count, Count)
         if data.multi_label:
-            raise UserError(f"Few-shot evaluation needs one label an image, unlike {data.name}.")
+            raise UserError(f"Scoring features needs one label an image, unlike {data.name}.")
         self.train, self.test = data.for_training(split)
         if split == "all" or split_name(split) == "train":
-            raise UserError(f"The shots come from the split {split!r}, so test on another.")
+            raise UserError(
+                f"The examples to learn from are the split {split!r}, so test on another."
+            )
         if not len(self.test) or len(data.classes) < 2:
             raise UserError(f"{data.name} needs two classes, and examples in its split {split!r}.")
         self.shots, self.classes = sorted(set(shots)), len(data.classes)
-        self._rows = _draw(self.train, data, max(shots))
+        self._rows = _draw(self.train, data, max(shots)) if shots else range(len(self.train))
         known, where = data.memory or Memory(), f"the split {split!r} of {data.name}"
         memory = known | self.train.remembered()
         self.test, self.seen = check_evaluation(self.test, memory, where, include_seen=include_seen)
@@ -84,6 +91,11 @@ class FewShot:
             x, y = train["features"][chosen], train["label"][chosen]
             accuracies[shots] = float(np.mean(predict(x, y, test["features"]) == test["label"]))
         return accuracies
+
+    def by_neighbours(self, count: int, variables: Variables, mesh: Mesh) -> float:
+        train, test = (each.rows(variables, mesh) for each in self._collectors)
+        guesses = vote(train["features"], train["label"], test["features"], count)
+        return float(np.mean(guesses == test["label"]))
 
 
 def episodes(config: ConfigDict, own: Dataset, media: Media) -> dict[str, Episode]:
@@ -122,21 +134,18 @@ def predict(features: np.ndarray, labels: np.ndarray, queries: np.ndarray) -> np
     return fitted.predict((queries - mean) / deviation)
 
 
-def features(model: nn.Module, variables: Variables, images: jax.Array) -> jax.Array:
-    """[N, D]: what goes into the module `head`; the output, if the model has no classes."""
-    inputs = []
-
-    def note(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
-        if context.module.path == ("head",) and context.method_name == "__call__":
-            inputs.append(args[0])
-        return method(*args, **kwargs)
-
-    with nn.intercept_methods(note):
-        output = model.apply(variables, images, train=False)
-    if not inputs and getattr(model, "num_classes", None):
-        raise UserError("Few-shot evaluation needs a model whose last layer is named `head`.")
-    x = jnp.float32(inputs[0] if inputs else output)
-    return x.reshape(len(x), -1, x.shape[-1]).mean(1)  # A distilled model has two tokens.
+def vote(features: np.ndarray, labels: np.ndarray, queries: np.ndarray, count: int) -> np.ndarray:
+    """The class of each of `queries` [M, D], by the `count` nearest. The nearer weigh more."""
+    if not (np.isfinite(features).all() and np.isfinite(queries).all()):
+        return np.full(len(queries), -1)
+    known, guesses = unit_length(features), list[Any]()
+    for start in range(0, len(queries), _QUERIES_AT_ONCE):
+        for row in unit_length(queries[start : start + _QUERIES_AT_ONCE]) @ known.T:
+            nearest = np.argpartition(-row, count - 1)[:count]
+            guesses.append(
+                np.bincount(labels[nearest], np.exp(row[nearest] / _TEMPERATURE)).argmax()
+            )
+    return np.array(guesses)
 
 
 def check_model(model: nn.Module, preprocessing: InputFormat) -> None:

@@ -1,5 +1,6 @@
 """Scores a classifier, the same way during training and for `evaluate`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -15,12 +16,24 @@ from vit_jax.tasks.common import losses
 from vit_jax.training.evaluation import Collector, Evaluator, counts
 from vit_jax.weights.description import Description
 
+Rows = dict[str, np.ndarray]
+
 
 def evaluator(
-    model: nn.Module, description: Description, examples: Examples, batch: int, loss: str
+    model: nn.Module,
+    description: Description,
+    examples: Examples,
+    batch: int,
+    loss: str,
+    each: Callable[[Rows], None] | None = None,
 ) -> Evaluator:
-    """The examples' labels are indices into the model's classes. A row holds all views of one."""
+    """The examples' labels are indices into the model's classes. A row holds all views of one.
+
+    `each` is given every example's `index` and `labels`, and its `guess` and `confidence`, or with
+    several labels its `logits`.
+    """
     preprocessing = description.preprocessing
+    scores = losses.top_metric(description.multi_label), "loss"
 
     def transform(example: tuple[Any, Any]) -> Batch:
         label = losses.as_row(example[1], description)
@@ -36,23 +49,35 @@ def evaluator(
         else:
             logits = jax.lax.map(forward, views).mean(0)
         right = losses.top_is_right(logits, labels) & ~jnp.isnan(logits).any(-1)
-        return {
-            losses.top_metric(description.multi_label): right,
-            "loss": losses.LOSSES[loss](logits, losses.as_targets(labels, logits.shape[-1])),
-            **({"logits": logits, "labels": labels} if description.multi_label else {}),
-        }
+        targets = losses.as_targets(labels, logits.shape[-1])
+        values = dict(zip(scores, (right, losses.LOSSES[loss](logits, targets)), strict=True))
+        if description.multi_label:
+            return values | dict(logits=logits, labels=labels)
+        if each:
+            confidence = jax.nn.softmax(logits).max(-1)
+            return values | dict(guess=logits.argmax(-1), confidence=confidence, labels=labels)
+        return values
 
-    kind = _MultiLabel if description.multi_label else Evaluator
-    return kind(examples, transform, measure, batch=batch)
+    def summarise(rows: Rows) -> dict[str, float]:
+        if each:
+            each(rows)
+        means = {name: float(rows[name].mean(dtype=np.float64)) for name in scores}
+        if description.multi_label:
+            means = {"map": mean_average_precision(rows["logits"], rows["labels"]), **means}
+        return means | counts(len(rows["index"]), len(examples))
+
+    if not (description.multi_label or each):
+        return Evaluator(examples, transform, measure, batch=batch)
+    return _ByRows(summarise, examples, transform, measure, batch=batch)
 
 
-class _MultiLabel(Collector):
+class _ByRows(Collector):
+    def __init__(self, summarise: Callable[[Rows], dict[str, float]], *others: Any, batch: int):
+        super().__init__(*others, batch=batch)
+        self._summarise = summarise
+
     def __call__(self, variables: Variables, mesh: Mesh) -> dict[str, float]:
-        rows = self.rows(variables, mesh)
-        logits, labels, _ = map(rows.pop, ("logits", "labels", "index"))
-        means = {name: float(values.mean(dtype=np.float64)) for name, values in rows.items()}
-        means |= counts(len(labels), len(self._source))
-        return {"map": mean_average_precision(logits, labels), **means}
+        return self._summarise(self.rows(variables, mesh))
 
 
 def mean_average_precision(scores: np.ndarray, labels: np.ndarray) -> float:

@@ -12,6 +12,7 @@ from vit_jax.core.fields import Amount, Count, Fields, Whole
 from vit_jax.data.audio.decoding import open_track
 from vit_jax.data.audio.preprocessing import Sound, SoundAugmentation
 from vit_jax.data.dataset import Examples
+from vit_jax.data.points.decoding import has_points
 from vit_jax.data.points.preprocessing import Cloud, CloudAugmentation
 from vit_jax.data.sources.places import locate
 from vit_jax.data.sources.tfds import is_tfds
@@ -111,7 +112,7 @@ class PointClassification(_Kept):
         if dataset == "digits" or is_tfds(dataset):
             return 0
         files = path.iterdir() if (path := locate(dataset, "")).is_dir() else [path]
-        return 1e9 if any(x.suffix == ".npz" for x in files) else super().suits(dataset, fields)
+        return 1e9 if any(map(has_points, files)) else super().suits(dataset, fields)
 
     def is_sized(self) -> bool:
         return True

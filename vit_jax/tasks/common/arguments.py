@@ -6,7 +6,8 @@ A task adds its own options in a file of this name in its folder.
 import argparse
 from typing import Any
 
-LOADING = ("evaluate", "predict", "export", "analyze", "translate", "align")  # They take a model.
+# The commands that take a model.
+LOADING = ("evaluate", "predict", "embed", "search", "export", "analyze", "translate", "align")
 
 
 def positive(text: str) -> int:

@@ -171,7 +171,8 @@ class ImageTask(ModelTask):
         if dataset == "digits" or is_tfds(dataset):
             return media == IMAGES
         root = path if (path := locate(dataset, "")).is_dir() else path.parent
-        return sum(map(media.owns, media.find(root)))
+        # Images may also be packed into other files.
+        return sum(map(media.owns, media.find(root))) or 0.5 * (media == IMAGES)
 
     @classmethod
     def inspect(cls, config: ConfigDict) -> Inspection:

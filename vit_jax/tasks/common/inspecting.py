@@ -2,13 +2,11 @@
 
 import collections
 import dataclasses
-import io
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from vit_jax.core.errors import UserError
 from vit_jax.core.machine import usable_cores
@@ -17,20 +15,20 @@ from vit_jax.data.dataset import NO_LABEL, Dataset, Examples
 from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.data.input_format import InputFormat
 from vit_jax.data.manifest import Listed
-from vit_jax.data.media import IMAGES
 from vit_jax.data.summary import Inspection, Sample
 from vit_jax.runtime import hosts
+from vit_jax.tasks.common.pictures import SIDE, as_jpeg, picture_of
 from vit_jax.tasks.common.resolving import sampled_range
 
 _PREPARED_SAMPLE = 1000  # A prepared set may be too large to read.
-_SAMPLES, _SAMPLED_CLASSES, _SIDE = 6, 100, 160
+_SAMPLES, _SAMPLED_CLASSES = 6, 100
 
 
 def inspect(data: Dataset, input_format: InputFormat, draw_label: Callable[..., Any]) -> Inspection:
     train = data.splits.get("train")
     if isinstance(input_format, Preprocessing):
         found = sampled_range(train or next(iter(data.splits.values())))
-        input_format = dataclasses.replace(input_format, resolution=(_SIDE,) * 2, value_range=found)
+        input_format = dataclasses.replace(input_format, resolution=(SIDE,) * 2, value_range=found)
     splits, unreadable, samples = {}, list[str](), list[Sample]()
     for name, examples in data.splits.items():
         is_whole = isinstance(examples, Listed) or len(examples) <= _PREPARED_SAMPLE
@@ -78,15 +76,5 @@ def _shown(
 ) -> tuple[str, bytes | None]:
     item, label = example
     name = item.removeprefix(f"{data.name}/") if isinstance(item, str) else ""
-    if not isinstance(input_format, Preprocessing):
-        return name, None
-    if input_format.media == IMAGES:
-        picture = input_format.decode(item)
-    else:
-        view = input_format.view(item)
-        picture = Image.fromarray((view["video"] if isinstance(view, dict) else view)[0])
-    picture = draw_label(picture, label, data)
-    scale = _SIDE / max(picture.size)
-    picture = picture.resize([max(round(side * scale), 1) for side in picture.size])
-    picture.save(file := io.BytesIO(), "JPEG")
-    return name, file.getvalue()
+    picture = picture_of(item, input_format)
+    return name, as_jpeg(picture and draw_label(picture, label, data))

@@ -43,7 +43,8 @@ class Program(NamedTuple):
 class Predictor:
     """A subclass defines `predictions`, `evaluate` and `program`, and the commands call those.
 
-    Their keyword arguments are also options of the commands, as in `--threshold=0.5`.
+    Their keyword arguments are also options of the commands, as in `--threshold=0.5`. An
+    `evaluate` with the argument `findings` gets a `Findings` to fill in for a report.
 
     Attributes:
       reads: the kinds of `Model.gives` that it serves; empty for any.
@@ -115,6 +116,14 @@ class Predictor:
     def lines(self, result: Result) -> Iterable[str]:
         """One of the predictions, in words."""
         return ["  ".join(f"{name} {value}" for name, value in result.items())]
+
+    def embed(self, inputs: Any) -> np.ndarray:
+        """float32 [N, width]: the model's features of each input, to compare or to cluster."""
+        return np.stack([vector for _, vector in self.embeddings(inputs)])
+
+    def embeddings(self, inputs: Any) -> Iterator[tuple[str | None, np.ndarray]]:
+        """The same, one at a time, each with its file or its text."""
+        raise UserError(f"{type(self).__name__} cannot embed, since it defines no `embeddings`.")
 
     def evaluate(self, dataset: Any) -> Result:
         raise UserError(f"{type(self).__name__} cannot be scored, since it defines no `evaluate`.")

@@ -4,7 +4,7 @@ import functools
 import itertools
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -16,11 +16,14 @@ from vit_jax.data.dataset import Dataset, Examples
 from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.data.input_format import InputFormat
 from vit_jax.data.loader import Batch, evaluation_batches, prefetch
-from vit_jax.data.media import VIDEOS
+from vit_jax.data.media import IMAGES, VIDEOS
 from vit_jax.data.unreadable import tolerating
 from vit_jax.io.files import PathLike, any_path
+from vit_jax.models.common.head import Head
 from vit_jax.runtime.compiling import jit_forward
 from vit_jax.tasks.common import evaluating, losses
+from vit_jax.tasks.common.features import features
+from vit_jax.tasks.common.pictures import Results, picture_of
 from vit_jax.tasks.common.predictor import Predictor, Result
 from vit_jax.training.evaluation import Evaluator
 from vit_jax.weights import stablehlo
@@ -63,15 +66,43 @@ class Pretrained(Predictor):
             raise UserError(f"The model {self.description.model} has no method feature_maps.")
         return self._feature_maps(self.variables, images)
 
+    def predict(self, inputs: Any, **options: Any) -> list[Result]:
+        inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
+
+        def show(place: int, result: Result) -> tuple[Any, Iterable[str]]:
+            item = result.get("file") or self.items_of(inputs)[place]
+            return self.picture(item, result), self.lines(result)
+
+        return Results(super().predict(inputs, **options), show)
+
+    def picture(self, item: Any, result: Result) -> Any:
+        """The Pillow image that a notebook shows for a prediction, or None."""
+        return picture_of(item, self.preprocess)
+
+    def embeddings(self, inputs: Any) -> Iterator[tuple[str | None, np.ndarray]]:
+        return self.outputs(inputs, functools.partial(self._features, self.variables))
+
+    def features(self, variables: Variables, inputs: Any) -> jax.Array:
+        """[N, width], for `embed`: what goes into a classifier's last layer.
+
+        For a `Head` it is the mean of the backbone's last feature map.
+        """
+        if not isinstance(self.model, Head):
+            return features(self.model, variables, inputs)
+        maps: Any = self.model.apply(variables, inputs, method="feature_maps")
+        return maps[-1].astype(np.float32).mean((1, 2))
+
     def predictions(self, inputs: Any) -> Iterator[Result]:
         for file, output in self.outputs(inputs):
             yield {"file": file, "output": jax.tree.map(np.ndarray.tolist, output)}
 
-    def outputs(self, inputs: Any) -> Iterator[tuple[str | None, Any]]:
+    def outputs(self, inputs: Any, compute: Any = None) -> Iterator[tuple[str | None, Any]]:
         """For files, folders, Pillow images or arrays: each one's file, if any, and its output.
 
         One that cannot be read is left out, and is an error once the others are done.
+        `compute` takes the place of the model.
         """
+        compute = compute or self
         view, items, failed = self.preprocess, self.items_of(inputs), []
         batch = min(_BATCH, len(items)) if view.media != VIDEOS else 1
         with tolerating(1.0):
@@ -82,7 +113,9 @@ class Pretrained(Predictor):
         def rows(batch: Batch) -> Iterator[Any]:
             count = jax.tree.leaves(batch["views"])[0].shape[1]
             views = (jax.tree.map(lambda x, n=n: x[:, n], batch["views"]) for n in range(count))
-            mean = jax.tree.map(lambda *x: np.mean(x, 0), *(self(view.normalize(x)) for x in views))
+            mean = jax.tree.map(
+                lambda *x: np.mean(x, 0), *(compute(view.normalize(x)) for x in views)
+            )
             for row, is_read in enumerate(batch["mask"]):
                 yield is_read, jax.tree.map(lambda x, row=row: x[row, ...], mean)
 
@@ -98,8 +131,9 @@ class Pretrained(Predictor):
 
     def items_of(self, inputs: Any) -> list[Any]:
         """With each folder replaced by the files below it that this model can read."""
-        given = inputs if isinstance(inputs, list | tuple) else [inputs]
         media, items = self.preprocess.media, []
+        is_batch = media == IMAGES and getattr(inputs, "ndim", 0) == 4
+        given = inputs if is_batch or isinstance(inputs, list | tuple | Iterator) else [inputs]
         for item in given:
             if not isinstance(item, str | os.PathLike):
                 items.append(item)
@@ -178,6 +212,11 @@ class Pretrained(Predictor):
             warnings.warn(message + "The model needs fine-tuning.", stacklevel=3)
 
     def _check(self, images: Any) -> None:
+        if not (hasattr(images, "shape") or isinstance(images, Mapping)):
+            raise UserError(
+                f"A model is called on a preprocessed array, not on a {type(images).__name__}. For "
+                "files, folders and pictures, use net.predict(inputs) or net.embed(inputs)."
+            )
         self.preprocess.check_batch(images, exact=getattr(self.model, "exact_input", False))
 
     def _facts(self) -> list[str]:
@@ -185,6 +224,10 @@ class Pretrained(Predictor):
         is_image = view.kind == Preprocessing.kind
         takes = "{}x{} px".format(*view.shape) if is_image else f"{view.kind} {view.shape}"
         return [takes, f"{len(self.labels)} classes"]
+
+    @functools.cached_property
+    def _features(self) -> Callable[[Variables, Any], jax.Array]:
+        return jit_forward(self.features)
 
     @functools.cached_property
     def _feature_maps(self) -> Callable[[Variables, Any], list[jax.Array]]:

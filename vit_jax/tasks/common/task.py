@@ -12,6 +12,7 @@ from vit_jax.core.errors import UserError, a_few
 from vit_jax.core.fields import Fields, Several
 from vit_jax.core.log import log
 from vit_jax.core.trees import Variables
+from vit_jax.data.dataset import can_choose_by
 from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.data.sources.tfds import for_any_directory
 from vit_jax.io.files import is_here
@@ -49,7 +50,7 @@ class ModelTask(Task):
     """
 
     class Config(TrainerConfig):
-        dataset: str | None = None  # A folder, a table, `tfds:NAME`, or `digits`.
+        dataset: str | None = None  # A folder, a file, `tfds:NAME`, `digits`, or a Python object.
         train_split: str | None = None  # The split to train on. None: `train`.
         eval_split: str | None = None  # The split to evaluate on. None: `val`, or a part set aside.
         model: ModelFields = ModelFields()
@@ -93,6 +94,11 @@ class ModelTask(Task):
                 source, *target, new_params=config.new_params, **how
             )
         self.derive()
+        if config.patience and not can_choose_by(config.eval_split or "val"):
+            raise UserError(
+                f"patience needs validation data. Stopping by the split {config.eval_split!r} "
+                "would flatter its score. Set eval_split=holdout, or leave patience unset."
+            )
         config.dataset = config.dataset and for_any_directory(config.dataset)
 
     def check_given(self) -> None:

@@ -20,10 +20,12 @@ from vit_jax.data.sources.layouts import ROLES
 from vit_jax.data.unreadable import Faults, tolerating
 from vit_jax.io.files import PathLike, any_path, replace_bytes, writing_to
 from vit_jax.tasks.common import evaluating
+from vit_jax.tasks.common.findings import Findings
 from vit_jax.tasks.common.predictor import Result
 from vit_jax.tasks.common.pretrained import Pretrained, check_all_read
 from vit_jax.tasks.segmentation import drawing
 from vit_jax.tasks.segmentation.inference import Labeller
+from vit_jax.tasks.segmentation.report import add_masks
 from vit_jax.tasks.segmentation.scoring import MaskEvaluator
 from vit_jax.tasks.segmentation.settings import Segmenting
 from vit_jax.weights.description import Stored
@@ -88,7 +90,13 @@ class MaskPredictor(Pretrained):
 
     def lines(self, result: Result) -> Iterable[str]:
         shares = (f"  {each['share']:6.1%}  {each['label']}" for each in result["classes"])
-        return [f"{result['file']} -> {result['mask']}, {result['overlay']}", *shares]
+        written = f" -> {result['mask']}, {result['overlay']}" if "overlay" in result else ""
+        return [f"{result['file'] or ''}{written}", *shares]
+
+    def picture(self, item: Any, result: Result) -> Any:
+        if "overlay" in result:
+            return decode(result["overlay"])
+        return drawing.overlay(item, result["mask"], self.description)
 
     def evaluate(
         self,
@@ -103,6 +111,7 @@ class MaskPredictor(Pretrained):
         scales: Sequence[float] | None = None,
         flip: bool = False,
         ignore_label: int | None = _AS_TRAINED,
+        findings: Findings | None = None,
     ) -> Result:
         """`miou`, `pixel_accuracy`, the `iou` of each class, `count` and `seen`. See `segment`.
 
@@ -111,7 +120,11 @@ class MaskPredictor(Pretrained):
         description, data = self.description, self.open_data(dataset, None, columns, ignore_label)
         examples, seen = evaluating.to_score(description, data, split, include_seen)
         labeller = Labeller(self.model, description, window, scales, flip)
-        return self.score(MaskEvaluator(labeller, description, examples)) | {"seen": seen}
+        result = self.score(evaluator := MaskEvaluator(labeller, description, examples))
+        if findings:
+            masks = functools.partial(labeller, self.variables)
+            add_masks(findings, description, examples, evaluator, result["iou"], masks)
+        return result | {"seen": seen}
 
     def open_data(
         self,

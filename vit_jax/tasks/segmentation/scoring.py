@@ -37,7 +37,7 @@ def summarise(matrix: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
         return {
             "miou": float(np.nansum(iou) / np.isfinite(iou).sum()),
             "pixel_accuracy": float(right.sum() / matrix.sum()),
-            "iou": dict(zip(names, iou.tolist(), strict=True)),
+            "iou": dict(zip(names, iou.tolist(), strict=False)),
         }
 
 
@@ -45,6 +45,10 @@ class MaskEvaluator:
     """Call it with the variables and the mesh. `samples` is how many pictures host 0 adds.
 
     Images differ in size, so each device takes whole ones, with a copy of the weights.
+
+    Attributes:
+      matrix: of the last call, as `confusion` gives it.
+      by_image: of the last call, each image's (place, mIoU, pixel accuracy), in order.
     """
 
     def __init__(
@@ -65,24 +69,26 @@ class MaskEvaluator:
         first = sum(hosts.gather(len(copies))[: jax.process_index()])
         turns = range(first, first + len(self._examples), mesh.size)
         matrix, pictures = np.zeros((classes, classes), np.int64), dict[str, np.ndarray]()
-        faults, count = Faults(len(self._examples), "It is left out"), 0
+        faults, by_image = Faults(len(self._examples), "It is left out"), []
         score = functools.partial(self._score, faults)
         with ThreadPoolExecutor(len(copies)) as threads:
             for start in hosts.progress(turns, "Evaluating"):
                 indices = range(start, len(self._examples))[: len(copies)]
                 results: Any = functools.partial(list, threads.map(score, copies, indices))
-                for pixels, picture in filter(None, hosts.everywhere(results)):
+                for index, pixels, picture in filter(None, hosts.everywhere(results)):
                     matrix += pixels
                     pictures |= picture
-                    count += 1
+                    own = summarise(pixels, ())
+                    by_image.append((index, own["miou"], own["pixel_accuracy"]))
                 stopping.check()
-        total = np.sum(hosts.gather(matrix.tolist()), 0)
-        counted = counts(sum(hosts.gather(count)), len(self._examples))
-        return summarise(total, self._description.names) | counted | pictures
+        self.matrix = np.sum(hosts.gather(matrix.tolist()), 0)
+        self.by_image = sorted(row for part in hosts.gather(by_image) for row in part)
+        counted = counts(len(self.by_image), len(self._examples))
+        return summarise(self.matrix, self._description.names) | counted | pictures
 
     def _score(
         self, faults: Faults, variables: Variables, index: int
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]] | None:
+    ) -> tuple[int, np.ndarray, dict[str, np.ndarray]] | None:
         try:
             image, labels = self._examples[index]
             predicted = self._labeller(variables, image)
@@ -94,4 +100,4 @@ class MaskEvaluator:
             pictures[f"sample_{index}"] = drawing.comparison(
                 image, labels, predicted, self._description
             )
-        return confusion(labels, predicted, self._description.num_classes), pictures
+        return index, confusion(labels, predicted, self._description.num_classes), pictures

@@ -21,7 +21,7 @@ DECAYS: dict[str, Callable[[Any], Any]] = {
     "polynomial": lambda done: jnp.maximum(1 - done, 0) ** 0.9,
     "constant": jnp.ones_like,
 }
-DECAY_TYPES = (*DECAYS, "steps", "rsqrt")
+DECAY_TYPES = (*DECAYS, "steps", "rsqrt", "cooldown")
 
 
 def learning_rate(config: ConfigDict) -> optax.Schedule:
@@ -36,6 +36,9 @@ def learning_rate(config: ConfigDict) -> optax.Schedule:
             return base * jnp.minimum(rising, rising**-0.5)
         if decay_type == "steps":  # To a tenth, at each of those shares of the whole run.
             falling = 0.1 ** sum(step >= round(at * config.total_steps) for at in config.decay_at)
+        elif decay_type == "cooldown":
+            cooling = max(round(config.cooldown_share * config.total_steps), 1)
+            falling = jnp.minimum((config.total_steps - step) / min(cooling, decay_steps), 1)
         else:
             falling = DECAYS[decay_type]((step - warmup) / decay_steps)
         if floor:

@@ -2,8 +2,9 @@
 
 import dataclasses
 import json
+import math
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from vit_jax.weights.checkpoints import BEST_FILE, CONFIG_FILE, LAUNCH_KEY
 
 METRICS_FILE = "metrics.jsonl"
 PARAMETERS_FILE = "parameters.txt"
+LENGTH = ("total_steps", "epochs")
+SCHEDULE = (*LENGTH, "decay_type", "decay_at", "cooldown_share", "end_lr", "branch_from")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,13 +59,44 @@ def as_config(fields: Mapping[str, Any]) -> ConfigDict:
 
 
 def read_run(workdir: Path, launch: Launch) -> dict[str, Any] | None:
-    """The resolved fields of the run in `workdir`, which must be the launch's, or None."""
+    """The resolved fields of the run in `workdir`, which must be the launch's, or None.
+
+    They have the launch's length if that is greater.
+    """
     if (stored := _read_stored(workdir)) is None:
         return None
     first = stored.pop(LAUNCH_KEY)
     resolved = flatten_dict(stored, sep=".")
-    _check_same_run(workdir, launch, first, resolved)
+    length = _longer(launch, first["fields"], resolved)
+    if differences := _differences(launch, first, resolved, LENGTH if length else ()):
+        raise UserError(
+            f"{workdir} holds another run: {differences}. Choose another workdir, or continue that "
+            f"run with --config={workdir / CONFIG_FILE} and no other field."
+        )
+    return resolved | length
+
+
+def read_parent(workdir: Path, launch: Launch) -> dict[str, Any] | None:
+    """The resolved fields of the run that the launch branches from, or None."""
+    if not (workdir / CONFIG_FILE).exists() or (stored := _read_stored(workdir)) is None:
+        return None
+    first = stored.pop(LAUNCH_KEY)
+    resolved = flatten_dict(stored, sep=".")
+    if differences := _differences(launch, first, resolved, SCHEDULE):
+        raise UserError(
+            f"A branch may differ from {workdir} only in its schedule, but {differences}. To "
+            "change more, start a new run with that checkpoint as init."
+        )
     return resolved
+
+
+def lengthen(workdir: Path, config: ConfigDict) -> int | None:
+    """Records a greater length in `config.json`, and gives the former steps. None if equal."""
+    stored = read_json(workdir / CONFIG_FILE)
+    if stored["total_steps"] == config.total_steps:
+        return None
+    _write(workdir, stored | {name: config[name] for name in LENGTH})
+    return stored["total_steps"]
 
 
 def resumed_fields(
@@ -87,9 +121,7 @@ def create(workdir: Path, launch: Launch, resolved: ConfigDict) -> None:
         raise UserError(f"Another trainer has just saved in {workdir}. Run the command again.")
     record = {"format_version": checkpoints.FORMAT_VERSION, **dataclasses.asdict(launch)}
     record = (_read_stored(workdir) or {}).get(LAUNCH_KEY, record)
-    content = {**unflatten_dict(flat_fields(resolved), sep="."), LAUNCH_KEY: record}
-    with writing_to(workdir):
-        replace_text(workdir / CONFIG_FILE, json.dumps(content, indent=2) + "\n")
+    _write(workdir, {**unflatten_dict(flat_fields(resolved), sep="."), LAUNCH_KEY: record})
 
 
 def check_visible(workdir: Path) -> None:
@@ -98,6 +130,27 @@ def check_visible(workdir: Path) -> None:
             f"Cannot see what host 0 wrote to {workdir}. Each host saves its own shards, so the "
             "workdir must be on gs:// or a file system that all share."
         )
+
+
+def _write(workdir: Path, content: Mapping[str, Any]) -> None:
+    with writing_to(workdir):
+        replace_text(workdir / CONFIG_FILE, json.dumps(content, indent=2) + "\n")
+
+
+def _longer(
+    launch: Launch, first: Mapping[str, Any], resolved: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The fields of the length, if the user asks for a new one that is at least the run's."""
+    steps, epochs = map(launch.fields.get, LENGTH)
+    is_asked = launch.recipe is None or {*LENGTH} & {*launch.overridden}
+    if not is_asked or (steps, epochs) == tuple(map(first.get, LENGTH)):
+        return {}
+    length = {}
+    if steps is None and isinstance(epochs, int | float) and resolved.get("train_size"):
+        steps = math.ceil(epochs * resolved["train_size"] / resolved["batch"])
+        length["epochs"] = epochs
+    is_longer = isinstance(steps, int) and steps >= resolved["total_steps"]
+    return length | {"total_steps": steps} if is_longer else {}
 
 
 def _read_stored(workdir: Path) -> dict[str, Any] | None:
@@ -116,9 +169,10 @@ def _read_stored(workdir: Path) -> dict[str, Any] | None:
     return None
 
 
-def _check_same_run(
-    workdir: Path, launch: Launch, first: Mapping[str, Any], resolved: Mapping[str, Any]
-) -> None:
+def _differences(
+    launch: Launch, first: Mapping[str, Any], resolved: Mapping[str, Any], free: Collection[str]
+) -> str:
+    """In words, what makes the launch another run, apart from the fields in `free`."""
     if launch.recipe is not None and launch.recipe == first["recipe"]:
         # Only overrides count, so a run outlives a release that changes its recipe's defaults.
         names = {*launch.overridden, *first["overridden"]}
@@ -126,7 +180,7 @@ def _check_same_run(
         # A field that a later release added is not a difference.
         names = {name for name in (*launch.fields, *first["fields"]) if name in resolved}
     differences, is_older = [], migrations.has_former_defaults(resolved)
-    for name in sorted(names - set(launch.may_change)):
+    for name in sorted(names - {*launch.may_change, *free}):
         now, then = launch.fields.get(name), first["fields"].get(name)
         derived = resolved.get(name)
         same = now in (then, derived) or _same_file(now, then) or _same_file(now, derived)
@@ -134,11 +188,7 @@ def _check_same_run(
             same |= migrations.is_new_default(name, then, now)
         if not same and not _moved(name, derived, now):
             differences.append(f"{name} is {derived!r} there and {now!r} here")
-    if differences:
-        raise UserError(
-            f"{workdir} holds another run: {a_few(differences, 3)}. Choose another workdir, or "
-            f"continue that run with --config={workdir / CONFIG_FILE}."
-        )
+    return a_few(differences, 3)
 
 
 def _moved(field: str, old: object, new: object) -> bool:

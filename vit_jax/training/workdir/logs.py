@@ -1,8 +1,7 @@
-"""`metrics.jsonl`, TensorBoard events and the progress bar. Only host 0 writes them."""
+"""`metrics.jsonl`, TensorBoard events, the progress and users' loggers. Only host 0 writes them."""
 
 import contextlib
 import json
-import logging
 import math
 import os
 import time
@@ -11,18 +10,19 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from tqdm import tqdm
+from ml_collections import ConfigDict
 
 from vit_jax.core.errors import UserError, a_few, printable, reason
 from vit_jax.core.log import log
+from vit_jax.core.progress import Progress
 from vit_jax.data.sources import tfrecord
 from vit_jax.io import cloud
 from vit_jax.io.files import replace_text, writing_to
 from vit_jax.runtime import hosts
-from vit_jax.training.workdir.launches import METRICS_FILE
+from vit_jax.training.workdir.launches import METRICS_FILE, flat_fields
 from vit_jax.training.workdir.lock import WorkdirLock
+from vit_jax.training.workdir.loggers import Loggers
 
-_BAR = "{desc} {percentage:3.0f}%|{bar}| {n}/{total} [{elapsed}, {remaining} left{postfix}]"
 _FLUSH_SECONDS = 30
 
 
@@ -34,6 +34,11 @@ def read_metrics(workdir: Path) -> list[dict[str, Any]]:
         with contextlib.suppress(ValueError):
             records.append(json.loads(line))
     return records
+
+
+def metrics_before(workdir: Path, step: int) -> str:
+    """The text of `metrics.jsonl` without that step and the later ones."""
+    return "".join(json.dumps(x) + "\n" for x in read_metrics(workdir) if x["step"] < step)
 
 
 def _indented(text: str) -> str:
@@ -72,15 +77,16 @@ class _GrowingFile:
 class RunLog:
     """Continues after the step `saved`, if any. Later lines are dropped: their steps run again."""
 
-    def __init__(self, lock: WorkdirLock, saved: int | None, total: int, unit: str) -> None:
+    def __init__(self, lock: WorkdirLock, saved: int | None, config: ConfigDict, unit: str) -> None:
+        from tensorboardX import summary
         from tensorboardX.proto.event_pb2 import SessionLog
 
         self._lock, self._unit, self._writes = lock, unit, hosts.is_leader()
         self._flushed_at = time.monotonic()
         first = 0 if saved is None else saved + 1
         if self._writes:
-            kept = [record for record in read_metrics(lock.workdir) if record["step"] < first]
-            lines = "".join(json.dumps(record) + "\n" for record in kept)
+            lines = metrics_before(lock.workdir, first)
+            fields = flat_fields(config)
             with writing_to(lock.workdir):
                 self._metrics = _GrowingFile(lock.workdir / METRICS_FILE, lines)
                 name = f"events.out.tfevents.{time.time():.6f}"
@@ -88,23 +94,17 @@ class RunLog:
                 self._event(file_version="brain.Event:2")
                 # Makes TensorBoard forget the steps that run again.
                 self._event(step=first, session_log=SessionLog(status=SessionLog.START))
-        self._bar = tqdm(
-            desc="Training",
-            initial=saved or 0,
-            total=total,
-            bar_format=_BAR,
-            dynamic_ncols=True,
-            disable=not (self._writes and total and log.isEnabledFor(logging.INFO)),
-        )
+                plain = {k: x if isinstance(x, int | float) else str(x) for k, x in fields.items()}
+                # Only the session's start. TensorBoard then finds the metrics of all runs itself.
+                self._event(step=first, summary=summary.hparams(plain, {})[1])
+            self._loggers = Loggers(str(lock.workdir), fields)
+        self._progress = Progress("Training", config.total_steps, saved or 0)
 
     def train(self, step: int, values: Mapping[str, float]) -> None:
         self._write(step, "train", values)
         rate = values["examples_per_second"]
-        self._bar.set_postfix_str(
-            f"loss {values['loss']:.3f}, {rate:.{0 if rate >= 100 else 2}f} {self._unit}/s",
-            refresh=False,
-        )
-        self._bar.update(step - self._bar.n)
+        speed = f"{rate:.{0 if rate >= 100 else 2}f} {self._unit}/s"
+        self._progress.reach(step, f"loss {values['loss']:.3f}, {speed}")
 
     def evaluation(self, step: int, values: Mapping[str, Any]) -> None:
         """Of numbers, text, and uint8 pictures [H, W, 3], which only TensorBoard gets."""
@@ -142,6 +142,7 @@ class RunLog:
                     record[tag] = value if math.isfinite(value) else None  # JSON has no NaN.
                     self._event(step=step, summary=summary.scalar(tag, value))
             self._metrics.append((json.dumps(record) + "\n").encode())
+        self._loggers.log(step, {name: x for name, x in record.items() if name != "step"})
         if time.monotonic() > self._flushed_at + _FLUSH_SECONDS:
             try:
                 self.flush()
@@ -161,6 +162,8 @@ class RunLog:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._bar.close()
+        self._progress.close()
+        if self._writes:
+            self._loggers.close()
         with contextlib.suppress(*((Exception,) if kind else ())):  # The first error says more.
             self.flush()

@@ -26,7 +26,7 @@ def report(task: Task, workdir: Path) -> dict[str, Any]:
             if record["step"] == step and name.startswith(group)
         }
 
-    last = config.total_steps
+    last = int(checkpoints.list_checkpoints(workdir)[0].name)
     kept = int(checkpoints.by_preference(workdir)[0].name) if config.use_best else last
     result = {"step": last, **at(last, "train/"), **at(kept, "eval/")}
     result |= {"best_step": kept} if config.use_best else {}

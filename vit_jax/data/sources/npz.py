@@ -1,0 +1,78 @@
+"""A data set as arrays in an `.npz` file. They are unpacked into the cache and mapped."""
+
+import re
+import shutil
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from vit_jax.core.errors import UserError, a_few, first_line
+from vit_jax.data import cache, identities
+from vit_jax.data.dataset import Dataset
+from vit_jax.data.names import split_within
+from vit_jax.data.sources import lazy
+from vit_jax.io import files, limits
+
+_ROLES = dict(
+    images={"x", "image", "images", "img", "imgs", "data"},
+    labels={"y", "label", "labels", "target", "targets"},
+)
+
+
+def read(path: Path) -> Dataset:
+    folder = cache.folder_for(["npz", cache.stamps([path])])
+    if not folder.exists():
+        with cache.publishing(folder, replace=False) as draft:
+            _unpack(path, draft)
+    parts = {}
+    for file in sorted(cache.check_kept(folder, path).glob("*.images")):
+        images, labels = (_mapped(file.with_suffix(f".{role}"), path) for role in _ROLES)
+        shape, labels = (
+            lazy.shape_of(images, str(path)),
+            lazy.as_labels(labels, len(images), str(path)),
+        )
+
+        def hashed(images: np.ndarray = images) -> list[cache.Columns]:
+            return [{"identities": identities.of_bytes(each.tobytes() for each in images)}]
+
+        found = cache.cached([folder.name, file.name], hashed, always=True)["identities"]
+        parts[file.stem] = lazy.Part(images.__getitem__, labels, found, shape=shape)
+    return lazy.assemble(str(path), parts, layout="arrays")
+
+
+def _mapped(file: Path, source: Path) -> np.ndarray:
+    try:
+        return np.asarray(np.lib.format.open_memmap(file, "r"))
+    except Exception as error:  # The header is Python text, whose parser has errors of many kinds.
+        raise UserError(f"The {file.suffix[1:]} in {source} are no plain array.") from error
+
+
+def _unpack(path: Path, folder: Path) -> None:
+    try:
+        with files.open_bytes(path) as stream, zipfile.ZipFile(stream) as opened:
+            size = sum(entry.file_size for entry in opened.infolist())
+            limits.check_shrinking(path, size, files.size_of(path))
+            for name, member in _members(opened.namelist(), path).items():
+                with files.writing_to(folder), (folder / name).open("wb") as copy:
+                    shutil.copyfileobj(opened.open(member), copy)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise UserError(f"{path} is no whole .npz file ({first_line(error)}).") from error
+
+
+def _members(names: list[str], path: Path) -> dict[str, str]:
+    """By names such as "train.images"."""
+    found: dict[str, list[str]] = {}
+    for name in names:
+        words = set(re.findall(r"[a-z]+", (key := name.removesuffix(".npy")).lower()))
+        if roles := [role for role, known in _ROLES.items() if words & known]:
+            found.setdefault(f"{split_within(key)[0] or 'all'}.{roles[-1]}", []).append(name)
+    splits = {name.partition(".")[0] for name in found}
+    is_whole = sum(map(len, found.values())) == len(found) == 2 * len(splits)
+    if not (splits and is_whole) or ("all" in splits and len(splits) > 1):
+        raise UserError(
+            f"{path} has the arrays {a_few((x.removesuffix('.npy') for x in names), 8)}. A data "
+            "set has images and labels, or such a pair for each split, as in x_train and y_train."
+        )
+    return {name: members[0] for name, members in found.items()}

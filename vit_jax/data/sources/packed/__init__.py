@@ -1,0 +1,1 @@
+"""Data sets whose images are packed into Parquet or tar files."""

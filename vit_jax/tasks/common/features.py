@@ -1,0 +1,34 @@
+"""What a model knows of an input before it classifies, and how alike two inputs are by that."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vit_jax.core.errors import UserError
+from vit_jax.core.trees import Variables
+
+
+def features(model: nn.Module, variables: Variables, images: jax.Array) -> jax.Array:
+    """[N, D]: what goes into the module `head`; the output, if the model has no classes."""
+    inputs = []
+
+    def note(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
+        if context.module.path == ("head",) and context.method_name == "__call__":
+            inputs.append(args[0])
+        return method(*args, **kwargs)
+
+    with nn.intercept_methods(note):
+        output = model.apply(variables, images, train=False)
+    if not inputs and getattr(model, "num_classes", None):
+        raise UserError("Features are taken before the last layer, which must be named `head`.")
+    x = jnp.float32(inputs[0] if inputs else output)
+    return x.reshape(len(x), -1, x.shape[-1]).mean(1)  # A distilled model has two tokens.
+
+
+def unit_length(vectors: np.ndarray) -> np.ndarray:
+    """[N, D], so that products are cosine similarities."""
+    vectors = np.asarray(vectors, np.float32)
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)

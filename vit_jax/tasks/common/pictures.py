@@ -1,0 +1,60 @@
+"""Small pictures of inputs, for reports and notebooks."""
+
+import contextlib
+import io
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from PIL import Image
+
+from vit_jax.core.errors import UserError
+from vit_jax.data.image.preprocessing import Preprocessing
+from vit_jax.data.input_format import InputFormat
+from vit_jax.data.media import IMAGES
+from vit_jax.io.page import Page
+
+SIDE = 160
+_MOST_SHOWN = 12
+
+
+def picture_of(item: Any, input_format: InputFormat) -> Image.Image | None:
+    """An image, or a clip's first frame. Other inputs have none."""
+    if not isinstance(input_format, Preprocessing):
+        return None
+    if input_format.media == IMAGES:
+        return input_format.decode(item)
+    view = input_format.view(item)
+    return Image.fromarray((view["video"] if isinstance(view, dict) else view)[0])
+
+
+def as_jpeg(picture: Image.Image | None, side: int = SIDE) -> bytes | None:
+    """With `side` pixels along its longer side."""
+    if picture is None:
+        return None
+    scale = side / max(picture.size)
+    picture = picture.resize([max(round(each * scale), 1) for each in picture.size])
+    picture.save(file := io.BytesIO(), "JPEG", quality=85)
+    return file.getvalue()
+
+
+class Results(list[Any]):
+    """A list that a notebook shows as pictures. `show` gives a result's picture and caption."""
+
+    def __init__(
+        self, results: Iterable[Any], show: Callable[[int, Any], tuple[Any, Iterable[Any]]]
+    ) -> None:
+        super().__init__(results)
+        self._show, self._places = show, {id(result): n for n, result in enumerate(self)}
+
+    def _repr_html_(self) -> str | None:
+        page = Page("")
+        with contextlib.suppress(UserError, KeyError):  # A file has gone, or a result is new.
+            for result in self[:_MOST_SHOWN]:
+                picture, caption = self._show(self._places[id(result)], result)
+                page.picture(as_jpeg(picture, 224), *(line for line in caption if line))
+            page.text(*[f"And {len(self) - _MOST_SHOWN:,} more."] * (len(self) > _MOST_SHOWN))
+            return page.fragment().replace("<figure>", '<figure style="display: inline-block">')
+        return None
+
+    def __reduce__(self) -> Any:
+        return list, (list(self),)  # A copy does without the model.
