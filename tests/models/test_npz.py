@@ -77,7 +77,7 @@ def test_a_mixer_matches_numpy_and_keeps_its_resolution(save):
     for resolution in (32, (8, 32)):  # The second has as many patches, in other places.
         with pytest.raises(UserError, match=r"only 16x16 px.*other families"):
             vit_jax.load(file, resolution=resolution)
-    with pytest.raises(UserError, match="takes 16 patches, not 4"):
+    with pytest.raises(UserError, match=r"Expected floats \[N, 8, 32, 3\]"):
         net(random_images(1, 8, 8, 3))
     with pytest.raises(UserError, match="16 patches, which is no 3x3 grid"):
         vit_jax.load(file, source_grid=3)

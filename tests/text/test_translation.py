@@ -251,10 +251,10 @@ def test_a_mistake_is_named_and_nothing_is_written(
 
 
 def test_every_public_name_exists_and_is_documented():
-    page = (ROOT / "docs" / "reference.md").read_text()
+    page = (ROOT / "docs" / "python.md").read_text()
     for name in seq2seq.__all__:
         assert getattr(seq2seq, name).__doc__
-        assert f"`seq2seq.{name}" in page
+        assert f"seq2seq.{name}" in page
 
 
 @pytest.mark.slow

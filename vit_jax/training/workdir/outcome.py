@@ -26,7 +26,8 @@ def report(task: Task, workdir: Path) -> dict[str, Any]:
             if record["step"] == step and name.startswith(group)
         }
 
-    last = int(checkpoints.list_checkpoints(workdir)[0].name)
+    saved = (int(each.name) for each in checkpoints.list_checkpoints(workdir))
+    last = max(saved, default=config.total_steps)  # It is less if patience has ended the run.
     kept = int(checkpoints.by_preference(workdir)[0].name) if config.use_best else last
     result = {"step": last, **at(last, "train/"), **at(kept, "eval/")}
     result |= {"best_step": kept} if config.use_best else {}
