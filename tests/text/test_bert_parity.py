@@ -87,10 +87,10 @@ def test_a_folder_that_is_not_whole_or_not_bert(tmp_path):
     saved(tmp_path, "BertForMaskedLM")
     config = json.loads((tmp_path / "config.json").read_text())
     for change, message in [
-        (dict(num_hidden_layers=3), "lacks: params/encoder/block_2"),
-        (dict(num_hidden_layers=1), "does not: params/encoder/block_1"),
+        (dict(num_hidden_layers=3), "model needs: params/encoder/block_2"),
+        (dict(num_hidden_layers=1), "params/encoder/block_1"),
         (dict(intermediate_size=8), "has the shape"),
-        (dict(model_type="roberta"), "only 'bert'"),
+        (dict(model_type="roberta"), "'roberta'.*no import table"),
         (dict(position_embedding_type="relative_key"), "position_embedding_type"),
     ]:
         (tmp_path / "config.json").write_text(json.dumps(config | change))
@@ -100,7 +100,7 @@ def test_a_folder_that_is_not_whole_or_not_bert(tmp_path):
     arrays = safetensors.numpy.load_file(tmp_path / "model.safetensors")
     del arrays["cls.predictions.transform.dense.bias"]
     safetensors.numpy.save_file(arrays, tmp_path / "model.safetensors")
-    with pytest.raises(UserError, match="lacks: params/token_head/dense/bias"):
+    with pytest.raises(UserError, match="model needs: params/token_head/dense/bias"):
         seq2seq.load(tmp_path)
     (tmp_path / "vocab.txt").unlink()
     with pytest.raises(UserError, match=r"no tokenizer\.json or vocab\.txt"):

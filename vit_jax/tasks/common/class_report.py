@@ -111,7 +111,7 @@ def add_confusion(
     dots = axes.scatter(
         x, y, size, share, marker="s", cmap="Blues", vmin=-0.4, vmax=1, linewidths=0
     )
-    axes.set(xlabel="index of the predicted class", ylabel="index of the label", aspect=1)
+    axes.set(xlabel="index of the predicted class", ylabel="index of the label")
     axes.invert_yaxis()
     figure.colorbar(dots, shrink=0.7).ax.set_ylim(0, 1)
     page.chart(as_png(figure), "Confusion matrix")
@@ -142,9 +142,10 @@ def _add_mistakes(
     worst = wrong[np.argsort(-confidence[wrong], kind="stable")][:MOST_SHOWN].tolist()
     if not worst:
         return page.text("The model made no mistake.")
+    which = "all" if len(worst) == len(wrong) else f"{len(worst)} of the"
     page.text(
-        f"These are {len(worst)} of the {len(wrong):,} mistakes. Where the model is sure and the "
-        "label disagrees, the label is often what is wrong."
+        f"These are {which} {len(wrong):,} mistakes. Where the model is sure and the label "
+        "disagrees, the label is often what is wrong."
     )
     if pictures := [x for x in map(inputs.picture, worst) if x]:
         for n, picture in zip(worst, pictures, strict=True):
