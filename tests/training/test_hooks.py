@@ -132,3 +132,12 @@ class OddOptions(ViT):
 def test_a_users_options_are_kept_whatever_they_are_called(tmp_path):
     vit_jax.export(random_net("odd_options", **SMALL, line_scan=True), tmp_path / "out")
     assert vit_jax.load(tmp_path / "out").model.line_scan
+
+
+def test_a_task_without_a_loss_is_told_what_to_define():
+    class Idle(vit_jax.Task):
+        init = batches = None
+
+    (objective,) = Idle(Idle.default_config()).objectives().values()
+    with pytest.raises(vit_jax.UserError, match="Idle must define `loss` or `objectives`"):
+        objective.loss({}, {}, None)

@@ -6,14 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from flax.traverse_util import flatten_dict
-
 from vit_jax.core.errors import UserError, printable
 from vit_jax.core.log import log
 from vit_jax.io import page
 from vit_jax.io.files import PathLike, any_path, folders_in, no_such_path, read_json
 from vit_jax.io.publishing import check_free, publish
 from vit_jax.training.task import Task
+from vit_jax.training.workdir.launches import split_stored
 from vit_jax.training.workdir.logs import read_metrics
 from vit_jax.weights import checkpoints
 from vit_jax.weights.checkpoints import CONFIG_FILE, LAUNCH_KEY
@@ -31,8 +30,8 @@ class _Run:
 
     @classmethod
     def read(cls, workdir: Path) -> "_Run":
-        stored = {k: v for k, v in read_json(workdir / CONFIG_FILE).items() if k != LAUNCH_KEY}
-        return cls(workdir, flatten_dict(stored, sep="."), read_metrics(workdir))
+        _, fields = split_stored(read_json(workdir / CONFIG_FILE))
+        return cls(workdir, fields, read_metrics(workdir))
 
     def curve(self, name: str) -> dict[int, float]:
         return {x["step"]: x[name] for x in self.records if isinstance(x.get(name), int | float)}

@@ -44,7 +44,7 @@ def cached(
       is_fresh: whether a stored result still holds, where the key cannot tell.
       always: store even a small result.
     """
-    name = hashlib.sha256(json.dumps([_VERSION, key]).encode()).hexdigest()[:24]
+    name = folder_for([_VERSION, key]).name
     local, shared = cache_folders("data")
     if shared:
         _mirror(shared / name, local / name)

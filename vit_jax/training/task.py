@@ -142,7 +142,7 @@ class Task(abc.ABC):
 
         If it has an argument `step`, it is also given the number of finished steps.
         """
-        raise NotImplementedError(f"{type(self).__name__} must define `loss` or `objectives`.")
+        raise UserError(f"{type(self).__name__} must define `loss` or `objectives`.")
 
     def objectives(self) -> Mapping[str, Objective]:
         """Each step trains these in turn, and each sees the updates of those before it."""

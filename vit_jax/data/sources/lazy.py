@@ -9,6 +9,7 @@ import numpy as np
 
 from vit_jax.core.errors import UserError, a_few, unknown
 from vit_jax.core.log import log
+from vit_jax.data.columns import Columns
 from vit_jax.data.dataset import NO_LABEL, Dataset, ListedExamples
 from vit_jax.data.names import check_classes, class_name, is_numeral, sort_classes
 
@@ -142,3 +143,11 @@ def choose_column(
             f"Set columns.{role} to one of: {a_few(every, 12)}."
         )
     return chosen[0]
+
+
+def choose_group(columns: Columns, every: Sequence[str], where: Any) -> dict[str, str]:
+    """The role "group", if the user names its column or the model's own is among `every`."""
+    if "group" not in columns.given and columns.usual.get("group") not in every:
+        return {}
+    name = {**columns.usual, **columns.given}["group"]
+    return {"group": choose_column("group", name, (), (), every, where)}

@@ -65,8 +65,7 @@ def read_run(workdir: Path, launch: Launch) -> dict[str, Any] | None:
     """
     if (stored := _read_stored(workdir)) is None:
         return None
-    first = stored.pop(LAUNCH_KEY)
-    resolved = flatten_dict(stored, sep=".")
+    first, resolved = split_stored(stored)
     length = _longer(launch, first["fields"], resolved)
     if differences := _differences(launch, first, resolved, LENGTH if length else ()):
         raise UserError(
@@ -80,14 +79,19 @@ def read_parent(workdir: Path, launch: Launch) -> dict[str, Any] | None:
     """The resolved fields of the run that the launch branches from, or None."""
     if not (workdir / CONFIG_FILE).exists() or (stored := _read_stored(workdir)) is None:
         return None
-    first = stored.pop(LAUNCH_KEY)
-    resolved = flatten_dict(stored, sep=".")
+    first, resolved = split_stored(stored)
     if differences := _differences(launch, first, resolved, SCHEDULE):
         raise UserError(
             f"A branch may differ from {workdir} only in its schedule, but {differences}. To "
             "change more, start a new run with that checkpoint as init."
         )
     return resolved
+
+
+def split_stored(stored: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The content of `config.json`, as the record of the first launch and the flat fields."""
+    fields = {name: value for name, value in stored.items() if name != LAUNCH_KEY}
+    return stored[LAUNCH_KEY], flatten_dict(fields, sep=".")
 
 
 def lengthen(workdir: Path, config: ConfigDict) -> int | None:

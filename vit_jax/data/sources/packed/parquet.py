@@ -8,7 +8,7 @@ from typing import Any
 
 from vit_jax.core.errors import UserError, first_line
 from vit_jax.data.columns import Columns
-from vit_jax.data.sources.lazy import choose_column
+from vit_jax.data.sources.lazy import choose_column, choose_group
 from vit_jax.data.sources.packed.record import Record
 from vit_jax.io.files import open_bytes
 
@@ -40,9 +40,7 @@ def describe(file: Path, columns: Columns) -> tuple[dict[str, str], list[str] | 
         wanted = columns.usual.get(role), *names
         every = images if role == "file" else schema.names
         found[role] = choose_column(role, columns.given.get(role), fitting, wanted, every, file)
-    if "group" in columns.given or columns.usual.get("group") in schema.names:
-        group = {**columns.usual, **columns.given}["group"]
-        found["group"] = choose_column("group", group, (), (), schema.names, file)
+    found |= choose_group(columns, schema.names, file)
     return found, named.get(found["label"])
 
 

@@ -12,7 +12,7 @@ from vit_jax.core.errors import UserError, a_few, first_line
 from vit_jax.data.columns import Columns
 from vit_jax.data.media import IMAGES, is_hidden
 from vit_jax.data.sources.class_lists import given_names
-from vit_jax.data.sources.lazy import choose_column
+from vit_jax.data.sources.lazy import choose_column, choose_group
 from vit_jax.data.sources.packed.record import Record
 from vit_jax.io import limits
 from vit_jax.io.files import open_bytes
@@ -51,9 +51,7 @@ def describe(file: Path, columns: Columns) -> tuple[dict[str, str], Any]:
     if len(images) > 1 or "file" in columns.given:
         given, known = columns.given.get("file"), [columns.usual.get("file")]
         found["file"] = choose_column("file", given, images, known, images, file)
-    if "group" in columns.given or columns.usual.get("group") in others:
-        group = {**columns.usual, **columns.given}["group"]
-        found["group"] = choose_column("group", group, (), (), others, file)
+    found |= choose_group(columns, others, file)
     lists = (folder / "classes.txt" for folder in (file.parent, file.parent.parent))
     listed = next((each for each in lists if each.exists()), None)
     is_index = str(fields[found["label"]]).lstrip("-").isdecimal()
