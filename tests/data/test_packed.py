@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from contract import assert_same_variables
-from helpers import random_pixels, train_tiny
+from helpers import random_pixels, train_tiny, write_image
 from PIL import Image
 
 import vit_jax
@@ -114,6 +114,9 @@ def test_columns_choose_the_label_and_the_group(colours, tmp_path):
     data = open_dataset(file, columns=Columns(dict(label="kind", group="person")))
     rest, held = data.for_training("holdout")
     assert data.classes == ("a", "b") and len(held)
+    write_parquet(tmp_path / "hub/data/train.parquet", rows, kind=["a", "b"] * 12)
+    write_image(tmp_path / "hub/assets/logo.png")
+    assert open_dataset(tmp_path / "hub", columns=Columns({"label": "kind"})).classes == ("a", "b")
     assert not np.isin(held.manifest.groups, rest.manifest.groups).any()
     members = [
         member
@@ -127,6 +130,25 @@ def test_columns_choose_the_label_and_the_group(colours, tmp_path):
         "0",
         "1",
     )
+
+
+def test_class_names_come_only_from_the_data_sets_own_list(colours, tmp_path):
+    rows, root = rows_of(colours / "train"), tmp_path / "set"
+    members = [
+        member
+        for n, (path, label) in enumerate(rows)
+        for member in (
+            (f"{n}.png", path.read_bytes()),
+            (f"{n}.json", json.dumps(dict(label=label, age=n % 2)).encode()),
+        )
+    ]
+    write_members(root / "shards/train/0.tar", members)
+    (root / "classes.txt").write_text("\n".join(NAMES))
+    assert open_dataset(root).classes == tuple(NAMES)
+    assert open_dataset(root, columns=Columns({"label": "age"})).classes == ("0", "1")
+    (root / "classes.txt").rename(root / "shards/classes.txt")
+    for inner in ("shards/train", "shards/train/0.tar"):
+        assert open_dataset(root / inner).classes == ("0", "1", "2")
 
 
 def test_a_test_split_without_labels_is_left_out_but_a_single_gap_is_an_error(colours, tmp_path):

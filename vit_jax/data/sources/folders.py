@@ -48,9 +48,16 @@ def is_container(name: str) -> bool:
     return bool(is_part or is_image_folder(name) or splits_among([name]) or mentions_masks(name))
 
 
+def has_parquet(root: Path) -> bool:
+    """Where Hugging Face keeps it."""
+    return any(root.glob("data/*.parquet"))
+
+
 def read(listing: Listing, media: Media, columns: Columns) -> Dataset | None:
     """None unless there are class folders."""
     others = [x for x, name in columns.given.items() if level_of(name) is None and name != NONE]
+    if others and (not listing.runs or has_parquet(listing.root)):
+        return None  # They may be the columns of shards.
     if others:
         raise UserError(
             f"columns.{others[0]} is {columns.given[others[0]]!r}, but {listing.root} has no "

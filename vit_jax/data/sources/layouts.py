@@ -20,7 +20,7 @@ from vit_jax.data.sources.packed import dataset as packed
 from vit_jax.data.sources.places import locate
 from vit_jax.data.sources.tables import examples as tables
 from vit_jax.io.cells import SUFFIXES
-from vit_jax.io.files import PathLike
+from vit_jax.io.files import PathLike, any_path
 from vit_jax.io.table import NoColumn
 from vit_jax.io.text_files import suffix_of
 
@@ -73,9 +73,9 @@ def open_dataset(
     elif suffix_of(path) in SUFFIXES:
         dataset = tables.read({"all": path}, path, media, columns)
     # One folder of pictures beside shards is their documentation, and no class.
-    is_lone = dataset is None or (len(dataset.classes) < 2 and any(path.glob("data/*.parquet")))
+    is_lone = dataset is None or (len(dataset.classes) < 2 and folders.has_parquet(path))
     if media == IMAGES and is_lone:
-        dataset = packed.read(path, columns) or dataset
+        dataset = packed.read(path, columns, any_path(name)) or dataset
     if dataset is None:
         raise _nothing_found(path, media)
     if not (dataset.ordered or columns.as_released):

@@ -35,13 +35,16 @@ _THREADS = 4
 _VERSION = 1
 
 
-def read(path: Path, columns: Columns) -> Dataset | None:
-    """Of one shard or a folder of them. None if there is none."""
+def read(path: Path, columns: Columns, named: Path) -> Dataset | None:
+    """Of one shard or a folder of them. None if there is none. It lies within `named`."""
     below = [(path.parent, [path.name])] if path.is_file() else list(walk(path))
     for reader in (parquet, tar):
         found = [f"{top}/{x}" for top, names in below for x in names if _is_shard(x, reader)]
         if found:
-            return _read(path, _by_split(path, [*map(any_path, found)], columns), reader, columns)
+            splits = _by_split(path, [*map(any_path, found)], columns)
+            first = (splits.get("train") or next(iter(splits.values())))[0]
+            top = named if path.is_relative_to(named) else path
+            return _read(path, splits, reader, *reader.describe(first, columns, top))
     return None
 
 
@@ -75,10 +78,8 @@ def _by_split(root: Path, files: Sequence[Path], columns: Columns) -> dict[str, 
 
 
 def _read(
-    root: Path, splits: dict[str, list[Path]], reader: ModuleType, columns: Columns
+    root: Path, splits: dict[str, list[Path]], reader: ModuleType, roles: dict[str, str], names: Any
 ) -> Dataset:
-    main = splits.get("train") or next(iter(splits.values()))
-    roles, names = reader.describe(main[0], columns)
     files = [file for each in splits.values() for file in each]
     stamps: dict[Path, Any] = {}
     for parent in {file.parent for file in files}:
@@ -116,7 +117,7 @@ def _index(file: Path, folder: Path, reader: ModuleType, roles: Any, names: Any)
     if (
         names
         and reader is parquet
-        and reader.describe(file, Columns(roles))[1] not in (names, None)
+        and reader.describe(file, Columns(roles), file)[1] not in (names, None)
     ):
         raise UserError(f"{file} names other classes than the rest of its data set.")
     rows: list[Any] = []

@@ -16,7 +16,7 @@ LAYOUT, SUFFIXES = "Parquet", (".parquet",)
 _ROWS_AT_ONCE, _BUFFER = 64, 2**23
 
 
-def describe(file: Path, columns: Columns) -> tuple[dict[str, str], list[str] | None]:
+def describe(file: Path, columns: Columns, _: Path) -> tuple[dict[str, str], list[str] | None]:
     """The column in each role, and the names of the classes if the file has them."""
     import pyarrow as pa
 

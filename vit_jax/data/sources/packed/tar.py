@@ -18,6 +18,7 @@ from vit_jax.io import limits
 from vit_jax.io.files import open_bytes
 
 LAYOUT, SUFFIXES = "WebDataset", (".tar", ".tar.gz", ".tgz")
+_LABELS = ("cls", "label", "class")
 _BUFFER = 2**16
 
 
@@ -33,8 +34,11 @@ class _Header(tarfile.TarInfo):
             raise tarfile.ReadError(f"{error} at byte {opened.offset:,}") from error
 
 
-def describe(file: Path, columns: Columns) -> tuple[dict[str, str], Any]:
-    """The suffix or the JSON key in each role, and the names in a `classes.txt` beside the file."""
+def describe(file: Path, columns: Columns, root: Path) -> tuple[dict[str, str], Any]:
+    """The suffix or the JSON key in each role, and the names in the nearest `classes.txt`.
+
+    That must lie beside the file or within `root`, since one further up is another data set's.
+    """
     with contextlib.closing(_samples(file)) as samples:
         fields: dict[str, Any] = next((x for _, x, _ in samples if any(map(_is_image, x))), {})
     images = [name for name in fields if _is_image(name)]
@@ -43,7 +47,7 @@ def describe(file: Path, columns: Columns) -> tuple[dict[str, str], Any]:
             f"{file} is an archive, but no WebDataset shard, in which KEY.jpg lies next to KEY.cls "
             "or KEY.json. Unpack it first."
         )
-    usual, found = (columns.usual.get("label"), "cls", "label", "class"), {}
+    usual, found = (columns.usual.get("label"), *_LABELS), {}
     fitting = [name for name in others if name in usual]
     found["label"] = choose_column(
         "label", columns.given.get("label"), fitting, usual, others, file
@@ -52,9 +56,11 @@ def describe(file: Path, columns: Columns) -> tuple[dict[str, str], Any]:
         given, known = columns.given.get("file"), [columns.usual.get("file")]
         found["file"] = choose_column("file", given, images, known, images, file)
     found |= choose_group(columns, others, file)
-    lists = (folder / "classes.txt" for folder in (file.parent, file.parent.parent))
-    listed = next((each for each in lists if each.exists()), None)
-    is_index = str(fields[found["label"]]).lstrip("-").isdecimal()
+    folders = [file.parent, *(x for x in file.parents if x.is_relative_to(root))]
+    listed = next((each for x in folders if (each := x / "classes.txt").exists()), None)
+    # It names the usual label's classes, and not those of another key, such as an age.
+    is_usual = found["label"] in _LABELS or not {*others} & {*_LABELS}
+    is_index = is_usual and str(fields[found["label"]]).lstrip("-").isdecimal()
     return found, given_names(listed) if listed and is_index else None
 
 
