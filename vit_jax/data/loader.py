@@ -12,12 +12,14 @@ import numpy as np
 
 from vit_jax.core.errors import UserError
 from vit_jax.core.machine import usable_cores
+from vit_jax.data import stretches
 from vit_jax.data.unreadable import Faults
 from vit_jax.runtime.meshes import host_rows
 
 Batch = dict[str, Any]  # Arrays whose first axis counts examples.
 
 _BATCHES_AHEAD = 3
+_BATCHES_HELD = 4 * _BATCHES_AHEAD
 _EXAMPLES_PER_THREAD = 32
 _MOST_TRIES = 32  # After so many failures in a row, the cause is not a few bad files.
 
@@ -35,6 +37,7 @@ def training_batches(
     batch: int,
     seed: int,
     repeats: int = 1,
+    stretch: int = 1,
 ) -> grain.MapDataset[Batch]:
     """An endless data set whose element `step` is this host's share of that step's batch.
 
@@ -48,6 +51,7 @@ def training_batches(
       batch: the global batch size.
       seed: fixes the order and the generators.
       repeats: each example stands so many times in its batch, each with a generator of its own.
+      stretch: so many consecutive examples stay together, in one row of consecutive batches.
     """
     # grain adds the epoch to its seed, so seeds 0 and 1 would give the same epochs, one apart.
     order_seed, noise_seed = np.random.SeedSequence(seed).generate_state(2).tolist()
@@ -55,11 +59,21 @@ def training_batches(
     order = grain.MapDataset.range(len(source)).shuffle(order_seed).repeat()
     distinct = -(-batch // repeats)
 
+    def index_of(step: int, row: int) -> int:
+        return order[step * distinct + row]
+
+    choose: Callable[[int, int], int] = index_of
+    if stretch > 1 and len(source) >= distinct:
+        choose = stretches.lanes(len(source), distinct, stretch, order_seed)
+    if stretch > 1 and stretches.is_remote(source):
+        # Each row's stretch, and its next one for the batches that are read ahead.
+        rows = len(host_rows(batch))
+        source = stretches.Fetching(source, stretch, 2 * rows + _BATCHES_HELD)
     faults = Faults(len(source), "Another example takes its place")
 
     def read(position: int, rng: np.random.Generator) -> Batch:
         step, row = divmod(position, batch)
-        index, failed = order[step * distinct + row % distinct], list[UserError]()
+        index, failed = choose(step, row % distinct), list[UserError]()
         while len(failed) < _MOST_TRIES:
             try:
                 return transform(source[index], rng)
@@ -84,6 +98,9 @@ def evaluation_batches(
 
     `mask` is False for the rows that fill up the last batch, and for those that cannot be read.
     """
+    if stretches.is_remote(source):
+        kept = _BATCHES_HELD * -(-len(host_rows(batch)) // stretches.USUAL)
+        source = stretches.Fetching(source, stretches.USUAL, kept)
     faults = Faults(len(source), "It is left out")
 
     def attempt(index: int) -> Batch | None:

@@ -3,7 +3,7 @@
 import abc
 import itertools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,11 @@ class Shards(abc.ABC):
     def stream(self, shard: int, start: int, stop: int) -> Iterator[bytes]:
         """Records of one file in order, which is far quicker than one by one."""
 
+    def fetch(self, shard: int, start: int, stop: int) -> Callable[[int], bytes]:
+        """Reads records of one file at once, and gives what `read` is for them."""
+        records = list(self.stream(shard, start, stop))
+        return lambda record: records[record - start]
+
     def _check_count(self, shard: int, found: int) -> None:
         if found != self.counts[shard]:
             raise UserError(
@@ -59,12 +64,17 @@ class TfRecordShards(Shards):
         self._check_count(shard, found)
 
     def read(self, shard: int, record: int) -> bytes:
+        return self.fetch(shard, record, record + 1)(record)
+
+    def fetch(self, shard: int, start: int, stop: int) -> Callable[[int], bytes]:
         with self._lock:
             if self._bounds is None:
                 key = ["tfrecord", cache.stamps(self.files)]
                 self._bounds = cache.cached(key, self._index, always=True)["bounds"]
-        first = self._firsts[shard] + record
-        return tfrecord.read(str(self.files[shard]), *self._bounds[first : first + 2].tolist())
+        first = self._firsts[shard]
+        bounds = self._bounds[first + start : first + stop + 1].tolist()
+        read = tfrecord.fetch(str(self.files[shard]), bounds)
+        return lambda record: read(record - start)
 
     def _index(self) -> Iterator[cache.Columns]:
         with ThreadPoolExecutor(_INDEXING_THREADS) as threads:
@@ -94,7 +104,11 @@ class ArrayRecordShards(Shards):
 
         try:
             if shard not in self._readers:
-                file, options = str(self.files[shard]), "readahead_buffer_size:0"
+                # A range is read in one request, and nothing is read beyond what is asked for.
+                file, options = (
+                    str(self.files[shard]),
+                    "readahead_buffer_size:16M,max_parallelism:0",
+                )
                 reader = ArrayRecordReader(file, options=options, file_reader_buffer_size=2**12)
                 if not reader.ok():
                     reader.close()  # Only this raises the cause.

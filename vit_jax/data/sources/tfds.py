@@ -5,6 +5,7 @@ It never downloads, and needs no TensorFlow.
 
 import bisect
 import dataclasses
+import functools
 import hashlib
 import itertools
 import json
@@ -12,7 +13,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,12 +43,13 @@ def for_any_directory(name: str) -> str:
 
 
 class Piece(NamedTuple):
-    """The records from `start` to `stop` of one file."""
+    """The records from `start` to `stop` of one file. `fetched` gives them from memory."""
 
     shards: Shards
     shard: int
     start: int
     stop: int
+    fetched: Callable[[int], bytes] | None = None
 
 
 class Records:
@@ -65,10 +67,11 @@ class Records:
 
     def __getitem__(self, index: int) -> Any:
         piece, record = self._locate(index)
-        return self._parse(piece.shards.read(piece.shard, record))
+        read = piece.fetched or functools.partial(piece.shards.read, piece.shard)
+        return self._parse(read(record))
 
     def __iter__(self) -> Iterator[Any]:
-        for shards, *place in self.pieces:
+        for shards, *place, _ in self.pieces:
             yield from map(self._parse, shards.stream(*place))
 
     def name_of(self, index: int) -> str:
@@ -82,10 +85,19 @@ class Records:
             pieces.append(piece._replace(start=begin, stop=min(end, piece.stop)))
         return Records(pieces)
 
+    def fetch(self, start: int, stop: int) -> "Records":
+        """As `between`, but read into memory, with one request for each file."""
+        low, high = (bisect.bisect_right(self._starts, each) for each in (start, stop - 1))
+        first = self._starts[low - 1]
+        pieces = Records(self.pieces[low - 1 : high]).between(start - first, stop - first).pieces
+        return Records(
+            [x._replace(fetched=x.shards.fetch(x.shard, x.start, x.stop)) for x in pieces]
+        )
+
     def spans(self) -> dict[str, list[Span]]:
         """The places of these records in their splits, by the name of each."""
         found: dict[str, list[Span]] = {}
-        for shards, shard, start, stop in self.pieces:
+        for shards, shard, start, stop, _ in self.pieces:
             first = shards.starts[shard]
             found.setdefault(shards.name, []).append((first + start, first + stop))
         return {name: merged(spans) for name, spans in found.items()}

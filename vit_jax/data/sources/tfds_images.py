@@ -11,6 +11,7 @@ from vit_jax.data.image.decoding import Encoded
 from vit_jax.data.memory import Memory
 from vit_jax.data.names import split_name
 from vit_jax.data.sources.tfds import Prepared, Records
+from vit_jax.io import cloud
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -34,6 +35,13 @@ class RecordExamples(Examples):
             raise UserError(f"The {name} has no label (it says {wrong[0]}). Choose another split.")
         image = Encoded(features[self.image_key].bytes_list.value[0], name)
         return image, self.index[labels if self.multi_label else labels[0]]
+
+    @property
+    def is_remote(self) -> bool:
+        return any(cloud.is_remote(file) for file, _, _ in self.records.places()[:1])
+
+    def fetch(self, start: int, stop: int) -> Self:
+        return dataclasses.replace(self, records=self.records.fetch(start, stop))
 
     def relabel(self, new_index: np.ndarray) -> "RecordExamples":
         return dataclasses.replace(self, index=new_index[self.index].astype(np.int32))

@@ -3,7 +3,7 @@
 import itertools
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -27,9 +27,10 @@ def find_bounds(file: Path) -> np.ndarray:
         return np.fromiter(_bounds(file, stream), np.int64)
 
 
-def read(file: str, start: int, stop: int) -> bytes:
-    """The record between two bounds."""
-    return _unframe(read_part(file, start, stop), file, start)
+def fetch(file: str, bounds: Sequence[int]) -> Callable[[int], bytes]:
+    """Reads the records between `bounds` at once. Each is checked as it is taken, by its number."""
+    data, first = read_part(file, bounds[0], bounds[-1]), bounds[0]
+    return lambda n: _unframe(data[bounds[n] - first : bounds[n + 1] - first], file, bounds[n])
 
 
 def read_all(file: Path) -> Iterator[bytes]:

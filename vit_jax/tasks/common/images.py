@@ -13,7 +13,7 @@ from PIL import Image
 from vit_jax.core.errors import UserError
 from vit_jax.core.fields import Count, Fields, Number, Several, Share
 from vit_jax.core.log import log
-from vit_jax.data import leaks, summary
+from vit_jax.data import leaks, stretches, summary
 from vit_jax.data.columns import Columns, LabelColumns
 from vit_jax.data.dataset import Dataset, Examples, can_choose_by
 from vit_jax.data.image.augment import Augmentation
@@ -66,6 +66,8 @@ class ImageTask(ModelTask):
         columns: FileColumns = FileColumns()
         train_examples: Count | None = None  # Train on a sample of this size. None: on all.
         eval_examples: Count | None = None  # Evaluate on a sample of this size during the run.
+        # Consecutive examples that are shuffled as one. None: 32 for TFDS in a bucket, or else 1.
+        stretch: Count | None = None
         num_classes: Count | None = None  # None: counted in the data. If given, it is checked.
         init_grid: Any = None  # An `.npz` file's grid of position embeddings, if it is not square.
         reset_head: bool = False  # Start a new head, even if `init` has the same classes.
@@ -152,7 +154,8 @@ class ImageTask(ModelTask):
 
     def batches(self) -> grain.MapDataset[Batch]:
         order = dict(seed=self.config.seed, repeats=getattr(self.augment, "repeats", 1))
-        return training_batches(self.train, self.as_row, batch=self.config.batch, **order)
+        order |= dict(batch=self.config.batch, stretch=self.config.stretch)
+        return training_batches(self.train, self.as_row, **order)
 
     def largest_batch(self) -> Batch:
         blank, label = self.preprocessing.blank(), np.int32(0)
@@ -201,6 +204,9 @@ class ImageTask(ModelTask):
         is_holdout = data.is_slice_of_train(config.eval_split)
         found = leaks.check_run(train, held_out, past, fingerprint, config, is_holdout=is_holdout)
         self.train = train.relabel(self.classes.index)
+        # A run that began without the field keeps its order.
+        in_stretches = stretches.is_remote(train) and not self.saved
+        set_unset(config, stretch=stretches.USUAL if in_stretches else 1)
         self.held_out, self.seen = found.scored, found.seen
         summary.log_run(data.summary(), train, self.held_out, config.eval_split)
         if not len(self.held_out):
