@@ -2,6 +2,7 @@
 
 python benchmarks/bert.py parity            # google-bert/bert-base-uncased against transformers.
 python benchmarks/bert.py sst2 FOLDER       # The recipe `bert:classify` from that model.
+python benchmarks/bert.py lora FOLDER       # The same for 200 steps, with LoRA and without.
 python benchmarks/bert.py wikitext FOLDER   # `bert:pretrain` on valid.txt, scored on test.txt.
 python benchmarks/bert.py speed             # Inference against transformers.
 
@@ -13,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from adapters import footprint, lora_against_whole
 from contenders.protocol import Case
 from figures import Figure, run_named, timed_training
 from race import against_transformers
@@ -57,6 +59,18 @@ def sst2(scratch: Path, data: Path) -> Iterator[Figure]:
     yield duration
 
 
+def lora(scratch: Path, data: Path) -> Iterator[Figure]:
+    runs = []
+    for rank in (0, 8):
+        run, fields = scratch / f"rank{rank}", {"lora.rank": rank, "total_steps": 200}
+        result, duration = timed_training(
+            "seq2seq", "bert:classify", run, 30, init=BERT, dataset=data, **fields
+        )
+        scores = {name: result[f"eval/{name}"] for name in ("accuracy", "count")}
+        runs.append([result | scores | footprint(run) | {"time": duration.measured}])
+    yield from lora_against_whole("SST-2", *runs)
+
+
 def wikitext(scratch: Path, data: Path) -> Iterator[Figure]:
     """The unigram model counts the tokens of the same file, plus one, and meets the same masks."""
     run, train, test = scratch / "wikitext", data / "valid.txt", data / "test.txt"
@@ -91,4 +105,4 @@ def speed(_: Path) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    sys.exit(run_named(__doc__, parity, sst2, wikitext, speed))
+    sys.exit(run_named(__doc__, parity, sst2, lora, wikitext, speed))

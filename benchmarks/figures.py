@@ -32,25 +32,33 @@ def with_interval(accuracy: float, count: int) -> str:
 
 def command(package: str, *arguments: object) -> tuple[list[Any], float]:
     """The JSON lines that the package's command printed, and the seconds that it took."""
-    start = time.perf_counter()
-    printed = subprocess.check_output(
-        [sys.executable, "-m", f"{package}.main", *map(str, arguments)]
-    )
-    return [json.loads(line) for line in printed.splitlines()], time.perf_counter() - start
+    return _measured(package, arguments)[:2]
+
+
+def _measured(package: str, arguments: Iterable[object]) -> tuple[list[Any], float, int]:
+    """And the peak of its memory in bytes."""
+    start, words = time.perf_counter(), [sys.executable, "-m", f"{package}.main"]
+    with subprocess.Popen([*words, *map(str, arguments)], stdout=subprocess.PIPE) as job:
+        printed = list(job.stdout or ())
+        _, status, usage = os.wait4(job.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), job.args)
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return [*map(json.loads, printed)], time.perf_counter() - start, peak
 
 
 def timed_training(
     package: str, config: str, workdir: Path, minutes: int, **fields: object
 ) -> tuple[dict[str, Any], Figure]:
-    """The last step's metrics, and the time of the whole process."""
+    """The last step's metrics with the process's `peak_bytes`, and its time."""
     if workdir.exists():
         sys.exit(f"{workdir} exists, and a resumed run would give a false time.")
     flags = [f"--config.{field}={value}" for field, value in fields.items()]
-    (result,), seconds = command(
-        package, "train", f"--config={config}", f"--workdir={workdir}", *flags
-    )
+    words = "train", f"--config={config}", f"--workdir={workdir}", *flags
+    (result,), seconds, peak = _measured(package, words)
     limit = 60 * minutes
-    return result, Figure("time", f"{seconds:.0f} s", f"under {limit} s", seconds < limit)
+    duration = Figure("time", f"{seconds:.0f} s", f"under {limit} s", seconds < limit)
+    return result | {"peak_bytes": peak}, duration
 
 
 def run_named(usage: str, *benchmarks: Callable[..., Iterable[Figure]]) -> int:

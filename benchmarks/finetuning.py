@@ -8,6 +8,7 @@ The parts, by default all of them:
   fashion   the same on 2,000 training images, for 3 epochs, tested on 1,000 test images
   uncapped  dinov2-small on the flowers, with the length left to the recipe
   readme    ViT-B/16 on the flowers at 384 px, as in the README
+  lora      LoRA against every weight, for two ViTs as in `flowers`
 
 The probe gets every training image, and its penalty by cross-validation. A run holds a fifth
 out. On Linux the runs of `flowers` and `fashion` get a core each, and go side by side.
@@ -29,6 +30,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from adapters import footprint, lora_against_whole
 from figures import Figure, command, report, timed_training, with_interval
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.pipeline import make_pipeline
@@ -40,11 +42,12 @@ from vit_jax.data.sources.layouts import open_dataset
 from vit_jax.runtime.allocator import reuse_freed_memory
 
 DINO, VIT = "facebook/dinov2-small", "google/vit-base-patch16-224"
+SMALL_VIT = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"
 SEEDS = {
     "timm/resnet50.a1_in1k": 1,
     "microsoft/swin-tiny-patch4-window7-224": 1,
     DINO: 3,
-    "timm/vit_small_patch16_224.augreg_in21k_ft_in1k": 1,
+    SMALL_VIT: 1,
     "timm/resnet18.a1_in1k": 3,
 }
 FASHION_IMAGES = dict(train=2000, test=1000)
@@ -76,7 +79,7 @@ class Trial:
             given = dict(init=self.init, dataset=self.data, resolution=self.resolution)
             last, time = timed_training("vit_jax", "finetune", workdir, 30, **given, **fields)
             (test,), _ = command("vit_jax", "evaluate", workdir, f"--dataset={self.data}", "--json")
-            return test | last | {"time": time.measured}
+            return test | last | {"time": time.measured} | footprint(workdir)
 
         workdir = self.workdir(**fields)
         return _kept(workdir.with_name(f"{workdir.name}.json"), measure)
@@ -202,8 +205,22 @@ def readme(scratch: Path, args: argparse.Namespace) -> Iterator[Figure]:
     yield Figure("arrays that changed", f"{sum(moved)} of {len(moved)}", "all", all(moved))
 
 
+def lora(scratch: Path, args: argparse.Namespace) -> Iterator[Figure]:
+    """Rank 4 keeps these narrow models under 2% of their parameters."""
+    with _one_core_each() as pool:
+        for init in (DINO, SMALL_VIT):
+            trial = Trial(scratch, init, args.flowers)
+            runs = [
+                [pool.submit(trial.run, epochs=4, seed=seed, **fields) for seed in range(3)]
+                for fields in ({}, {"lora.rank": 4})
+            ]
+            yield from lora_against_whole(
+                trial.name, *([x.result() for x in each] for each in runs)
+            )
+
+
 def main() -> int:
-    parts = {each.__name__: each for each in (digits, flowers, fashion, uncapped, readme)}
+    parts = {each.__name__: each for each in (digits, flowers, fashion, uncapped, readme, lora)}
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("flowers", type=Path)
     parser.add_argument("fashion_mnist", type=Path)

@@ -4,7 +4,7 @@ unless it takes a new kind of data or has a new option for its size."""
 import numpy as np
 import pytest
 from bert_helpers import phrases, write_table, write_topics
-from contract import check_contract
+from contract import SHORT, check_contract
 from helpers import write_class_folders, write_image
 from PIL import Image
 from sound_helpers import tone, write_sound
@@ -12,6 +12,7 @@ from text_helpers import toy_pairs, write_split
 from video_helpers import write_video
 
 import seq2seq
+import vit_jax
 from vit_jax.models.common import registry
 from vit_jax.training.task import TASKS
 
@@ -103,13 +104,26 @@ def systems():
     ]
 
 
-@pytest.mark.parametrize(("task", "model"), systems())
-def test_a_registered_system_keeps_the_contract(task, model, tmp_path):
-    (root := tmp_path / "data").mkdir()
+def tiny_run(task, model, root):
+    root.mkdir()
     dataset, inputs = DATA[task](root)
     config, defaults = TASKS[task].default_config(), registry.find_model(model).defaults
     keys = {name: name + "[]" * isinstance(value, tuple) for name, value in defaults.items()}
     options = {name: TINY[key] for name, key in keys.items() if key in TINY}
     fields = {name: value for name, value in FIELDS.items() if name in config}
-    fields |= dict(dataset=dataset, model={"name": model, **options})
-    check_contract(config, fields, inputs, dataset, tmp_path)
+    return config, fields | dict(dataset=dataset, model={"name": model, **options}), inputs
+
+
+@pytest.mark.parametrize(("task", "model"), systems())
+def test_a_registered_system_keeps_the_contract(task, model, tmp_path):
+    config, fields, inputs = tiny_run(task, model, tmp_path / "data")
+    check_contract(config, fields, inputs, fields["dataset"], tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("task", "model"), [each.values for each in systems()])
+def test_it_keeps_the_contract_with_lora(task, model, tmp_path):
+    config, fields, inputs = tiny_run(task, model, tmp_path / "data")
+    vit_jax.train(config, tmp_path / "first", **SHORT | fields)
+    fields |= dict(init=tmp_path / "first", lora=dict(rank=2))
+    check_contract(config, fields, inputs, fields["dataset"], tmp_path)

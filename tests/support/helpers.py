@@ -112,7 +112,7 @@ def metrics(workdir, name):
 
 
 def saved_steps(workdir):
-    return sorted(int(path.name) for path in Path(workdir).glob("checkpoints/*"))
+    return sorted(int(path.name) for path in Path(workdir).glob("checkpoints/[0-9]*"))
 
 
 def snapshot(folder):

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from vit_jax.api.loading import as_loaded
 from vit_jax.core.errors import UserError, check_choice
 from vit_jax.io.files import PathLike, any_path
 from vit_jax.io.publishing import Content, check_free, publish
@@ -16,7 +17,7 @@ FORMATS = ("native", *WRITERS, "stablehlo")
 
 
 def export(
-    net: Predictor,
+    net: Predictor | PathLike,
     out: PathLike,
     format: str = "native",
     *,
@@ -27,7 +28,7 @@ def export(
     """Writes `net`, at the resolution that it was loaded with.
 
     Args:
-      net: from `load`.
+      net: from `load`, or a source for it.
       out: a new folder; for "npz", a new file.
       format: "native", "npz", "transformers" or "stablehlo". What it cannot hold is refused.
       overwrite: replace an earlier export there.
@@ -35,9 +36,8 @@ def export(
         does with another GELU or norm epsilon.
       **options: those of `net.program`, such as a translator's `beam`.
     """
-    if not isinstance(net, Predictor):
-        raise UserError(f"export takes what `load` gives, not a {type(net).__name__}.")
     check_target(out, format, overwrite=overwrite)
+    net = as_loaded(net)
     options, arrays = net.accepted("program", options), net.arrays()
     if format == "native":
         content = native.pack(net.description.to_json(), arrays)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from vit_jax.core.errors import settings_of
+from vit_jax.core.errors import UserError, settings_of
 from vit_jax.core.log import log
 from vit_jax.data.image.preprocessing import Resolution, parse_size
 from vit_jax.data.sources.class_lists import given_names
@@ -64,8 +64,16 @@ def load(
         return find_predictor(stored.description).from_stored(stored, dtype, globs, **options)
 
 
+def as_loaded(net: Predictor | PathLike) -> Predictor:
+    if isinstance(net, str | os.PathLike):
+        return load(net)
+    if not isinstance(net, Predictor):
+        raise UserError(f"Give what `load` takes or returns, not a {type(net).__name__}.")
+    return net
+
+
 def evaluate(
-    net: Predictor, dataset: Any, *, report: PathLike | None = None, **options: Any
+    net: Predictor | PathLike, dataset: Any, *, report: PathLike | None = None, **options: Any
 ) -> dict[str, Any]:
     """Scores a loaded model on all devices, and gives what `evaluate --json` prints.
 
@@ -73,7 +81,7 @@ def evaluate(
     They are neither scored nor counted.
 
     Args:
-      net: from `load`.
+      net: from `load`, or a source for it.
       dataset: whatever a config's `dataset` takes.
       report: a new folder, for a page on the model's mistakes and a table of its predictions.
       **options: those of `net.evaluate`. Every built-in task takes these:
@@ -83,6 +91,7 @@ def evaluate(
         `include_seen`, to score the examples that the model was trained on too;
         `columns`, such as {"label": "species"}, which by default are as in training.
     """
+    net = as_loaded(net)
     options = net.accepted("evaluate", options)
     if report is None:
         return net.evaluate(dataset, **options)

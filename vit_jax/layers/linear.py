@@ -5,8 +5,10 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import numpy as np
 from jax import Array
 
+from vit_jax.layers import low_rank
 from vit_jax.runtime import hardware
 
 
@@ -41,4 +43,18 @@ class Linear(nn.DenseGeneral):
     promote_dtype: Any = _promote
 
     def __call__(self, inputs: Array) -> Array:
+        parts = low_rank.parts_of(self.get_variable("params", "kernel"))
+        if parts and len(parts.down) == math.prod(inputs.shape[-np.size(self.axis) :]):
+            return self._by_parts(inputs.astype(self.dtype), parts).astype(self.dtype)
         return super().__call__(inputs).astype(self.dtype)
+
+    @nn.nowrap
+    def _by_parts(self, x: Array, parts: low_rank.Parts) -> Array:
+        def times(x: Array, kernel: Array, axes: int) -> Array:
+            contracted = tuple(range(x.ndim - axes, x.ndim)), tuple(range(axes))
+            return product(x, kernel.astype(x.dtype), (contracted, ((), ())))
+
+        axes, shape = np.size(self.axis), parts.frozen.shape
+        narrow = times(x, parts.down.reshape(*shape[:axes], -1), axes)
+        change = times(narrow, parts.scale * parts.up.reshape(-1, *shape[axes:]), 1)
+        return times(x, parts.frozen, axes) + change + self.get_variable("params", "bias", 0)

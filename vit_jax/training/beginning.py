@@ -81,8 +81,7 @@ def branch(launch: launches.Launch, lock: WorkdirLock) -> tuple[Stepper, TrainSt
 
     hosts.on_leader(create)
     hosts.everywhere(lambda: launches.check_visible(lock.workdir))
-    metadata = stepper.task.metadata()
-    with jax.set_mesh(stepper.mesh), CheckpointWriter(lock, config, metadata, None) as writer:
+    with jax.set_mesh(stepper.mesh), CheckpointWriter(lock, stepper, None) as writer:
         writer.save(step, state)
         hosts.everywhere(writer.wait)
     log.info(f"The run branches from {checkpoint}, and {_rate_change(fields, config, step)}.")

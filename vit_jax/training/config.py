@@ -29,6 +29,15 @@ class SamFields(Fields):
     group_size: Count | None = None  # The examples that share a step uphill. None: the whole batch.
 
 
+class LoraFields(Fields):
+    rank: Whole = 0  # Above 0, the weights stay frozen, and adapters of this rank are trained.
+    alpha: Annotated[Amount, Field(gt=0)] = 32.0  # An adapter is scaled by `alpha / rank`.
+    lr_scale: Amount = 10.0  # A factor on the learning rate of the adapters.
+    params: Several[str] = ("*",)  # Globs of the parameters whose kernels get an adapter.
+    # Globs of those to train whole, beside the head. The ones that `init` lacks are added.
+    whole: Several[str] = ()
+
+
 class MeshFields(Fields):
     # The devices that share one copy of the weights and the optimizer's state. None: the fewest
     # with which those take no more than an eighth of a device's memory.
@@ -76,6 +85,7 @@ class TrainerConfig(Fields):
     freeze_batch_norm: bool | None = False  # Keep BatchNorm's statistics as they are.
     ema_decay: Rate = 0.0  # Above 0, the model is a moving average of the weights, with this decay.
     sam: SamFields = SamFields()
+    lora: LoraFields = LoraFields()
 
     log_every: Count | None = None  # In steps. None: a hundredth of the run, and at most 100.
     eval_every: Count | None = None  # In steps. None: a tenth of the run, and at least 200.

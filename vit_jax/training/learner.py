@@ -16,10 +16,12 @@ from vit_jax.core.fields import Several, checked
 from vit_jax.core.log import log
 from vit_jax.core.trees import Variables, named_leaves, replace_leaves, select
 from vit_jax.data.loader import Batch
+from vit_jax.layers import low_rank
 from vit_jax.layers.kernels.choosing import plain_only
 from vit_jax.layers.roles import LOSSES
 from vit_jax.runtime import meshes
 from vit_jax.runtime.macs import count_macs
+from vit_jax.training import lora
 from vit_jax.training.config import TrainerConfig
 from vit_jax.training.metrics import Mean
 from vit_jax.training.optim import freezing, gradients, optimizers
@@ -34,10 +36,12 @@ class Learner:
     def __init__(self, task: Task, objective: Objective, params: Params, mesh: Mesh) -> None:
         self._task, self._objective, self._mesh = task, objective, mesh
         self._config, roles = task.config, task.roles()
-        unfrozen = freezing.trainable_names(params, task.config.frozen or (), roles.among(params))
-        self._frozen = freezing.Frozen(params, unfrozen, task.config.freeze_batch_norm)
-        globs = checked("params", objective.params, Several[str])
-        self.trainable = sorted(select(params, globs, "Objective.params") & {*unfrozen})
+        found = roles.among(params)
+        unfrozen = freezing.trainable_names(params, task.config.frozen or (), found)
+        trained = lora.trained_for(unfrozen, params, task.config, found)
+        self._frozen = freezing.Frozen(params, trained, task.config.freeze_batch_norm)
+        own = select(params, checked("params", objective.params, Several[str]), "Objective.params")
+        self.trainable = sorted(lora.trained_for(own, params, task.config, found) & trained)
         settings = ConfigDict(task.config.to_dict(), type_safe=False)
         fields = TrainerConfig.declared()
         for field, value in objective.optimizer.items():
@@ -105,8 +109,11 @@ class Learner:
     ) -> tuple[Array, tuple[dict[str, Mean], Variables]]:
         function = self._objective.loss
         more = {"step": step} if "step" in inspect.signature(function).parameters else {}
-        with self._frozen.using_stored_statistics():
-            loss = function(unstacked(_with_params(variables, params)), batch, key, **more)
+        with (
+            self._frozen.using_stored_statistics(),
+            low_rank.merging(unstacked(_with_params(variables, params))) as whole,
+        ):
+            loss = function(whole, batch, key, **more)
         total, means, collections = loss.total, dict(loss.metrics), dict(loss.collections)
         if sown := jax.tree.leaves(collections.pop(LOSSES, ())):
             means["layer_loss"] = Mean(loss.weight * sum(map(jnp.sum, sown)), loss.weight)

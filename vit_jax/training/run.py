@@ -12,6 +12,7 @@ from vit_jax.core.log import log
 from vit_jax.core.trees import named_leaves
 from vit_jax.data.unreadable import tolerating
 from vit_jax.io.files import replace_text, writing_to
+from vit_jax.layers import low_rank
 from vit_jax.runtime import hosts, meshes
 from vit_jax.training import beginning, stopping
 from vit_jax.training.loop import Loop, is_due, score
@@ -61,7 +62,7 @@ def _train(stepper: Stepper, state: TrainState, lock: WorkdirLock, saved: int | 
     with (
         stopping.deferring_signals(),
         jax.set_mesh(stepper.mesh),
-        CheckpointWriter(lock, config, task.metadata(), saved) as writer,
+        CheckpointWriter(lock, stepper, saved) as writer,
     ):
         for step, earlier, is_kept in scores:
             if is_kept:
@@ -115,3 +116,8 @@ def _describe(stepper: Stepper, workdir: Path, start: int) -> None:
         f"{jax.device_count()} x {jax.devices()[0].device_kind}{where}."
         + (f" Resuming after step {start}." if start else "")
     )
+    if config.lora.rank:
+        log.info(
+            f"LoRA adapts {sum(map(low_rank.is_adapter, held)) // 2} kernels with rank "
+            f"{config.lora.rank}, at {config.lora.lr_scale:g} times that rate."
+        )

@@ -12,32 +12,34 @@ import numpy as np
 import optax
 from jax.sharding import Mesh
 
+from vit_jax.core.errors import UserError
 from vit_jax.core.trees import Variables, named_leaves, replace_leaves
 from vit_jax.data.loader import Batch
+from vit_jax.layers import low_rank
 from vit_jax.layers.roles import LOSSES
 from vit_jax.runtime import meshes
 from vit_jax.runtime.compiling import large_step_options
 from vit_jax.runtime.precision import true_float32
-from vit_jax.training import sharding, stacking
+from vit_jax.training import lora, sharding, stacking
 from vit_jax.training.learner import Learner
 from vit_jax.training.metrics import Mean
 from vit_jax.training.optim import averaging
 from vit_jax.training.optim.optimizers import BUILT_IN
 from vit_jax.training.task import Task
 
-_INIT_STREAM, _STEP_STREAM, _BATCH_STREAM = 0, 1, 2
+_INIT_STREAM, _STEP_STREAM, _BATCH_STREAM, _LORA_STREAM = 0, 1, 2, 3
 _LARGE_MODEL = 10_000_000  # Parameters.
 
 
 @flax.struct.dataclass
 class TrainState:
     step: jax.Array  # Steps finished.
-    variables: Variables  # With `model.scan`, as `stacking` leaves them.
+    variables: Variables  # With `model.scan`, as `stacking` leaves them. With LoRA's adapters.
     optimizer: dict[str, optax.OptState]  # By stage; with several objectives, by those first.
 
     def model_variables(self) -> Variables:
         """As the model takes them."""
-        return stacking.unstacked(self.variables)
+        return low_rank.merged(stacking.unstacked(self.variables), lora.summed_in_place)
 
 
 class Stepper:
@@ -51,10 +53,14 @@ class Stepper:
 
     def __init__(self, task: Task, mesh: Mesh) -> None:
         self.task, self.config, self.mesh = task, task.config, mesh
+        self._has_hook = type(task).after_step is not Task.after_step
+        if self._has_hook and self.config.lora.rank:
+            raise UserError("LoRA keeps the weights frozen, but this task has an `after_step`.")
         objectives = task.objectives()
         # A stack of blocks is frozen whole or not at all, and only our optimizers know of stacks.
         chosen = {x.optimizer.get("optimizer", self.config.optimizer) for x in objectives.values()}
-        trains_all = not self.config.frozen and all(x.params == "*" for x in objectives.values())
+        trains_all = all(x.params == "*" for x in objectives.values())
+        trains_all &= not (self.config.frozen or self.config.lora.rank)
         scans = (self.config.get("model") or {}).get("scan")
         self._stacks = bool(scans) and trains_all and chosen <= BUILT_IN.keys()
         variables = jax.eval_shape(self._initial_variables, {})
@@ -79,6 +85,12 @@ class Stepper:
             donate_argnums=0,
             compiler_options=large_step_options() if is_large else None,
         )
+
+    @property
+    def saved_once(self) -> set[str]:
+        """The names of the variables that all checkpoints share."""
+        params = named_leaves(self.abstract_state.variables["params"]).keys() - {*self.trainable}
+        return {f"params/{name}" for name in params if self.config.lora.rank}
 
     def create_state(self, pretrained: Mapping[str, np.ndarray]) -> TrainState:
         """Already sharded. The compiler drops the initialisers of the pretrained arrays."""
@@ -118,7 +130,11 @@ class Stepper:
 
     def _initial_variables(self, pretrained: Mapping[str, jax.Array]) -> Variables:
         fresh = {k: v for k, v in self.task.init(self._key(_INIT_STREAM)).items() if k != LOSSES}
-        return self._stacked(replace_leaves(fresh, pretrained))
+        variables = self._stacked(replace_leaves(fresh, pretrained))
+        if not self.config.lora.rank:
+            return variables
+        key = self._key(_LORA_STREAM)
+        return lora.with_adapters(variables, self.config, self.task.roles(), key)
 
     def _stacked(self, variables: Variables) -> Variables:
         params = variables["params"]
@@ -138,7 +154,7 @@ class Stepper:
         with true_float32() if self.config.dtype == "float32" else contextlib.nullcontext():
             variables, optimizer, means = self._learn(variables, optimizer, batch, state.step)
         step = state.step + 1
-        if type(self.task).after_step is not Task.after_step:
+        if self._has_hook:
             variables = self._stacked(self.task.after_step(stacking.unstacked(variables), step))
         if decay := self.config.ema_decay:
             live = optimizer[averaging.LIVE] = averaging.averaged_leaves(variables, self.trainable)

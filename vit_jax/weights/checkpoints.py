@@ -2,6 +2,7 @@
 
 `metadata` is JSON. The other two are flat dicts of named arrays, so that no Python class and no
 order of fields is part of the format. Whatever is read is checked against its checksum.
+A run with LoRA keeps the weights that it does not train in `checkpoints/frozen`, only once.
 """
 
 import contextlib
@@ -21,10 +22,11 @@ from flax.traverse_util import unflatten_dict
 
 from vit_jax.core.errors import PASSING_CODES, UserError, a_few, reason, settings_of
 from vit_jax.core.log import log
-from vit_jax.core.trees import Variables
+from vit_jax.core.trees import Variables, named_leaves
 from vit_jax.io import cloud, limits
 from vit_jax.io.files import PathLike, absolute, any_path, no_such_path, read_json
 from vit_jax.io.text_files import read_text
+from vit_jax.layers import low_rank
 from vit_jax.weights import checksums
 
 FORMAT_VERSION = 1
@@ -33,6 +35,7 @@ CONFIG_FILE = "config.json"  # In the workdir.
 LAUNCH_KEY = "launch"  # The one key of that file that is no config field.
 BEST_FILE = "best"  # In the workdir; holds the path of the best checkpoint.
 ITEMS = ("variables", "optimizer")
+FROZEN = "frozen"
 
 _NO_DAMAGE = re.compile(
     "RESOURCE_EXHAUSTED|UNAVAILABLE|DEADLINE_EXCEEDED|PERMISSION_DENIED|UNAUTHENTICATED|Forbidden|"
@@ -131,15 +134,40 @@ def read_variables(source: PathLike) -> Variables:
 
 
 def read_arrays(checkpoint: Path) -> dict[str, np.ndarray]:
-    """The variables by name, on the host, whatever devices they were saved from."""
+    """The model's variables by name, on the host, whatever devices they were saved from."""
+
+    def read(folder: Path, item: str, expected: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        with settings_of(folder):
+            sizes = (math.prod(map(int, each["shape"])) for each in expected.values())
+            limits.check_fits(folder, 4 * sum(sizes))
+        how = dict.fromkeys(expected, ocp.RestoreArgs(restore_type=np.ndarray))
+        arrays = restore(folder, item, how, expected)
+        verify(folder, {name: checksums.of_numpy(x) for name, x in arrays.items()}, expected)
+        return arrays
+
     with settings_of(checkpoint):
-        expected = read_metadata(checkpoint)["arrays"]["variables"]
-        sizes = (math.prod(map(int, each["shape"])) for each in expected.values())
-        limits.check_fits(checkpoint, 4 * sum(sizes))
-    how = dict.fromkeys(expected, ocp.RestoreArgs(restore_type=np.ndarray))
-    arrays = restore(checkpoint, "variables", how, expected)
-    verify(checkpoint, {name: checksums.of_numpy(x) for name, x in arrays.items()}, expected)
-    return arrays
+        listed = read_metadata(checkpoint)["arrays"]
+        arrays = read_item(checkpoint, "variables", listed, read)
+    if FROZEN not in listed:
+        return arrays
+    return named_leaves(low_rank.merged(unflatten_dict(arrays, sep="/")))
+
+
+def read_item(
+    checkpoint: Path, item: str, listed: Mapping[str, Any], read: Callable[..., dict[str, Any]]
+) -> dict[str, Any]:
+    """With the frozen variables. `read` takes a folder, an item, and what is listed of that."""
+    arrays = read(checkpoint, item, listed[item])
+    if item != "variables" or FROZEN not in listed:
+        return arrays
+    try:
+        return arrays | read(checkpoint.parent / FROZEN, FROZEN, listed[FROZEN])
+    except DamagedCheckpoint as error:  # No older checkpoint would do better, and none is at fault.
+        raise UserError(
+            f"{checkpoint} holds LoRA's adapters, and needs the weights in "
+            f"{checkpoint.parent / FROZEN}, which are missing, damaged or another run's. Copy that "
+            "folder from its workdir, or from a new run with the same config."
+        ) from error
 
 
 def describe(array: Any) -> dict[str, Any]:

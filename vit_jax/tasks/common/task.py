@@ -9,9 +9,9 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from vit_jax.core.errors import UserError, a_few
-from vit_jax.core.fields import Fields, Several
+from vit_jax.core.fields import Fields, Several, checked
 from vit_jax.core.log import log
-from vit_jax.core.trees import Variables
+from vit_jax.core.trees import Variables, named_leaves, whole_modules
 from vit_jax.data.dataset import can_choose_by
 from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.data.sources.tfds import for_any_directory
@@ -67,6 +67,8 @@ class ModelTask(Task):
     def read_inputs(self, *, planning: bool) -> None:
         config = self.config
         self.check_given()
+        if config.lora.rank and not (config.init or planning):
+            raise UserError("LoRA adapts trained weights. Add --config.init=SOURCE.")
         if planning and config.init and not (config.init in IN_MEMORY or is_here(config.init)):
             if not config.model.name:
                 raise UserError(
@@ -93,6 +95,8 @@ class ModelTask(Task):
             self.first_arrays, _ = inherit_arrays(
                 source, *target, new_params=config.new_params, **how
             )
+            if config.lora.rank:
+                self._train_new_params_whole()
         self.derive()
         if config.patience and not can_choose_by(config.eval_split or "val"):
             raise UserError(
@@ -217,6 +221,12 @@ class ModelTask(Task):
             flags = " ".join(f"--config.{field}=N" for field in unset)
             raise UserError(f"A plan needs the size of the data. Add {flags}, or --config.dataset.")
         return not unset
+
+    def _train_new_params_whole(self) -> None:
+        params = named_leaves(self.abstract_variables["params"])
+        new = [name for name in params if f"params/{name}" not in self.first_arrays]
+        given = checked("lora.whole", self.config.lora.whole, Several[str])
+        self.config.lora.whole = tuple(dict.fromkeys([*given, *whole_modules(new, params)]))
 
     def _resolve_options(self, spec: ModelSpec, given: dict[str, Any]) -> dict[str, Any]:
         left_open = [name for name in _LOOPS if given.get(name, 0) is None and not given.pop(name)]

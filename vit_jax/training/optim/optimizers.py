@@ -10,6 +10,7 @@ import optax
 from ml_collections import ConfigDict
 
 from vit_jax.core.errors import UserError
+from vit_jax.layers import low_rank
 from vit_jax.layers.roles import Roles
 from vit_jax.training.optim.layer_decay import rate_scales
 from vit_jax.training.stacking import STACK
@@ -112,6 +113,7 @@ def create_optimizer(
     """For a flat dict of the parameters `names`. `params` has all, or their shapes."""
     clip, found = config.grad_norm_clip, roles.among(params)
     in_head = {name: found.in_head(name) for name in names}
+    is_adapter = {name: low_rank.is_adapter(name) for name in names}
     decayed, l2 = {name: decays(name) for name in names}, config.l2_penalty
     # Checkpoints know the states by these names, so a new stage does not move the others.
     return optax.named_chain(
@@ -121,6 +123,7 @@ def create_optimizer(
         ("decay", optax.add_decayed_weights(config.weight_decay, decayed)),
         ("trust", _trust_ratio() if config.optimizer == "lamb" else optax.identity()),
         ("head", optax.masked(optax.scale(config.head_lr_scale), in_head)),
+        ("lora", optax.masked(optax.scale(config.lora.lr_scale), is_adapter)),
         ("layers", _by_layer(params, config.layer_decay, found)),
         ("rate", optax.scale_by_learning_rate(learning_rate(config))),
     )

@@ -32,14 +32,14 @@ def plan_once(fields: Mapping[str, Any], target: Target) -> Plan:
     config = as_config(fields)
     fitted = fit(create_task(config, planning=True))
     stepper = fitted.stepper
-    model = config.get("model") or {}
+    model, params = config.get("model") or {}, stepper.abstract_state.model_variables()["params"]
     compiles = not isinstance(hardware.devices()[0], hardware.Imagined)
     report: dict[str, Any] = dict(
         target=str(target),
         method="compiler" if compiles else "estimate",
         devices=stepper.mesh.size,
         mesh=dict(stepper.mesh.shape),
-        parameters=sum(x.size for x in jax.tree.leaves(stepper.abstract_state.variables["params"])),
+        parameters=sum(x.size for x in jax.tree.leaves(params)),
         **{name: config[name] for name in ("batch", "accum_steps", "dtype", "total_steps")},
         **{name: bool(model.get(name)) for name in ("scan", "remat")},
         hbm_bytes=hardware.device_memory(),

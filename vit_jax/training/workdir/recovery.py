@@ -68,23 +68,29 @@ def read_state(checkpoint: Path, abstract: TrainState) -> TrainState:
     """Sharded as `abstract` says, whatever mesh it was saved from. All hosts must call it."""
     metadata = hosts.everywhere(lambda: checkpoints.read_metadata(checkpoint), DamagedCheckpoint)
     parts = {
-        item: _read_item(checkpoint, item, getattr(abstract, item), metadata["arrays"][item])
+        item: _read_item(checkpoint, item, getattr(abstract, item), metadata["arrays"])
         for item in checkpoints.ITEMS
     }
     return TrainState(meshes.place(np.int32(metadata["step"]), abstract.step.sharding), **parts)
 
 
-def _read_item(checkpoint: Path, item: str, abstract: Any, expected: Mapping[str, Any]) -> Any:
+def _read_item(checkpoint: Path, item: str, abstract: Any, listed: Mapping[str, Any]) -> Any:
     wanted = unstack_named(named_leaves(abstract))
-    if other := checkpoints.unlike(wanted, expected):
+    frozen = listed.get(checkpoints.FROZEN, {}) if item == "variables" else {}
+    if other := checkpoints.unlike(wanted, listed[item] | frozen):
         raise UserError(
             f"{checkpoint} is of another model than the code now builds: they differ in "
             f"{a_few(other, 3)}. Restore the model's code, or choose another workdir."
         )
-    how = {name: ocp.ArrayRestoreArgs(sharding=leaf.sharding) for name, leaf in wanted.items()}
-    arrays = hosts.everywhere(
-        lambda: checkpoints.restore(checkpoint, item, how, expected), DamagedCheckpoint
-    )
-    found = {name: each.checksum for name, each in checksums.summarise(arrays).items()}
-    hosts.everywhere(lambda: checkpoints.verify(checkpoint, found, expected), DamagedCheckpoint)
+
+    def read(folder: Path, item: str, expected: Mapping[str, Any]) -> dict[str, Any]:
+        how = {name: ocp.ArrayRestoreArgs(sharding=wanted[name].sharding) for name in expected}
+        arrays = hosts.everywhere(
+            lambda: checkpoints.restore(folder, item, how, expected), DamagedCheckpoint
+        )
+        found = {name: each.checksum for name, each in checksums.summarise(arrays).items()}
+        hosts.everywhere(lambda: checkpoints.verify(folder, found, expected), DamagedCheckpoint)
+        return arrays
+
+    arrays = checkpoints.read_item(checkpoint, item, listed, read)
     return replace_leaves(abstract, stack_named(arrays, named_leaves(abstract)))

@@ -9,14 +9,13 @@ from typing import Any, Self
 
 import orbax.checkpoint as ocp
 from etils import epath
-from ml_collections import ConfigDict
 
 from vit_jax.core.errors import TrainingDiverged
 from vit_jax.core.trees import named_leaves
 from vit_jax.io.files import absolute, replace_text, writing_to
 from vit_jax.runtime import hosts
 from vit_jax.training.stacking import unstack_named
-from vit_jax.training.step import TrainState
+from vit_jax.training.step import Stepper, TrainState
 from vit_jax.training.workdir import recovery
 from vit_jax.training.workdir.lock import WorkdirLock
 from vit_jax.weights import checkpoints, checksums
@@ -29,12 +28,12 @@ class CheckpointWriter:
       latest: the step that was last saved, or resumed from; None if there is none.
     """
 
-    def __init__(
-        self, lock: WorkdirLock, config: ConfigDict, meaning: Mapping[str, Any], latest: int | None
-    ) -> None:
-        self.latest = latest
+    def __init__(self, lock: WorkdirLock, stepper: Stepper, latest: int | None) -> None:
+        self.latest, config = latest, stepper.config
         self._lock, self._workdir, self._keep = lock, lock.workdir, config.keep_checkpoints
-        self._metadata = dict(task=config.task, meaning=meaning)
+        self._metadata = dict(task=config.task, meaning=stepper.task.metadata())
+        self._saved_once = sorted(stepper.saved_once)
+        self._listed_once: dict[str, Any] = {}
         self._best: tuple[float, int] | None = None
         self._orbax = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler())
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="checkpoints")
@@ -51,13 +50,19 @@ class CheckpointWriter:
         items = {
             item: unstack_named(named_leaves(getattr(state, item))) for item in checkpoints.ITEMS
         }
+        frozen = {name: items["variables"].pop(name) for name in self._saved_once}
         listed = {item: _list_arrays(arrays, step) for item, arrays in items.items()}
+        if frozen:
+            self._listed_once = self._listed_once or _list_arrays(frozen, step)
+            listed[checkpoints.FROZEN] = self._listed_once
         metadata = checkpoints.seal(
             {**self._metadata, "step": step, "arrays": listed, "as_best": extra}
         )
         checkpoint = self._workdir / checkpoints.FOLDER / str(step)
         hosts.everywhere(self.wait)
         hosts.on_leader(lambda: self._begin(checkpoint))
+        if frozen and self.latest is None:
+            self._save_frozen(checkpoint.parent / checkpoints.FROZEN, frozen)
         args = {item: ocp.args.PyTreeSave(arrays) for item, arrays in items.items()}
         with writing_to(checkpoint, Exception):
             # orbax needs an absolute path, and says so only after `save` has returned.
@@ -93,6 +98,13 @@ class CheckpointWriter:
         with writing_to(checkpoint):
             checkpoint.parent.mkdir(exist_ok=True)
             checkpoints.marker(checkpoint).write_bytes(b"")
+
+    def _save_frozen(self, folder: Path, arrays: Mapping[str, Any]) -> None:
+        """Before the first checkpoint, so what it replaces is what a kill left."""
+        args = ocp.args.Composite(**{checkpoints.FROZEN: ocp.args.PyTreeSave(arrays)})
+        with writing_to(folder, Exception):
+            self._orbax.save(absolute(folder), args=args, force=True)
+            self._orbax.wait_until_finished()
 
     def _finish(self, checkpoint: Path, best: tuple[float, int] | None) -> None:
         with writing_to(checkpoint, Exception):
