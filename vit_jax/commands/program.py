@@ -29,7 +29,6 @@ def run(
         restart_for_huge_pages()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale cannot spell.
-    reuse_freed_memory()
     gc.set_threshold(50_000)  # Importing and tracing make many objects, and little garbage.
     orbax_noise.hush()
     parser = argparse.ArgumentParser(name, description=description)
@@ -37,6 +36,7 @@ def run(
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: log.warning(message)
             args = parse(parser, commands, list(sys.argv[1:] if argv is None else argv))
+            reuse_freed_memory()
             arguments.connect_hosts(args)  # Before any user's code can start jax.
             arguments.run_imports(args)
             return commands[args.command].run(args) or 0

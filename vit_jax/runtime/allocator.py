@@ -1,8 +1,7 @@
 """Tunes glibc's allocator for XLA, which takes a step's scratch memory anew for every step.
 
-Faulting those pages in costs a model on a CPU up to a third of its time. Small blocks are best kept
-for reuse. Large ones are not, since a step begins before the last has freed its block, and so up to
-three would be kept. They come in huge pages, which fault in seven times as fast.
+Faulting those pages in costs a model on a CPU up to a third of its time. So blocks of up to 2 GiB
+are kept for reuse. Larger ones come in huge pages, which fault in seven times as fast.
 """
 
 import ctypes
@@ -11,9 +10,10 @@ import platform
 import sys
 from pathlib import Path
 
-from vit_jax.core.machine import usable_cores
+from vit_jax.core.machine import usable_cores, usable_memory
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From malloc.h.
+_MOST_BYTES = 2**31 - 1
 _HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 _USE_HUGE_PAGES = "glibc.malloc.hugetlb=1"
 
@@ -26,14 +26,17 @@ def restart_for_huge_pages() -> None:
 
 
 def reuse_freed_memory() -> None:
-    """Call it before any thread starts."""
+    """Call it before any thread starts, and before jax computes anything."""
+    import jax
+
     if not _suits():
         return
-    is_asked = _USE_HUGE_PAGES in os.environ.get("GLIBC_TUNABLES", "")
-    has_huge_pages = _huge_pages() == "always" or (_huge_pages() == "madvise" and is_asked)
+    # Or a step would begin before the last has freed its block, and three would be kept.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     mallopt = ctypes.CDLL(None).mallopt
-    if mallopt(_M_MMAP_THRESHOLD, 2**27 if has_huge_pages else 2**30):  # Refused before glibc 2.35.
-        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    largest = min(usable_memory() // 8, _MOST_BYTES)  # A block that is split may be kept twice.
+    if mallopt(_M_MMAP_THRESHOLD, largest):  # Refused before glibc 2.35.
+        mallopt(_M_TRIM_THRESHOLD, _MOST_BYTES)
         mallopt(_M_ARENA_MAX, 1)
 
 
