@@ -8,7 +8,7 @@ The parts, by default all of them:
   fashion   the same on 2,000 training images, for 3 epochs, tested on 1,000 test images
   uncapped  dinov2-small on the flowers, with the length left to the recipe
   readme    ViT-B/16 on the flowers at 384 px, as in the README
-  lora      LoRA against every weight, for two ViTs as in `flowers`
+  lora      LoRA against every weight, for dinov2-small as in `flowers`
 
 The probe gets every training image, and its penalty by cross-validation. A run holds a fifth
 out. On Linux the runs of `flowers` and `fashion` get a core each, and go side by side.
@@ -42,12 +42,11 @@ from vit_jax.data.sources.layouts import open_dataset
 from vit_jax.runtime.allocator import reuse_freed_memory
 
 DINO, VIT = "facebook/dinov2-small", "google/vit-base-patch16-224"
-SMALL_VIT = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"
 SEEDS = {
     "timm/resnet50.a1_in1k": 1,
     "microsoft/swin-tiny-patch4-window7-224": 1,
     DINO: 3,
-    SMALL_VIT: 1,
+    "timm/vit_small_patch16_224.augreg_in21k_ft_in1k": 1,
     "timm/resnet18.a1_in1k": 3,
 }
 FASHION_IMAGES = dict(train=2000, test=1000)
@@ -206,17 +205,14 @@ def readme(scratch: Path, args: argparse.Namespace) -> Iterator[Figure]:
 
 
 def lora(scratch: Path, args: argparse.Namespace) -> Iterator[Figure]:
-    """Rank 4 keeps these narrow models under 2% of their parameters."""
+    """Rank 4 keeps so narrow a model under 2% of its parameters."""
+    trial = Trial(scratch, DINO, args.flowers)
     with _one_core_each() as pool:
-        for init in (DINO, SMALL_VIT):
-            trial = Trial(scratch, init, args.flowers)
-            runs = [
-                [pool.submit(trial.run, epochs=4, seed=seed, **fields) for seed in range(3)]
-                for fields in ({}, {"lora.rank": 4})
-            ]
-            yield from lora_against_whole(
-                trial.name, *([x.result() for x in each] for each in runs)
-            )
+        runs = [
+            [pool.submit(trial.run, epochs=4, seed=seed, **fields) for seed in range(3)]
+            for fields in ({}, {"lora.rank": 4})
+        ]
+        yield from lora_against_whole(trial.name, *([x.result() for x in each] for each in runs))
 
 
 def main() -> int:

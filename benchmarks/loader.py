@@ -10,14 +10,16 @@ import argparse
 import io
 import json
 import math
+import multiprocessing
 import os
 import shutil
-import subprocess
+import statistics
 import sys
 import tarfile
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +35,7 @@ from vit_jax.training.task import create_task
 LAYOUTS = ("folders", "tfrecord", "array_record", "parquet", "tar")
 PACKED = LAYOUTS[-2:]
 BATCH, BATCHES = 64, 40
+TURN, TURNS = 4, 21
 
 
 def write(layout: str, photos: list[tuple[str, int]], count: int, root: Path) -> None:
@@ -95,48 +98,66 @@ def _link_one(source: str, target: str) -> None:
         os.link(source, target)
 
 
-def measure(dataset: str) -> dict[str, float]:
-    """In a process of its own, with the ImageNet recipe's crops and flips at 224 px."""
+def _batches(dataset: str) -> Any:
+    """On one core, with the ImageNet recipe's crops and flips at 224 px."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     fields: dict[str, Any] = dict(dataset=dataset, batch=BATCH, num_classes=None, train_size=None)
-    began = time.perf_counter()
-    batches = create_task(vit_jax.load_config("pretrain:imagenet", **fields)).batches()
-    batches[0]
-    started = time.perf_counter()
-    with prefetch(batches[1 : BATCHES + 1]) as stream:
+    return create_task(vit_jax.load_config("pretrain:imagenet", **fields)).batches()
+
+
+def _rate(batches: Any) -> float:
+    start = time.perf_counter()
+    with prefetch(batches) as stream:
         count = sum(len(batch["label"]) for batch in stream)
-    rate = count / (time.perf_counter() - started)
+    return count / (time.perf_counter() - start)
+
+
+def measure(dataset: str) -> dict[str, float]:
+    began = time.perf_counter()
+    (batches := _batches(dataset))[0]
+    start, rate = time.perf_counter() - began, _rate(batches[1 : BATCHES + 1])
     status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
     held, peak = (int(status[name].split()[0]) / 1024 for name in ("RssAnon", "VmHWM"))
-    return dict(start=started - began, rate=rate, held=held, peak=peak)
+    return dict(start=start, rate=rate, held=held, peak=peak)
+
+
+def share_of_rate(dataset: str, other: str) -> float:
+    """The median over short turns, since two launches differ by more than two layouts do."""
+    ours, theirs = _batches(dataset), _batches(other)
+    turns = (slice(start, start + TURN) for start in range(0, TURN * TURNS, TURN))
+    return statistics.median(_rate(ours[turn]) / _rate(theirs[turn]) for turn in turns)
+
+
+def _in_a_new_process(function: Callable[..., Any], *roots: Path) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *map(str, roots)).result()
 
 
 def figures(folder: Path, count: int, layouts: list[str]) -> Iterator[Figure]:
     data = open_dataset(folder)
     examples = data.split(data.first_split("train", "all"))
     photos = [(examples[i][0], int(examples[i][1])) for i in range(len(examples))]
-    rates = {}
-    for layout in layouts:
-        for size in (count, 10 * count):
-            with tempfile.TemporaryDirectory() as scratch:
-                write(layout, photos, size, root := Path(scratch) / "data")
+    for size in (count, 10 * count):
+        with tempfile.TemporaryDirectory() as scratch:
+            os.environ["VIT_JAX_CACHE"] = f"{scratch}/cache"
+            for layout in layouts:
+                write(layout, photos, size, root := Path(scratch) / layout)
                 time.sleep(2)  # A folder that has only just changed is not trusted to the cache.
-                os.environ["VIT_JAX_CACHE"] = f"{scratch}/cache"
-                words = [sys.executable, __file__, str(root), "--measure"]
-                first, second = (json.loads(subprocess.check_output(words)) for _ in range(2))
-            name = f"{layout}, {size:,}"
-            yield Figure(name, f"{first['rate']:.0f}, {second['rate']:.0f} images/s a core")
-            rates[layout, size] = first["rate"] + second["rate"]
-            if layout in PACKED and ("folders", size) in rates:
-                share = rates[layout, size] / rates["folders", size]
-                yield Figure("  of the folders' rate", f"{share:.2f}", "at least 0.9", share >= 0.9)
-            yield Figure(
-                "  first and second start", f"{first['start']:.1f} s, {second['start']:.1f} s"
-            )
-            yield Figure("  memory held", f"{first['held']:.0f} MiB, {second['held']:.0f} MiB")
-            yield Figure(
-                "  peak, with mapped files", f"{first['peak']:.0f} MiB, {second['peak']:.0f} MiB"
-            )
+                yield from _launches(f"{layout}, {size:,}", root)
+                if layout in PACKED and (folders := root.with_name("folders")).exists():
+                    share = _in_a_new_process(share_of_rate, root, folders)
+                    yield Figure("  of the folders' rate", f"{share:.2f}", "0.9", share >= 0.9)
+
+
+def _launches(title: str, root: Path) -> Iterator[Figure]:
+    launches = [_in_a_new_process(measure, root) for _ in range(2)]
+    for name, form in (
+        (title, "{rate:.0f} images/s"),
+        ("  first and second start", "{start:.1f} s"),
+        ("  memory held", "{held:.0f} MiB"),
+        ("  peak, with mapped files", "{peak:.0f} MiB"),
+    ):
+        yield Figure(name, ", ".join(form.format(**each) for each in launches))
 
 
 def main() -> int:
@@ -146,11 +167,7 @@ def main() -> int:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--examples", type=int, default=100_000, help="of the smaller set")
     parser.add_argument("--layouts", default=",".join(LAYOUTS))
-    parser.add_argument("--measure", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.measure:
-        print(json.dumps(measure(str(args.folder))))
-        return 0
     return report(figures(args.folder, args.examples, args.layouts.split(",")))
 
 

@@ -1,7 +1,8 @@
 """Tunes glibc's allocator for XLA, which takes a step's scratch memory anew for every step.
 
-Faulting those pages in costs a model on a CPU up to a third of its time. So blocks of up to 2 GiB
-are kept for reuse. Larger ones come in huge pages, which fault in seven times as fast.
+Faulting those pages in costs a model on a CPU up to a third of its time. So blocks of up to 1 GiB
+are kept for reuse. Larger ones are not, since glibc may then hold two. They come in huge pages,
+which fault in seven times as fast.
 """
 
 import ctypes
@@ -10,10 +11,9 @@ import platform
 import sys
 from pathlib import Path
 
-from vit_jax.core.machine import usable_cores, usable_memory
+from vit_jax.core.machine import usable_cores
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From malloc.h.
-_MOST_BYTES = 2**31 - 1
 _HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 _USE_HUGE_PAGES = "glibc.malloc.hugetlb=1"
 
@@ -34,9 +34,8 @@ def reuse_freed_memory() -> None:
     # Or a step would begin before the last has freed its block, and three would be kept.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     mallopt = ctypes.CDLL(None).mallopt
-    largest = min(usable_memory() // 8, _MOST_BYTES)  # A block that is split may be kept twice.
-    if mallopt(_M_MMAP_THRESHOLD, largest):  # Refused before glibc 2.35.
-        mallopt(_M_TRIM_THRESHOLD, _MOST_BYTES)
+    if mallopt(_M_MMAP_THRESHOLD, 2**30):  # Refused before glibc 2.35.
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_ARENA_MAX, 1)
 
 

@@ -228,7 +228,7 @@ class Translator(Predictor):
                 np.stack([pad(ids, width) for ids in filled]),
                 np.array([self._limit(len(ids)) for ids in filled], np.int32),
             )
-            decode = _compiled(self.model, self.mesh, self._limit(width), beam, alpha)
+            decode = compiled_search(self.model, self.mesh, self._limit(width), beam, alpha)
             on_devices = meshes.place(arrays, meshes.batch_sharding(self.mesh))
             with jax.set_mesh(self.mesh):
                 best = np.asarray(decode(self.variables, *on_devices).ids)
@@ -239,7 +239,7 @@ class Translator(Predictor):
 
 
 @functools.lru_cache(maxsize=32)
-def _compiled(
+def compiled_search(
     model: nn.Module, mesh: Mesh, length: int, beam: int, alpha: float
 ) -> Callable[..., search.Result]:
     decode = functools.partial(search.decode, model, length=length, beam=beam, alpha=alpha)
