@@ -6,9 +6,11 @@ import shutil
 import signal
 import socket
 
+import pyarrow.parquet
 import pytest
 from helpers import (
     assert_close,
+    assert_trees_close,
     flip_weight_bit,
     metrics,
     saved_steps,
@@ -248,3 +250,22 @@ def test_two_hosts_fit_the_probe_that_one_does(tmp_path, colours, trained):
     alone = vit_jax.train("finetune", tmp_path / "one", **fields)
     for name in ("probe/loss", "train/loss"):
         assert_close(result[name], alone[name], 1e-3)
+
+
+@pytest.mark.long
+def test_two_hosts_train_lora_on_parquet_as_one_does(tmp_path, colours, trained):
+    files = sorted(colours.glob("train/*/*"))
+    rows = dict(image=[x.read_bytes() for x in files], label=[x.parent.name for x in files])
+    pyarrow.parquet.write_table(pyarrow.table(rows), data := tmp_path / "set.parquet")
+    fields = {"init": trained, "lora.rank": 2, "base_lr": 1e-3, "total_steps": 6}
+    with two_hosts(tiny_command(tmp_path / "two", data, **fields, **{"mesh.fsdp": 4})) as jobs:
+        finish(jobs)
+    train_tiny(tmp_path / "one", data, **fields)
+    assert_trees_close(*(vit_jax.read_variables(tmp_path / x) for x in ("two", "one")), 1e-4)
+
+
+@pytest.mark.slow
+def test_the_doctor_examines_two_hosts(tmp_path):
+    with two_hosts(["doctor", f"--workdir={tmp_path}", "--json"], devices=1) as jobs:
+        reports = finish(jobs)
+    assert all("2 fsdp" in json.dumps(each) for each in reports) and not list(tmp_path.iterdir())

@@ -37,7 +37,7 @@ def dataset(name, folder):
     if name == "bert":
         return write_table(folder / "phrases.tsv", ("text", "label"), phrases(60, 0))
     (folder / "toy").mkdir()
-    return "digits" if name == "vit" else write_split(folder / "toy", "train", toy_pairs(200, 0))
+    return "digits" if "vit" in name else write_split(folder / "toy", "train", toy_pairs(200, 0))
 
 
 def expected(version):
@@ -60,7 +60,7 @@ def test_all_of_it_opens(version):
 
 @pytest.mark.long
 @pytest.mark.parametrize("version", VERSIONS)
-@pytest.mark.parametrize("name", ["vit", "transformer", "bert"])
+@pytest.mark.parametrize("name", ["vit", "vit_lora", "transformer", "bert"])
 def test_a_run_resumes_to_the_same_end(version, name, tmp_path):
     workdir = shutil.copytree(STORED / version / name, tmp_path / name)
     before = metrics(workdir, "train/loss")

@@ -14,6 +14,7 @@ from vit_jax.io.files import open_bytes
 
 LAYOUT, SUFFIXES = "Parquet", (".parquet",)
 _ROWS_AT_ONCE, _BUFFER = 64, 2**23
+_EMBED = "Give the folder of the images, or in Python the `Dataset` itself."
 
 
 def describe(file: Path, columns: Columns, _: Path) -> tuple[dict[str, str], list[str] | None]:
@@ -54,7 +55,8 @@ def records(file: Path, columns: dict[str, str]) -> Iterator[Record]:
                 if isinstance(image, dict):
                     image, name = image["bytes"], image.get("path") or name
                 if image is None:
-                    raise UserError(f"Row {number} of {file} holds no image.")
+                    cure = "" if name == f"row {number}" else f" It only names {name}. {_EMBED}"
+                    raise UserError(f"Row {number} of {file} holds no image.{cure}")
                 label, group = (row.get(columns.get(role)) for role in ("label", "group"))
                 yield Record.of(name, image, label, group, file)
 
