@@ -7,11 +7,12 @@ import importlib.util
 import re
 import shutil
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import nbformat
 import pytest
-from helpers import ROOT
+from helpers import ROOT, write_class_folders
 from nbclient import NotebookClient
 
 import seq2seq
@@ -53,6 +54,16 @@ def run(tmp_path, monkeypatch):
         return SimpleNamespace(text=text, pictures=sum("image/png" in each for each in shown))
 
     return execute
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_results_are_stored_and_small(name):
+    cells = [cell for cell in read(name).cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    for cell in cells:
+        if ".plot(" in cell.source:
+            assert any("image/png" in each.get("data", {}) for each in cell.outputs)
+    assert (ROOT / "notebooks" / f"{name}.ipynb").stat().st_size < 400_000
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
@@ -106,10 +117,13 @@ def test_classify_a_photo(real_vit, run):
 
 @pytest.mark.long
 @pytest.mark.hub
-def test_finetune_at_higher_resolution(real_vit, run):
-    shown = run("finetune_at_higher_resolution", RESOLUTION=240, STEPS=2, PHOTOS_PER_CLASS=6)
+def test_finetune_at_higher_resolution(real_vit, run, tmp_path):
+    write_class_folders(tmp_path / "site/flower_photos", dict(red=6, blue=6))
+    archive = Path(shutil.make_archive(tmp_path / "flowers", "gztar", tmp_path / "site"))
+    values = dict(SOURCE="google/vit-base-patch16-224", FLOWERS=archive.as_uri(), EXAMPLES=8)
+    shown = run("finetune_at_higher_resolution", RESOLUTION=240, STEPS=2, **values)
     assert "from 14x14 to 15x15 (bicubic)" in shown.text and "Training: " in shown.text
-    assert "['disc', 'square', 'triangle']" in shown.text and shown.pictures == 2
+    assert "['blue', 'red']" in shown.text and "'probability'" in shown.text and shown.pictures == 2
 
 
 @pytest.mark.long

@@ -46,6 +46,7 @@ def test_maps_and_distances_restate_the_models_own_weights(family):
     blocks = sown(net, images)["encoder"]
     first, last = (np.asarray(blocks[f"block_{n}"]["attention"]["weights"]) for n in (0, 1))
     maps = analysis.attention_maps(net, images[0])
+    assert [sum(len(x.images) for x in maps.plot(photo=y).axes) for y in (True, False)] == [7, 3]
     assert_close(maps.heads[1], last[0, :, 0, prefix:].reshape(2, 2, 3))
     a, b = ((x[0].mean(0) + np.eye(6 + prefix)) / 2 for x in (first, last))
     assert_close(maps.rollout, (b @ a)[0, prefix:].reshape(2, 3))

@@ -38,29 +38,31 @@ class AttentionMaps(Result):
         row, column = np.unravel_index(self.rollout.argmax(), self.rollout.shape)
         return f"{len(self.layers)} layers; the rollout peaks at patch row {row}, column {column}"
 
-    def plot(self, layer: int = -1) -> Figure:
-        """The photo, the rollout, and the heads of one layer, which counts from 0."""
+    def plot(self, layer: int = -1, *, photo: bool = True) -> Figure:
+        """The rollout and the heads of one layer, counted from 0, over the `photo` or alone."""
         if not -len(self.layers) <= layer < len(self.layers):
             raise UserError(f"The layers go from 0 to {len(self.layers) - 1}, not to {layer}.")
         heads = self.heads[layer]
         title = f"{self.model}: attention of the {self.query}; heads of {self.layers[layer]}"
-        figure, (first, *others) = figures.panels(2 + len(heads), 7, 1.6, title)
-        first.imshow(self._picture.squeeze(), "gray", vmin=0, vmax=255)
-        first.set_title("photo", size=10)
+        figure, panels = figures.panels(photo + 1 + len(heads), 7, 1.6, title)
+        if photo:
+            panels[0].imshow(self._picture.squeeze(), "gray", vmin=0, vmax=255)
+            panels[0].set_title("photo", size=10)
         named = {"rollout": (self.rollout, self._pixels[0])}
         named |= {f"head {n}": (each, self._pixels[layer]) for n, each in enumerate(heads)}
-        for axes, (name, (weights, pixels)) in zip(others, named.items(), strict=True):
-            shown = self._lay_over(axes, weights, pixels)
+        for axes, (name, (weights, pixels)) in zip(panels[photo:], named.items(), strict=True):
+            shown = self._lay_over(axes, weights, pixels, photo)
             axes.set_title(name, size=10)
-        figure.colorbar(shown, ax=[first, *others], label="share of the map's largest weight")
+        figure.colorbar(shown, ax=list(panels), label="share of the map's largest weight")
         return figure
 
-    def _lay_over(self, axes: Any, weights: np.ndarray, pixels: int) -> Any:
+    def _lay_over(self, axes: Any, weights: np.ndarray, pixels: int, photo: bool) -> Any:
         (rows, columns), (height, width, _) = weights.shape, self._picture.shape
-        axes.imshow(self._picture.mean(-1), "gray", vmin=0, vmax=255)
+        if photo:
+            axes.imshow(self._picture.mean(-1), "gray", vmin=0, vmax=255)
         extent = (-0.5, columns * pixels - 0.5, rows * pixels - 0.5, -0.5)
-        shares = weights / (weights.max() or 1)
-        shown = axes.imshow(shares, "inferno", vmin=0, vmax=1, alpha=0.65, extent=extent)
+        shares, alpha = weights / (weights.max() or 1), 0.65 if photo else 1
+        shown = axes.imshow(shares, "inferno", vmin=0, vmax=1, alpha=alpha, extent=extent)
         axes.set(xlim=(-0.5, width - 0.5), ylim=(height - 0.5, -0.5))
         return shown
 
