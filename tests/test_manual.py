@@ -76,7 +76,8 @@ def home(tmp_path_factory):
     """Small stand-ins for all that the pages name. A folder takes a hub name's place."""
     with contextlib.chdir(root := tmp_path_factory.mktemp("manual")):
         vit = random_net("vit", 224, **SMALL | dict(patch_size=16, depth=3))
-        vit_jax.export(vit, "google/vit-base-patch16-224", "transformers")
+        for name in ("google/vit-base-patch16-224", "facebook/dinov2-small"):
+            vit_jax.export(vit, name, "transformers")
         resnet = random_net("resnet", 32, **SMALL_FAMILIES["resnet"])
         vit_jax.export(resnet, "microsoft/resnet-50", "transformers")
         seq2seq.export(

@@ -28,7 +28,7 @@ def test_a_sweep_outlives_a_diverged_trial_picks_by_validation_and_resumes(
 
     assert main(["compare", str(tmp_path / "sweep"), f"--report={tmp_path / 'page'}"]) == 0
     header, *rows = capsys.readouterr().out.splitlines()
-    assert header.split()[:2] == ["run", "base_lr"] and len(rows) == 3
+    assert header.split()[:2] == ["run", "accuracy"] and "base_lr" in header and len(rows) == 3
     assert (tmp_path / "page/index.html").read_text().count("data:image/png") == 4
 
 

@@ -255,3 +255,12 @@ def test_a_job_that_does_not_fit_gets_overrides_that_do(fields, remedy):
     assert not plan["fits"]
     assert plan["peak_bytes"] > plan["hbm_bytes"] > plan["alternative"]["peak_bytes"]
     assert remedy in plan["alternative"]["overrides"]
+
+
+@pytest.mark.parametrize("scan", [False, True])
+def test_the_estimate_counts_the_sums_over_the_model_axis(scan):
+    """A block sums two outputs going forward, and the inputs of four kernels going back."""
+    model = dict(name="vit_s16", depth=3, pool="average", scan=scan)
+    fields = dict(model=model, batch=8, accum_steps=1, mesh=dict(fsdp=1, model=2))
+    found = vit_jax.plan("pretrain:imagenet", "a100-2", **fields)["collectives"]
+    assert found == {"all-reduce": dict(count=18, bytes=18 * 8 * 196 * 384 * 2)}

@@ -80,11 +80,11 @@ def table(rows: Sequence[Mapping[str, Any]]) -> list[list[str]]:
     """A header and a line for each of the `runs`, in words."""
     fields = list(rows[0]["fields"])
     scores = list({name: 0 for row in rows for name in row["scores"] if name not in _NOT_SCORES})
-    lines = [["run", *fields, "steps", "scored at", *scores]]
+    lines = [["run", *scores, "scored at", "steps", *fields]]
     for name, row in zip(_short_names([row["workdir"] for row in rows]), rows, strict=True):
         steps = f"{row['step']} of {row['total_steps']}"
-        values = [*row["fields"].values(), steps, row["scored_step"]]
-        values += map(row["scores"].get, scores)
+        values = [*map(row["scores"].get, scores), row["scored_step"], steps]
+        values += row["fields"].values()
         lines.append([name, *map(_in_words, values)])
     return lines
 
@@ -122,10 +122,10 @@ def _page(runs: Sequence[_Run], rows: Sequence[Mapping[str, Any]]) -> bytes:
     from vit_jax.core.figures import as_png, new_figure
 
     shown, (header, *lines) = page.Page("Comparison of runs"), table(rows)
-    shown.text("The table has the fields in which the runs differ, and their evaluation scores.")
+    shown.text("The table has the runs' evaluation scores, and the fields in which they differ.")
     shown.table(header, lines)
     shown.heading("Curves")
-    scores = [f"eval/{name}" for name in header[header.index("scored at") + 1 :]]
+    scores = [f"eval/{name}" for name in header[1 : header.index("scored at")]]
     for metric in [*scores[:_MOST_CURVES], "train/loss", "train/learning_rate"]:
         axes = (figure := new_figure(9, 3.6, metric)).subplots()
         for number, run in enumerate(runs):

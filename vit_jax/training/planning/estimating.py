@@ -2,9 +2,11 @@
 
 import collections
 import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
+from jax.extend import core
 from jax.interpreters import partial_eval
 
 from vit_jax.runtime import hardware, meshes
@@ -38,7 +40,7 @@ def estimate(fitted: Fitted, target: Target) -> Cost:
     held = stepper.state_bytes + sum(map(sizes, jax.tree.leaves(fitted.batch)))
     arithmetic = 2 * totals.macs / stepper.mesh.size / target.flops(stepper.config.dtype)
     seconds = (arithmetic + totals.traffic / target.bytes_per_second) / _OF_PEAK
-    return Cost(int(held + peak), seconds, _collectives(stepper))
+    return Cost(int(held + peak), seconds, _collectives(stepper, _partial_sums(jaxpr, sizes)))
 
 
 class _Sizes:
@@ -47,13 +49,17 @@ class _Sizes:
     def __init__(self, stepper: Stepper) -> None:
         self._rows, self._model = meshes.batch_shards(stepper.mesh), stepper.mesh.shape["model"]
         self._weights: dict[tuple[int, ...], float] = {}
-        self._model_sizes: set[int] = set()  # Of the axes that the model axis splits.
+        self._split: dict[tuple[int, ...], int] = {}  # The axis that the model axis splits.
         state = stepper.abstract_state
         for leaf in jax.tree.leaves((state.variables, state.model_variables())):
             parts = leaf.size / max(math.prod(leaf.sharding.shard_shape(leaf.shape)), 1)
             self._weights[tuple(sorted(leaf.shape))] = parts
             places = zip(leaf.shape, leaf.sharding.spec, strict=False)
-            self._model_sizes |= {size for size, axis in places if axis == "model"}
+            self._split |= {tuple(sorted(leaf.shape)): n for n, axis in places if axis == "model"}
+        self._model_sizes = {*self._split.values()}
+
+    def is_split_along(self, shape: tuple[int, ...], axes: Sequence[int]) -> bool:
+        return self._split.get(tuple(sorted(shape))) in [shape[axis] for axis in axes]
 
     def __call__(self, array: Any) -> float:
         shape, width = getattr(array, "shape", ()), getattr(array, "dtype", None)
@@ -64,7 +70,20 @@ class _Sizes:
         return whole / self._rows / (self._model if self._model_sizes & set(shape[1:]) else 1)
 
 
-def _collectives(stepper: Stepper) -> dict[str, dict[str, int]]:
+def _partial_sums(jaxpr: Any, sizes: _Sizes, times: int = 1) -> Iterator[tuple[int, float]]:
+    """The count and the bytes of each product that sums over the split axis of a weight."""
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "dot_general":
+            operands = zip(equation.invars, equation.params["dimension_numbers"][0], strict=True)
+            if any(sizes.is_split_along(each.aval.shape, axes) for each, axes in operands):
+                yield times, sizes(equation.outvars[0].aval)
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from _partial_sums(inner, sizes, times * equation.params.get("length", 1))
+
+
+def _collectives(
+    stepper: Stepper, partial_sums: Iterable[tuple[int, float]]
+) -> dict[str, dict[str, int]]:
     """One for each array and use, though a compiler joins them. Bytes are those of the results."""
     config, mesh = stepper.config, stepper.mesh.shape
     found = collections.defaultdict[str, dict[str, int]](lambda: dict(count=0, bytes=0))
@@ -83,4 +102,6 @@ def _collectives(stepper: Stepper) -> dict[str, dict[str, int]]:
             add("reduce-scatter", passes, own)
         if mesh["data"] > 1 or (mesh["fsdp"] > 1 and not is_spread):
             add("all-reduce", passes, own)
+    for count, size in partial_sums:
+        add("all-reduce", count, size)
     return dict(found)
