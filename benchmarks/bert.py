@@ -23,6 +23,7 @@ import seq2seq
 from seq2seq.data.documents import Documents
 from seq2seq.data.masking import MaskedPairs
 from seq2seq.data.plain_text import find_splits
+from seq2seq.models.bert.extras import BertExtras
 from seq2seq.tasks.bert.scoring import cross_entropy
 from vit_jax.data.loader import evaluation_batches
 
@@ -76,7 +77,8 @@ def wikitext(scratch: Path, data: Path) -> Iterator[Figure]:
     run, train, test = scratch / "wikitext", data / "valid.txt", data / "test.txt"
     yield timed_training("seq2seq", "bert:pretrain", run, 15, dataset=train)[1]
     net = seq2seq.load(run)
-    vocabulary, length = net.description.vocabulary, net.description.max_length
+    text = BertExtras.of(net.description)
+    vocabulary, length = text.vocabulary, text.max_length
     seen, unseen = (Documents.encode(find_splits(f)["train"], vocabulary) for f in (train, test))
     counts = np.bincount(seen.ids, minlength=len(vocabulary)) + 1
     pairs, found = MaskedPairs(unseen, vocabulary, length), []

@@ -12,7 +12,7 @@ from helpers import (
 )
 from PIL import Image
 from sklearn.datasets import load_sample_image
-from torch_helpers import torch, transformers
+from torch_helpers import load, torch, transformers
 
 import vit_jax
 from vit_jax.data.image.preprocessing import Preprocessing
@@ -46,13 +46,6 @@ CASES = {
     "joint": ("timesformer_joint", SMALL | dict(view=CLIPS)),
 }
 SLOW = ("sincos", "deit_one_head", "basic_resnet", "upernet_swin", "upernet_convnext", "joint")
-
-
-def load(folder):
-    kind = transformers.AutoConfig.from_pretrained(folder).architectures[0]
-    model, report = getattr(transformers, kind).from_pretrained(folder, output_loading_info=True)
-    assert not any(report.values()), report
-    return model.eval()
 
 
 @pytest.mark.parametrize(

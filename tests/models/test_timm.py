@@ -89,7 +89,7 @@ def test_a_resnet_matches(tmp_path):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        (dict(architecture="efficientnet_b0"), "no import table.*vit_SIZE.*resnet50"),
+        (dict(architecture="efficientnet_b0"), "no import table(?=.*vit_SIZE)(?=.*resnet50)"),
         (dict(architecture="resnet50d"), "no import table"),
         (dict(architecture="vit_base_patch16_clip_224"), "no import table"),
         (dict(architecture="vit_base_patch16_224", global_pool="avg"), "global_pool='avg'"),

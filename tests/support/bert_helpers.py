@@ -42,6 +42,7 @@ def write_table(file, header, rows):
 
 
 def random_bert(targets, **options):
+    seq2seq.list_models()  # Registers them.
     words = vocabulary()
     text = BertExtras(len(words), words, 12, targets).to_json()
     known = Description("bert_tiny", find_model("bert_tiny").resolve(SMALL | options), extras=text)

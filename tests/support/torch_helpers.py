@@ -22,3 +22,10 @@ def randomised(kind, **settings):
 def run(model, images, **kwargs):
     with torch.no_grad():
         return model(torch.from_numpy(images).permute(0, 3, 1, 2), **kwargs)
+
+
+def load(folder):
+    kind = transformers.AutoConfig.from_pretrained(folder).architectures[0]
+    model, report = getattr(transformers, kind).from_pretrained(folder, output_loading_info=True)
+    assert not any(report.values()), report
+    return model.eval()

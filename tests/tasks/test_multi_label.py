@@ -108,6 +108,7 @@ def test_train_evaluate_and_predict(tmp_path, lights, capsys):
 
     assert main(["evaluate", str(tmp_path), f"--dataset={root}", "--batch=4", "--json"]) == 0
     scores = json.loads(capsys.readouterr().out)
+    assert scores.pop("seen") == 0
     assert scores == pytest.approx({name: result[f"eval/{name}"] for name in scores}, abs=1e-5)
     assert main(["predict", str(tmp_path), str(root / "21.png"), "--json"]) == 0
     top = json.loads(capsys.readouterr().out)["top"]

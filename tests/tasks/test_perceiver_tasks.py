@@ -109,7 +109,7 @@ def test_what_does_not_belong_together(audio_run, tones, trained, colours, tmp_p
     for call, message in [
         (train("perceiver:audio", dataset=colours), "recordings"),
         (train("perceiver:audio", dataset=tones, init=trained), "a model of image"),
-        (train("perceiver:audio", dataset=tones, model={"name": "vit_b16"}), "takes images"),
+        (train("perceiver:audio", dataset=tones, model={"name": "vit_b16"}), "not of audio"),
         (train("finetune", dataset=colours, init=audio_run), "a model of audio"),
         (lambda: vit_jax.load(audio_run, resolution=32), "resolution is not for"),
         (lambda: vit_jax.load(audio_run)(np.zeros((1, 28, 20), np.float32)), "net.preprocess"),

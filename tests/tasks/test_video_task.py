@@ -91,7 +91,7 @@ def test_models_and_tasks_that_do_not_belong_together(video_run, trained, fades,
         vit_jax.train("video", tmp_path / "run", dataset=fades, **RUN | fields)
 
     for call, message in [
-        (lambda: video(init=trained, model={"name": "vit_b16"}), "vit_b16 takes images"),
+        (lambda: video(init=trained, model={"name": "vit_b16"}), "vit_b16 is a model of image"),
         (
             lambda: video(init=trained, teacher={"source": str(trained)}),
             "takes images, and the student videos",

@@ -48,11 +48,9 @@ def test_the_sizes_with_the_pooler_are_the_known_ones(name, count):
 
 @pytest.mark.slow
 def test_pretraining_learns_both_tasks_and_the_commands_use_it(pretrained, text, capsys):
-    (result,) = printed(capsys, "evaluate", pretrained, f"--dataset={text}")
-    assert result["split"] == "holdout"
-    assert result["token_loss"] == pytest.approx(
-        metrics(pretrained, "eval/token_loss")[-1][1], abs=1e-5
-    )
+    # The text repeats two documents, so none is held out.
+    (result,) = printed(capsys, "evaluate", pretrained, f"--dataset={text}", "--include-seen")
+    assert result["seen"] and result["token_loss"] < 1  # Chance is above 2.
     late = [value for _, value in metrics(pretrained, "train/next_accuracy")[-10:]]
     assert np.mean(late) > 0.62  # Half of the random sequels have the same topic, so 0.75 at most.
     texts = ["ant bee [MASK] dog .", "Red [MASK] blue [MASK] ."]
@@ -68,9 +66,10 @@ def test_fine_tuning_on_words_as_labels_and_the_commands(pretrained, tmp_path, c
         write_table(tmp_path / f"data/{split}.tsv", ["sentence", "label"], rows)
     write_table(tmp_path / "data/test.tsv", ["index", "sentence"], [(0, "ant")])
     last = finetune(run := tmp_path / "run", tmp_path / "data", pretrained)
-    (result,) = printed(capsys, "evaluate", run, f"--dataset={tmp_path / 'data'}", "--batch=7")
+    words = "evaluate", run, f"--dataset={tmp_path / 'data'}", "--batch=7"
+    (result,), (whole,) = printed(capsys, *words), printed(capsys, *words, "--include-seen")
     expected = dict(accuracy=1, count=51, truncated=1, split="val", metric="accuracy")
-    assert expected.items() <= result.items()
+    assert expected.items() <= whole.items() and result["count"] + result["seen"] == 51
     assert result["loss"] == pytest.approx(last["eval/loss"], abs=1e-5)
     lines = printed(capsys, "predict", run, "pink red blue", "dog ant")
     assert [line["top"][0]["label"] for line in lines] == ["colour", "animal"]
@@ -119,12 +118,15 @@ def test_mistakes(pretrained, text, trained, tmp_path, capsys):
     table = write_table(tmp_path / "a.tsv", ["text", "label"], phrases(20, 0))
     for call, message in [
         (lambda: finetune(run, table, None), "no weights to start from"),
-        (lambda: finetune(run, table, trained), "is no BERT"),
-        (lambda: finetune(run, table, pretrained, max_length=17), "exceeds the 16 positions"),
+        (lambda: finetune(run, table, trained), "is a model of image"),
+        (lambda: finetune(run, table, pretrained, max_length=17), "exceeds model.max_pos"),
         (lambda: finetune(run, table, pretrained, metric="spearman"), "Unknown metric"),
         (lambda: pretrain(run, text, eval_split="test"), "The text has: train"),
-        (lambda: pretrain(run, text, model={"name": "rnn"}), "Unknown BERT"),
-        (lambda: seq2seq.train("translate:rnn", run, dataset=table, init=pretrained), "not of tra"),
+        (lambda: pretrain(run, text, model={"name": "rnn"}), "rnn gives"),
+        (
+            lambda: seq2seq.train("translate:rnn", run, dataset=table, init=pretrained),
+            "gives token states",
+        ),
         (lambda: net.fill(["ant"]), r"Text 1 has no \[MASK\]"),
         (lambda: net.fill(["ant " * 20 + "[MASK]"]), "past its first 12 tokens"),
         (lambda: net.classify(["ant"]), "bert:classify"),
@@ -133,5 +135,5 @@ def test_mistakes(pretrained, text, trained, tmp_path, capsys):
             call()
         assert not run.exists()
     assert main(["translate", str(pretrained), str(text)]) == 2
-    assert "seq2seq predict" in capsys.readouterr().err
+    assert "Use `predict`" in capsys.readouterr().err
     assert np.array_equal(net.encode([("ant", "[MASK]")])["segments"], [[0, 0, 0, 1, 1]])

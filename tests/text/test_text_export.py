@@ -12,6 +12,7 @@ from helpers import ROOT, assert_close, snapshot
 import seq2seq
 from seq2seq.data.targets import Targets
 from seq2seq.main import main
+from seq2seq.models.bert.extras import BertExtras
 from vit_jax import UserError
 
 STORED = ROOT / "tests" / "stored" / "1"
@@ -21,7 +22,7 @@ HEADS = dict(pretraining=None, classes=Targets(("no", "yes")), number=Targets(()
 
 
 def outputs(net):
-    found, targets = net(**net.encode(PAIRS)), net.description.targets
+    found, targets = net(**net.encode(PAIRS)), BertExtras.of(net.description).targets
     return found * targets.deviation + targets.mean if targets else found[0]
 
 
@@ -65,7 +66,7 @@ def test_a_bert_goes_native_and_to_stablehlo(head, tmp_path):
 @pytest.mark.parity
 @pytest.mark.parametrize("head", HEADS)
 def test_transformers_runs_an_exported_bert(head, tmp_path):
-    from test_export_parity import load, torch, transformers
+    from torch_helpers import load, torch, transformers
 
     seq2seq.export(net := random_bert(HEADS[head]), tmp_path, "transformers")
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)

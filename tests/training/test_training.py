@@ -214,7 +214,7 @@ def test_a_run_survives_a_lost_file_but_not_other_classes(tmp_path, capsys):
     train_tiny(tmp_path / "run", data)
     net = vit_jax.load(tmp_path / "run")
     assert vit_jax.evaluate(net, data)["count"] == 6, "Only what training held out."
-    assert vit_jax.evaluate(net, data, split="all")["count"] == 30
+    assert vit_jax.evaluate(net, data, split="all", include_seen=True)["count"] == 30
 
     shutil.rmtree(tmp_path / "run" / "checkpoints" / "12")
     (data / "red").rename(data / "pink")
@@ -223,9 +223,9 @@ def test_a_run_survives_a_lost_file_but_not_other_classes(tmp_path, capsys):
     (data / "pink").rename(data / "red")
     (data / "red" / "0.png").unlink()
     assert train_tiny(tmp_path / "run", data)["step"] == 12
-    assert "have changed since the checkpoint" in capsys.readouterr().err
-    assert vit_jax.evaluate(net, data)["count"] == 29
-    assert "add --split=holdout" in capsys.readouterr().err
+    assert "has changed since the checkpoint" in capsys.readouterr().err
+    scores = vit_jax.evaluate(net, data, split="all")
+    assert scores["count"] + scores["seen"] == 29 and scores["count"] in (5, 6)
 
 
 def test_a_run_resumes_from_another_folder_and_after_its_data_moved(tmp_path, colours, monkeypatch):

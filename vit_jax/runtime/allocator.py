@@ -11,7 +11,7 @@ import platform
 import sys
 from pathlib import Path
 
-from vit_jax.core.machine import usable_cores
+from vit_jax.core.machine import usable_cores, usable_memory
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From malloc.h.
 _HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
@@ -34,7 +34,8 @@ def reuse_freed_memory() -> None:
     # Or a step would begin before the last has freed its block, and three would be kept.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     mallopt = ctypes.CDLL(None).mallopt
-    if mallopt(_M_MMAP_THRESHOLD, 2**30):  # Refused before glibc 2.35.
+    largest = min(2**30, usable_memory() // 16)
+    if mallopt(_M_MMAP_THRESHOLD, largest):  # Refused before glibc 2.35.
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_ARENA_MAX, 1)
 
