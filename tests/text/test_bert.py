@@ -17,7 +17,12 @@ KINDS = ["animal", "colour"]
 
 @pytest.fixture(scope="module")
 def text(tmp_path_factory):
-    return write_topics(tmp_path_factory.mktemp("text") / "topics.txt")
+    """No two documents are alike, or none could be held out."""
+    file = write_topics(tmp_path_factory.mktemp("text") / "topics.txt")
+    documents = enumerate(file.read_text().split("\n\n"))
+    longer = (each + f" {each.split('.')[0]}." * (n // 2) for n, each in documents)
+    file.write_text("\n\n".join(longer))
+    return file
 
 
 @pytest.fixture(scope="module")
@@ -48,9 +53,11 @@ def test_the_sizes_with_the_pooler_are_the_known_ones(name, count):
 
 @pytest.mark.slow
 def test_pretraining_learns_both_tasks_and_the_commands_use_it(pretrained, text, capsys):
-    # The text repeats two documents, so none is held out.
-    (result,) = printed(capsys, "evaluate", pretrained, f"--dataset={text}", "--include-seen")
-    assert result["seen"] and result["token_loss"] < 1  # Chance is above 2.
+    (result,) = printed(capsys, "evaluate", pretrained, f"--dataset={text}")
+    assert result["split"] == "holdout"
+    assert result["token_loss"] == pytest.approx(
+        metrics(pretrained, "eval/token_loss")[-1][1], abs=1e-5
+    )
     late = [value for _, value in metrics(pretrained, "train/next_accuracy")[-10:]]
     assert np.mean(late) > 0.62  # Half of the random sequels have the same topic, so 0.75 at most.
     texts = ["ant bee [MASK] dog .", "Red [MASK] blue [MASK] ."]

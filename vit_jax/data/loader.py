@@ -55,16 +55,8 @@ def training_batches(
     """
     # grain adds the epoch to its seed, so seeds 0 and 1 would give the same epochs, one apart.
     order_seed, noise_seed = np.random.SeedSequence(seed).generate_state(2).tolist()
-    # A range and not `MapDataset.source`, whose bookkeeping costs more than a small image does.
-    order = grain.MapDataset.range(len(source)).shuffle(order_seed).repeat()
     distinct = -(-batch // repeats)
-
-    def index_of(step: int, row: int) -> int:
-        return order[step * distinct + row]
-
-    choose: Callable[[int, int], int] = index_of
-    if stretch > 1 and len(source) >= distinct:
-        choose = stretches.lanes(len(source), distinct, stretch, order_seed)
+    choose = _order(len(source), distinct, stretch, order_seed)
     if stretch > 1 and stretches.is_remote(source):
         # Each row's stretch, and its next one for the batches that are read ahead.
         rows = len(host_rows(batch))
@@ -89,6 +81,15 @@ def training_batches(
     examples = grain.MapDataset.range(sys.maxsize).random_map(read, seed=noise_seed)
     steps = grain.MapDataset.range(sys.maxsize // batch)
     return _batches(steps, examples.__getitem__, batch)
+
+
+def _order(size: int, rows: int, stretch: int, seed: int) -> Callable[[int, int], int]:
+    """(step, row) -> the index of its example."""
+    if stretch > 1 and size >= rows:
+        return stretches.lanes(size, rows, stretch, seed)
+    # A range and not `MapDataset.source`, whose bookkeeping costs more than a small image does.
+    order = grain.MapDataset.range(size).shuffle(seed).repeat()
+    return lambda step, row: order[step * rows + row]
 
 
 def evaluation_batches(

@@ -137,9 +137,8 @@ def read_arrays(checkpoint: Path) -> dict[str, np.ndarray]:
     """The model's variables by name, on the host, whatever devices they were saved from."""
 
     def read(folder: Path, item: str, expected: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        with settings_of(folder):
-            sizes = (math.prod(map(int, each["shape"])) for each in expected.values())
-            limits.check_fits(folder, 4 * sum(sizes))
+        sizes = (math.prod(map(int, each["shape"])) for each in expected.values())
+        limits.check_fits(folder, 4 * sum(sizes))
         how = dict.fromkeys(expected, ocp.RestoreArgs(restore_type=np.ndarray))
         arrays = restore(folder, item, how, expected)
         verify(folder, {name: checksums.of_numpy(x) for name, x in arrays.items()}, expected)

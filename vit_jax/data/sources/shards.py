@@ -86,6 +86,8 @@ class TfRecordShards(Shards):
 
 class ArrayRecordShards(Shards):
     _AT_ONCE = 4096
+    # A range is read in one request, and nothing is read beyond what is asked for.
+    _OPTIONS = "readahead_buffer_size:16M,max_parallelism:0"
 
     def __init__(self, name: str, files: Sequence[Path], counts: Sequence[int]) -> None:
         super().__init__(name, files, counts)
@@ -104,12 +106,10 @@ class ArrayRecordShards(Shards):
 
         try:
             if shard not in self._readers:
-                # A range is read in one request, and nothing is read beyond what is asked for.
-                file, options = (
-                    str(self.files[shard]),
-                    "readahead_buffer_size:16M,max_parallelism:0",
+                file = str(self.files[shard])
+                reader = ArrayRecordReader(
+                    file, options=self._OPTIONS, file_reader_buffer_size=2**12
                 )
-                reader = ArrayRecordReader(file, options=options, file_reader_buffer_size=2**12)
                 if not reader.ok():
                     reader.close()  # Only this raises the cause.
                 self._check_count(shard, reader.num_records())

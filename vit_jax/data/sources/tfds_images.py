@@ -38,7 +38,7 @@ class RecordExamples(Examples):
 
     @property
     def is_remote(self) -> bool:
-        return any(cloud.is_remote(file) for file, _, _ in self.records.places()[:1])
+        return any(cloud.is_remote(piece.shards.files[0]) for piece in self.records.pieces[:1])
 
     def fetch(self, start: int, stop: int) -> Self:
         return dataclasses.replace(self, records=self.records.fetch(start, stop))

@@ -56,7 +56,7 @@ def describe(file: Path, columns: Columns, root: Path) -> tuple[dict[str, str], 
         given, known = columns.given.get("file"), [columns.usual.get("file")]
         found["file"] = choose_column("file", given, images, known, images, file)
     found |= choose_group(columns, others, file)
-    folders = [file.parent, *(x for x in file.parents if x.is_relative_to(root))]
+    folders = [file.parent, *(x for x in file.parent.parents if x.is_relative_to(root))]
     listed = next((each for x in folders if (each := x / "classes.txt").exists()), None)
     # It names the usual label's classes, and not those of another key, such as an age.
     is_usual = found["label"] in _LABELS or not {*others} & {*_LABELS}
