@@ -13,6 +13,7 @@ import vit_jax
 from contenders import stock
 from contenders.protocol import CLASSES, Case, Entry, serve
 from vit_jax.core.trees import named_leaves
+from vit_jax.data.boxes.objects import to_corners
 from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.data.video.preprocessing import Clips
 from vit_jax.models.common.shapes import abstract_variables
@@ -38,6 +39,8 @@ def ours(case: Case) -> Entry:
     reuse_freed_memory()
     if case.tokens:
         return _bert(case)
+    if case.size == "detr":
+        return _detr(case)
     pixels, labels = _examples(case)
     if case.work == "inference":
         name, size = case.model, (case.resolution, case.resolution)
@@ -55,11 +58,30 @@ def ours(case: Case) -> Entry:
     if case.size == "mae":
         fields = dict(batch=case.batch, dtype=case.dtype, accum_steps=1, grad_norm_clip=1.0)
         config = vit_jax.load_config("selfsupervised:mae_imagenet", **fields)
-    stepper = fit(create_task(config, planning=True)).stepper
+    return _training(create_task(config, planning=True), dict(input=pixels, label=labels))
+
+
+def _training(task: Any, batch: dict[str, Any]) -> Entry:
+    stepper = fit(task).stepper
     jax.set_mesh(stepper.mesh)
-    batch = meshes.shard_batch(dict(input=pixels, label=labels), stepper.mesh)
+    batch = meshes.shard_batch(batch, stepper.mesh)
     state = stepper.create_state(named_leaves(_drawn(stepper.abstract_state.model_variables())))
-    return _entry(case.dtype, lambda state: stepper.step(state, batch), state)
+    return _entry(task.config.dtype, lambda state: stepper.step(state, batch), state)
+
+
+def _detr(case: Case) -> Entry:
+    fields = dict(batch=case.batch, dtype=case.dtype, resolution=case.resolution, accum_steps=1)
+    task: Any = create_task(vit_jax.load_config("detect:detr_coco", **fields), planning=True)
+    pixels = _examples(case)[0]
+    if case.work == "inference":
+        variables = jax.device_put(_drawn(task.abstract_variables))
+        net = task.Predictor(task.model, variables, task.description)
+        images = jax.device_put(task.preprocessing.normalize(pixels))
+        return _entry(case.dtype, lambda _: (None, net(images)), None)
+    boxes = case.resolution * np.float32(to_corners(np.array([case.boxes] * case.batch), "cxcywh"))
+    batch = dict(boxes=boxes, labels=np.ones((case.batch, len(case.boxes)), np.int32))
+    sizes = np.full((case.batch, 2), case.resolution, np.int32)
+    return _training(task, batch | dict(input=pixels, size=sizes))
 
 
 def _drawn(variables: Any) -> Any:

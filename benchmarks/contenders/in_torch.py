@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,12 @@ def from_transformers(case: Case) -> Entry:
     if case.size == "mae":
         mae = transformers.ViTMAEForPreTraining(transformers.ViTMAEConfig(norm_pix_loss=True))
         return _entry(case, mae, lambda images: mae(pixel_values=images).loss)
+    if case.size == "detr":
+        settings: Any = dict(num_labels=80, auxiliary_loss=case.work == "training")
+        detr = transformers.DetrForObjectDetection(transformers.DetrConfig(**settings))
+        own = dict(boxes=torch.tensor(case.boxes), class_labels=torch.ones(len(case.boxes)).long())
+        labels = [own] * case.batch if case.work == "training" else None
+        return _in_both_layouts(case, detr, lambda model, images: model(images, labels=labels)[0])
     if case.size == "siglip":
         tower = transformers.SiglipVisionModel(transformers.SiglipVisionConfig())
         return _entry(case, tower, lambda images: tower(pixel_values=images).pooler_output)
@@ -62,12 +69,13 @@ def from_timm(case: Case) -> Entry:
     return _entry(case, model, model)
 
 
-def _in_both_layouts(case: Case, model: Any) -> Entry:
+def _in_both_layouts(case: Case, model: Any, call: Any = operator.call) -> Entry:
     def eager(layout: torch.memory_format) -> Callable[[int], object]:
         own = copy.deepcopy(model).to(memory_format=layout)
 
         def forward(images: Any) -> Any:
-            return getattr(output := own(images.contiguous(memory_format=layout)), "logits", output)
+            output = call(own, images.contiguous(memory_format=layout))
+            return getattr(output, "logits", output)
 
         return _entry(case, own, forward).modes["eager"]
 

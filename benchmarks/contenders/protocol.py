@@ -18,7 +18,7 @@ class Case:
 
     With `frames`, `size` is the name of a video model, and with `tokens` that of a BERT. With
     `peer`, it is that of any backbone, and `peer` is timm's name for it, or transformers' class.
-    The sizes "mae" and "siglip" are those models with ViT-B/16.
+    The sizes "mae" and "siglip" are those models with ViT-B/16, and "detr" is DETR-R50.
     """
 
     work: str
@@ -44,13 +44,18 @@ class Case:
         return [[*range(1000, 1000 + real), *[0] * (self.tokens - real)]] * self.batch
 
     @property
+    def boxes(self) -> list[list[float]]:
+        """A detector's seven objects, as many as COCO has in an image, as centres and sizes."""
+        return [[n / 8, (n % 3 + 1) / 4, 0.2, 0.3] for n in range(1, 8)]
+
+    @property
     def dimensions(self) -> tuple[int, int, int]:
         """Width, depth and heads. The patch is 16, and the MLP four times the width."""
         return dict(ti=(192, 12, 3), s=(384, 12, 6), b=(768, 12, 12), l=(1024, 24, 16))[self.size]
 
     @property
     def model(self) -> str:
-        if self.frames or self.tokens or self.peer or self.size in ("mae", "siglip"):
+        if self.frames or self.tokens or self.peer or self.size in ("mae", "siglip", "detr"):
             return self.size
         return "Swin-T" if self.size == "swin" else f"ViT-{self.size.capitalize()}/16"
 

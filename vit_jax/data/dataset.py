@@ -186,6 +186,7 @@ class Dataset:
       multi_label: an image has any number of classes.
       layout, columns: how it was read, and the column or level of folders in each role.
       memory: of the model that its holdout is for. None gives the holdout of 0.1.0.
+      notes: what else its reader has to tell, such as what it left out.
     """
 
     name: str
@@ -196,6 +197,7 @@ class Dataset:
     layout: str = "arrays"
     columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
     memory: Memory | None = NO_MEMORY
+    notes: Sequence[str] = ()
 
     @classmethod
     def from_names(cls, name: str, splits: Mapping[str, Entries], **more: Any) -> "Dataset":
@@ -255,7 +257,7 @@ class Dataset:
 
     def summary(self) -> Summary:
         sizes = {split: len(examples) for split, examples in self.splits.items()}
-        return Summary(self.name, self.layout, self.columns, self.classes, sizes)
+        return Summary(self.name, self.layout, self.columns, self.classes, sizes, self.notes)
 
     def first_split(self, *names: str) -> str:
         """The first of `names` that the data has, or else "holdout"."""

@@ -18,6 +18,7 @@ class Summary:
     columns: Mapping[str, str]
     classes: Sequence[str]
     sizes: Mapping[str, int]
+    notes: Sequence[str] = ()
 
     def lines(self) -> Iterator[str]:
         roles = a_few((f"{role}: {name}" for role, name in self.columns.items()), 10)
@@ -26,6 +27,7 @@ class Summary:
             yield f"  Splits: {a_few((f'{name} {n:,}' for name, n in self.sizes.items()), 10)}."
         if self.classes:
             yield f"  {len(self.classes):,} classes: {a_few(self.classes, 10)}."
+        yield from (f"  {note}" for note in self.notes)
 
 
 class Sample(NamedTuple):
@@ -60,6 +62,7 @@ class Inspection:
             splits=self.splits,
             copies=sum((x["copies"] or 0) + (x["shared"] or 0) for x in self.splits.values()),
             unreadable=list(self.unreadable),
+            notes=list(about.notes),
         )
 
     def lines(self) -> Iterator[str]:

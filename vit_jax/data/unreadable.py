@@ -60,7 +60,7 @@ class Faults:
     def note(self, index: int, error: UserError) -> None:
         """Raises, unless the example can be done without."""
         share = self.tolerance.share
-        if not share or _is_passing(error):
+        if not share or is_passing(error):
             raise error
         with self._lock:
             self._found.add(index)
@@ -74,10 +74,10 @@ class Faults:
                 log.log(self._level, f"{error} {self._fate} ({count:,} so far).")
 
 
-def _is_passing(error: BaseException | None) -> bool:
+def is_passing(error: BaseException | None) -> bool:
     """A fault of the machine or the network says nothing of the file, and would not come again."""
     if error is None:
         return False
     if isinstance(error, ConnectionError | TimeoutError) or cloud.is_network_error(error):
         return True
-    return getattr(error, "errno", None) in PASSING_CODES or _is_passing(error.__cause__)
+    return getattr(error, "errno", None) in PASSING_CODES or is_passing(error.__cause__)

@@ -64,13 +64,17 @@ def no_such_path(kind: str, path: Path, hint: str = "", also: tuple[str, ...] = 
     return unknown(kind, str(path), [*also, *beside], hint)
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def parse_json(path: Path, most_bytes: int = limits.JSON_BYTES) -> Any:
     try:
-        if size_of(path) > limits.JSON_BYTES:
-            raise ValueError(f"it has over {limits.JSON_BYTES:,} bytes.")
-        content = json.loads(path.read_bytes())
+        if size_of(path) > most_bytes:
+            raise ValueError(f"it has over {most_bytes:,} bytes.")
+        return json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise UserError(f"Cannot read {path} as JSON: {error}") from error
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    content = parse_json(path)
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold a JSON object, not a {type(content).__name__}.")
     return content

@@ -7,6 +7,7 @@ IMAGE_PIXELS = 250_000_000  # A phone's camera has up to 200 million.
 INPUT_PIXELS = 4096 * 4096  # Of a model's resolution.
 LINE_CHARACTERS = 2**24  # A long novel has 3 million.
 JSON_BYTES = 2**28
+LABEL_BYTES = 2**31  # Of a JSON file of boxes. COCO's largest has 470 million.
 BLOCKS = 1024  # The most blocks that a model's file may declare.
 SIZE = 2**20  # The most for any other size in that file.
 _ALWAYS_UNPACKED, _MOST_SHRINKING = 2**28, 200

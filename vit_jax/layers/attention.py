@@ -58,6 +58,7 @@ def attend(
 class Attention(nn.Module):
     """Multi-head attention from `x` [..., Q, D] to `context` [..., K, C], which defaults to `x`.
 
+    The values come from `values` if that is given, so that positions can go to the keys alone.
     Sows its weights [..., heads, Q, K] as `intermediates/weights`.
 
     A decoder keeps keys and values in the "cache" collection. With `slot`, those of `context` are
@@ -93,6 +94,7 @@ class Attention(nn.Module):
         x: Array,
         context: Array | None = None,
         *,
+        values: Array | None = None,
         mask: Array | None = None,
         bias: Array | None = None,
         slot: Array | int | None = None,
@@ -115,12 +117,13 @@ class Attention(nn.Module):
             return self.rotation(y) if self.rotation else y
 
         def project(name: str) -> Array:
+            tokens = context if name == "key" or values is None else values
             if slot is None and not once:
-                return to_heads(name, context)
+                return to_heads(name, tokens)
             # Cached as [..., heads, d, K], which the matrix products read without a copy.
             cached: Any = self.get_variable("cache", name)
             if cached is None or not once:
-                new = jnp.moveaxis(to_heads(name, context), -3, -1)
+                new = jnp.moveaxis(to_heads(name, tokens), -3, -1)
                 cached = new if slot is None else _write(cached, new, slot, slots)
                 self.put_variable("cache", name, cached)
             return jnp.moveaxis(cached, -1, -3)
@@ -128,7 +131,7 @@ class Attention(nn.Module):
         dropout = self.dropout if train else 0.0
         query = to_heads("query", x)
         shown = self.is_initializing() or is_inspected(self)
-        unrestricted = mask is None and bias is None and slot is None
+        unrestricted = mask is None and bias is None and slot is None and values is None
         has_linear_keys = not (self.qk_norm or self.rotation)
         if x.shape[-2] == 1 and unrestricted and has_linear_keys and not (shown or dropout or once):
             y = self._for_one_query(query, context)

@@ -24,6 +24,8 @@ class Visibility(NamedTuple):
       context_mask: broadcasts to [N, heads, T, S].
       slot: when decoding, where in the cache these tokens go. See `Attention`.
       bias: added to the scores of self-attention; broadcasts as `mask` does.
+      positions, context_positions: added to the queries and the keys, but not to the values.
+      places: where in the image each token is, for a block that samples around there.
     """
 
     mask: Array | None = None
@@ -31,6 +33,9 @@ class Visibility(NamedTuple):
     context_mask: Array | None = None
     slot: Array | int | None = None
     bias: Array | None = None
+    positions: Array | None = None
+    context_positions: Array | None = None
+    places: Array | None = None
 
 
 class Block(nn.Module):
@@ -86,12 +91,7 @@ class Block(nn.Module):
         self, x: Array, visibility: Visibility, drop_rate: DropRate, train: bool
     ) -> Array:
         """All of the block's branches in turn."""
-
-        def to_context(y: Array) -> Array:
-            attention = self.new_attention("cross_attention")
-            mask, is_decoding = visibility.context_mask, visibility.slot is not None
-            return attention(y, visibility.context, mask=mask, once=is_decoding, train=train)
-
+        to_context = functools.partial(self.read_context, visibility=visibility, train=train)
         for name, mix in self.mixers(visibility, train).items():
             x = self.residual(name, x, mix, drop_rate, train)
         if visibility.context is not None:
@@ -120,9 +120,16 @@ class Block(nn.Module):
         return {self.mixer_name: mix}
 
     def mix_tokens(self, x: Array, visibility: Visibility, train: bool) -> Array:
-        attention, queries = self.new_attention("attention"), x[:, : self.leading]
-        mask, bias, slot = visibility.mask, visibility.bias, visibility.slot
-        return attention(queries, x, mask=mask, bias=bias, slot=slot, train=train)
+        keys, values = _keys_and_values(x, visibility.positions)
+        how: Any = dict(values=values, mask=visibility.mask, bias=visibility.bias, train=train)
+        attention = self.new_attention("attention")
+        return attention(keys[:, : self.leading], keys, slot=visibility.slot, **how)
+
+    def read_context(self, x: Array, visibility: Visibility, train: bool) -> Array:
+        queries, _ = _keys_and_values(x, visibility.positions)
+        keys, values = _keys_and_values(visibility.context, visibility.context_positions)
+        how: Any = dict(mask=visibility.context_mask, once=visibility.slot is not None, train=train)
+        return self.new_attention("cross_attention")(queries, keys, values=values, **how)
 
     def feed_forward(self, x: Array, train: bool) -> Array:
         return self.new_mlp("mlp", self.mlp_dim)(x, train=train)
@@ -139,6 +146,12 @@ class Block(nn.Module):
 
     def new_norm(self, name: str, train: bool) -> nn.Module:
         return nn.LayerNorm(self.norm_eps, dtype=self.dtype, name=name)
+
+
+def _keys_and_values(tokens: Any, positions: Array | None) -> tuple[Array, Array | None]:
+    return (
+        (tokens, None) if positions is None else (tokens + positions.astype(tokens.dtype), tokens)
+    )
 
 
 def scale_channels(module: nn.Module, name: str, x: Array, start: float) -> Array:

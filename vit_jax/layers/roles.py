@@ -19,12 +19,14 @@ class Roles:
         those of the built-in layers.
       spreads: likewise, the axis that `mesh.fsdp` splits, in place of the longest. The model must
         bring its activations to those parts, as experts do with their tokens.
+      rates: for globs of parameters, a factor on their learning rate.
     """
 
     backbones: tuple[str, ...] = ()
     later: tuple[str, ...] = ("decoder",)
     splits: Mapping[str, int] = dataclasses.field(default_factory=dict)
     spreads: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    rates: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     def among(self, names: Collection[str]) -> "Roles":
         """Finds undeclared backbones in the parameters' `names`: an `embedding` and blocks."""

@@ -21,7 +21,7 @@ from vit_jax.io.files import PathLike, read_part
 
 # By content, whatever the name says. Among Pillow's others is PostScript, which is a program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "BMP", "GIF", "TIFF", "PPM")
-_TURNS = {
+TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -81,7 +81,7 @@ def decode_crop(
         if stored is image or stored.format not in ("JPEG", "MPO"):
             picture = _as_shown(stored, channels, value_range)
             return picture, choose(*picture.size)
-        size_stored, (width, height, orientation) = stored.size, _upright(stored)
+        size_stored, (width, height, orientation) = stored.size, upright(stored)
         left, top, right, bottom = choose(width, height)
         spare = min((bottom - top) / size[0], (right - left) / size[1]) / 2
         least = math.ceil(size_stored[0] / spare), math.ceil(size_stored[1] / spare)
@@ -110,16 +110,17 @@ def range_of(images: Iterable[ImageLike]) -> Range | None:
 def upright_size(image: ImageLike) -> tuple[int, int]:
     """The width and the height that `decode` gives."""
     with opened(image) as stored:
-        return _upright(stored)[:2]
+        return upright(stored)[:2]
 
 
 def turned_upright(stored: Image.Image) -> Image.Image:
     stored.load()  # Which turns a TIFF, and drops its tag.
-    turn = _TURNS.get(_orientation(stored))
+    turn = TURNS.get(_orientation(stored))
     return stored if turn is None else stored.transpose(turn)
 
 
-def _upright(stored: Image.Image) -> tuple[int, int, int]:
+def upright(stored: Image.Image) -> tuple[int, int, int]:
+    """Its width and height as `decode` gives them, and the EXIF orientation that turns it so."""
     orientation = 1 if stored.format == "TIFF" else _orientation(stored)
     width, height = stored.size[::-1] if orientation > 4 else stored.size
     return width, height, orientation
@@ -130,7 +131,7 @@ def _orientation(stored: Image.Image) -> int:
         orientation = stored.getexif().get(ExifTags.Base.Orientation)
     except (SyntaxError, ValueError, struct.error):  # A viewer shows a photo with broken tags too.
         return 1
-    return orientation if isinstance(orientation, int) and orientation in _TURNS else 1
+    return orientation if isinstance(orientation, int) and orientation in TURNS else 1
 
 
 @contextlib.contextmanager
@@ -187,7 +188,7 @@ def _as_shown(image: Image.Image, channels: int, value_range: Range | None) -> I
         if (key := image.info.get("transparency")) is not None:
             pixels[np.atleast_3d(values == key).all(-1)] = 255
         # Pillow has turned a TIFF of one band already.
-        turn = _TURNS.get(_orientation(image))
+        turn = TURNS.get(_orientation(image))
         image = Image.fromarray(pixels) if turn is None else Image.fromarray(pixels).transpose(turn)
     image = turned_upright(image)
     if image.mode == "CMYK" and image.info.get("icc_profile"):

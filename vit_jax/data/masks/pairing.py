@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vit_jax.core.errors import UserError, a_few
 from vit_jax.core.log import log
-from vit_jax.data.media import IMAGES
+from vit_jax.data.media import IMAGES, walk
 from vit_jax.data.names import mentions_masks, split_name, split_within, splits_among
 from vit_jax.data.sources.listing import MASK_ENDINGS
 from vit_jax.io.files import files_in, folders_in
@@ -75,7 +75,14 @@ def _as_in_voc(root: Path, images: Path, masks: Path) -> dict[str, Pairs]:
 
 def _child(folder: Path, names: tuple[str, ...]) -> Path | None:
     found = {each.name.lower(): each for each in folders_in(folder)}
-    return next((found[name] for name in names if name in found), None)
+    return next((found[x] for x in names if x in found and not _holds_boxes(found[x])), None)
+
+
+def _holds_boxes(folder: Path) -> bool:
+    """`labels/` and `annotations/` are also where the text, XML or JSON of boxes is kept."""
+    files = (name for _, names in walk(folder) for name in names)
+    kinds = (x for x in files if IMAGES.owns(x) or x.lower().endswith((".txt", ".xml", ".json")))
+    return not IMAGES.owns(next(kinds, "a.png")) and not any(map(IMAGES.owns, kinds))
 
 
 def _splits(folder: Path) -> dict[str, Path]:

@@ -18,10 +18,12 @@ class Head(Model):
 
     Attributes:
       dense: it reads the feature maps of images of any size.
+      kin: the other heads whose weights it takes over too. Its `adapt` says what may differ.
       backbone_scope: what the names of the backbone's parameters start with.
     """
 
     dense: ClassVar[bool] = False
+    kin: ClassVar[tuple[str, ...]] = ()
     backbone_scope: ClassVar[str] = "backbone/"
 
     backbone: Any = None

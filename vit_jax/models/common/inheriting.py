@@ -84,7 +84,7 @@ def inherit_arrays(
     fit = Adaptation(stored, abstract, before, description.options, keep_head=keep_head)
     scope = _backbone_scope(spec, model, abstract)
     is_nested = scope and not any(name.startswith(f"params/{scope}") for name in fit.arrays)
-    if old["head"] != spec.head or is_nested:
+    if not spec.takes_head(old["head"]) or is_nested:
         fit.move(old["scope"], scope)
         fit.keep_head = False
         fit.reset("head", f"{scope}head")
@@ -106,7 +106,7 @@ def inherit_arrays(
 def _part_for(stored: Description, spec: ModelSpec) -> Description:
     """The whole model if it has the head of `spec`, and otherwise its backbone."""
     part = backbone_in(stored)
-    if part["head"] == spec.head:
+    if spec.takes_head(part["head"]):
         return stored
     return stored.replace(model=part["model"], options=part["options"], backbone=None)
 

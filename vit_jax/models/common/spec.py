@@ -57,6 +57,10 @@ class ModelSpec:
     def own_options(self) -> set[str]:
         return inspect.signature(self.factory).parameters.keys() - _NOT_OPTIONS
 
+    def takes_head(self, head: str | None) -> bool:
+        """Whether it starts from the weights of that head, and not only from its backbone's."""
+        return head == self.head or head in getattr(self.kind, "kin", ())
+
     def is_for_training(self, option: str) -> bool:
         return option.endswith("dropout") or option in self.body.training_options
 

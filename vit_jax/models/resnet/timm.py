@@ -34,14 +34,17 @@ _BITS = {f"resnetv2_{name.removeprefix('bit_r')}_bit": x for name, x in bit.MODE
 
 
 def read_resnet(folder: timm.Folder) -> timm.Read:
-    source = folder.source
-    arrays = rename(folder.arrays, RESNET, {}, source)
+    return as_resnet(folder.arrays, folder.source, folder.arguments.get("base_width"))
+
+
+def as_resnet(theirs: Arrays, source: str, base_width: int | None = None) -> timm.Read:
+    arrays = rename(theirs, RESNET, {}, source)
     bottleneck = "params/encoder/stage_0_block_0/conv_3/kernel" in arrays
     widths = by_stage(arrays, f"conv_{2 + bottleneck}/kernel", source, "encoder/")
     options = options_of(64, stage_depths(arrays, source, "encoder/"), widths, bottleneck)
     if bottleneck:
         *_, each, inner = shape_of(arrays, "encoder/stage_0_block_0/conv_2/kernel", source)
-        base_width = folder.arguments.get("base_width", each * 256 // widths[0])
+        base_width = base_width or each * 256 // widths[0]
         options |= dict(cardinality=inner // each, base_width=base_width)
     return named(MODELS, options, "resnet"), options, arrays
 

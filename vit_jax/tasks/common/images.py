@@ -205,7 +205,8 @@ class ImageTask(ModelTask):
         self.train = train.relabel(self.classes.index)
         # A run that began without the field keeps its order.
         in_stretches = stretches.is_remote(train) and not self.saved
-        set_unset(config, stretch=stretches.USUAL if in_stretches else 1)
+        if "stretch" in config:
+            set_unset(config, stretch=stretches.USUAL if in_stretches else 1)
         self.held_out, self.seen = found.scored, found.seen
         summary.log_run(data.summary(), train, self.held_out, config.eval_split)
         if not len(self.held_out):

@@ -24,7 +24,10 @@ _PREPARED_SAMPLE = 1000  # A prepared set may be too large to read.
 _SAMPLES, _SAMPLED_CLASSES = 6, 100
 
 
-def inspect(data: Dataset, input_format: InputFormat, draw_label: Callable[..., Any]) -> Inspection:
+def inspect(
+    data: Dataset, input_format: InputFormat, draw_label: Callable[..., Any], side: int = SIDE
+) -> Inspection:
+    """`side` is that of the samples' pictures."""
     train = data.splits.get("train")
     if isinstance(input_format, Preprocessing):
         found = sampled_range(train or next(iter(data.splits.values())))
@@ -42,7 +45,7 @@ def inspect(data: Dataset, input_format: InputFormat, draw_label: Callable[..., 
                 Sample(
                     name,
                     (data.classes or [""])[label],
-                    *_shown(data, read[n], input_format, draw_label),
+                    *_shown(data, read[n], input_format, draw_label, side),
                 )
                 for n in chosen
             ]
@@ -76,10 +79,10 @@ def _read_all(
 
 
 def _shown(
-    data: Dataset, example: tuple[Any, Any], input_format: InputFormat, draw_label: Any
+    data: Dataset, example: tuple[Any, Any], input_format: InputFormat, draw_label: Any, side: int
 ) -> tuple[str, bytes | None]:
     item, label = example
     name = item.removeprefix(f"{data.name}/") if isinstance(item, str) else ""
     name = f"{name}: {label[0]}" if isinstance(label, list) else name  # Its first caption.
     picture = picture_of(item, input_format)
-    return name, as_jpeg(picture and draw_label(picture, label, data))
+    return name, as_jpeg(picture and draw_label(picture, label, data), side)

@@ -1,11 +1,13 @@
 """Small pictures of inputs, for reports and notebooks."""
 
+import colorsys
 import contextlib
 import io
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from PIL import Image
+import numpy as np
+from PIL import Image, ImageFont
 
 from vit_jax.core.errors import UserError
 from vit_jax.data.image.preprocessing import Preprocessing
@@ -35,6 +37,22 @@ def as_jpeg(picture: Image.Image | None, side: int = SIDE) -> bytes | None:
     picture = picture.resize([max(round(each * scale), 1) for each in picture.size])
     picture.save(file := io.BytesIO(), "JPEG", quality=85)
     return file.getvalue()
+
+
+def distinct_colours(count: int) -> np.ndarray:
+    """uint8 [count, 3]: hues a golden angle apart."""
+    shades = (0.85, 1.0), (0.95, 0.65), (0.45, 0.95)
+    colours = [
+        colorsys.hsv_to_rgb((0.58 + 0.382 * n) % 1, *shades[n // 5 % 3]) for n in range(count)
+    ]
+    return (255 * np.array(colours)).round().astype(np.uint8)
+
+
+def label_font(size: int) -> ImageFont.FreeTypeFont:
+    """Pillow's own has no Greek or Cyrillic."""
+    from matplotlib import get_data_path
+
+    return ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", size)
 
 
 class Results(list[Any]):

@@ -9,20 +9,23 @@ from typing import Any
 
 import jax
 import numpy as np
+from PIL import Image
 
 from vit_jax.core.errors import UserError, a_few
 from vit_jax.core.trees import Variables, named_leaves
 from vit_jax.data.dataset import Dataset, Examples
+from vit_jax.data.image.decoding import decode
 from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.data.input_format import InputFormat
 from vit_jax.data.loader import Batch, evaluation_batches, prefetch
 from vit_jax.data.media import IMAGES, VIDEOS
-from vit_jax.data.unreadable import tolerating
+from vit_jax.data.unreadable import Faults, tolerating
 from vit_jax.io.files import PathLike, any_path
 from vit_jax.models.common.head import Head
 from vit_jax.runtime.compiling import jit_forward
 from vit_jax.tasks.common import evaluating, losses
 from vit_jax.tasks.common.features import features
+from vit_jax.tasks.common.outputs import names_of
 from vit_jax.tasks.common.pictures import Results, picture_of
 from vit_jax.tasks.common.predictor import Predictor, Result
 from vit_jax.training.evaluation import Evaluator
@@ -127,6 +130,22 @@ class Pretrained(Predictor):
                     yield file, output
                 else:
                     failed.append(file or f"input {number}")
+        check_all_read(failed, len(items))
+
+    def pictures(self, items: Sequence[Any]) -> Iterator[tuple[str, Any, Image.Image]]:
+        """The name, the item and the whole RGB picture of each. It fails as `outputs` does."""
+        with tolerating(1.0):
+            faults, failed = Faults(len(items), "It is left out"), []
+        for number, (name, item) in enumerate(
+            dict(zip(names_of(items), items, strict=True)).items()
+        ):
+            try:
+                picture = decode(item, 3, self.description.preprocessing.value_range)
+            except UserError as error:
+                faults.note(number, error)
+                failed.append(name)
+            else:
+                yield name, item, picture
         check_all_read(failed, len(items))
 
     def items_of(self, inputs: Any) -> list[Any]:

@@ -1,13 +1,13 @@
 """Masks as pictures."""
 
-import colorsys
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from vit_jax.data.dataset import NO_LABEL
 from vit_jax.data.image.decoding import ImageLike, decode
+from vit_jax.tasks.common.pictures import distinct_colours, label_font
 from vit_jax.tasks.segmentation.settings import Segmenting
 from vit_jax.weights.description import Description
 
@@ -24,13 +24,7 @@ def palette(description: Description) -> np.ndarray:
 
 
 def _palette(classes: int, own: Colours | None) -> np.ndarray:
-    if own:
-        return np.array(own, np.uint8)
-    shades = (0.85, 1.0), (0.95, 0.65), (0.45, 0.95)
-    colours = (
-        colorsys.hsv_to_rgb((0.58 + 0.382 * n) % 1, *shades[n // 5 % 3]) for n in range(classes)
-    )
-    return (255 * np.array(list(colours))).round().astype(np.uint8)
+    return np.array(own, np.uint8) if own else distinct_colours(classes)
 
 
 def as_picture(mask: np.ndarray, description: Description) -> Image.Image:
@@ -74,11 +68,7 @@ def _tinted(image: ImageLike, mask: np.ndarray, description: Description) -> Ima
 def _with_legend(
     picture: Image.Image, classes: np.ndarray, description: Description
 ) -> Image.Image:
-    from matplotlib import get_data_path
-
-    size = max(picture.height // 40, 11)
-    # Pillow's own font has no Greek or Cyrillic.
-    font = ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", size)
+    font = label_font(size := max(picture.height // 40, 11))
     names = [" ".join(description.names[index].split())[:_LONGEST_NAME] for index in classes]
     line, colours = size * 3 // 2, palette(description)
     column = 2 * line + round(max(map(font.getlength, names)))

@@ -2,14 +2,10 @@
 
 import dataclasses
 import functools
-import io
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from PIL import Image
 
 from vit_jax.core.errors import UserError
 from vit_jax.data.columns import Columns
@@ -17,12 +13,11 @@ from vit_jax.data.dataset import Dataset
 from vit_jax.data.image.decoding import ImageLike, decode
 from vit_jax.data.masks.dataset import open_masks
 from vit_jax.data.sources.layouts import ROLES
-from vit_jax.data.unreadable import Faults, tolerating
-from vit_jax.io.files import PathLike, any_path, replace_bytes, writing_to
-from vit_jax.tasks.common import evaluating
+from vit_jax.io.files import PathLike
+from vit_jax.tasks.common import evaluating, outputs
 from vit_jax.tasks.common.findings import Findings
 from vit_jax.tasks.common.predictor import Result
-from vit_jax.tasks.common.pretrained import Pretrained, check_all_read
+from vit_jax.tasks.common.pretrained import Pretrained
 from vit_jax.tasks.segmentation import drawing
 from vit_jax.tasks.segmentation.inference import Labeller
 from vit_jax.tasks.segmentation.report import add_masks
@@ -62,23 +57,17 @@ class MaskPredictor(Pretrained):
 
         `mask` is an array. With `out` it is a file in that folder, beside an `overlay`.
         """
-        description, items, failed = self.description, self.items_of(inputs), []
-        files = [x if isinstance(x, str) else f"input_{n}" for n, x in enumerate(items, 1)]
-        targets = None if out is None else _targets(files, any_path(out))
-        with tolerating(1.0):
-            faults = Faults(len(items), "It is left out")
-        for number, (file, item) in enumerate(dict(zip(files, items, strict=True)).items()):
-            try:
-                picture = decode(item, 3, description.preprocessing.value_range)
-            except UserError as error:
-                faults.note(number, error)
-                failed.append(file)
-                continue
+        description, items = self.description, self.items_of(inputs)
+        files = outputs.names_of(items)
+        targets = (
+            None if out is None else outputs.targets_for(files, out, "_mask.png", "_overlay.png")
+        )
+        for file, item, picture in self.pictures(items):
             mask = segment(self, picture, window=window, scales=scales, flip=flip)
             result: Result = dict(file=file if file is item else None, mask=mask)
             if targets:
-                _save(drawing.as_picture(mask, description), targets[file][0])
-                _save(drawing.overlay(picture, mask, description), targets[file][1])
+                outputs.save_picture(drawing.as_picture(mask, description), targets[file][0])
+                outputs.save_picture(drawing.overlay(picture, mask, description), targets[file][1])
                 result |= dict(mask=str(targets[file][0]), overlay=str(targets[file][1]))
             shares = np.bincount(mask.ravel()) / mask.size
             order = [n for n in np.argsort(-shares, kind="stable").tolist() if shares[n]][:top_k]
@@ -86,7 +75,6 @@ class MaskPredictor(Pretrained):
                 dict(index=n, label=description.names[n], share=float(shares[n])) for n in order
             ]
             yield result | {"classes": classes}
-        check_all_read(failed, len(items))
 
     def lines(self, result: Result) -> Iterable[str]:
         shares = (f"  {each['share']:6.1%}  {each['label']}" for each in result["classes"])
@@ -177,25 +165,3 @@ def segment(
     if key not in compiled:
         compiled[key] = Labeller(net.model, net.description, window, scales, flip)
     return compiled[key](net.variables, image)
-
-
-def _targets(files: Sequence[str], out: Path) -> dict[str, tuple[Path, Path]]:
-    """Folders below the files' common one are kept, so that equal names stay apart."""
-    paths = {file: os.path.abspath(file) for file in files}
-    common = os.path.commonpath([os.path.dirname(path) for path in paths.values()])
-    targets, owners = {}, dict[str, str]()
-    for file, path in paths.items():
-        name = os.path.splitext(os.path.relpath(path, common))[0]
-        if (owner := owners.setdefault(name, file)) != file:
-            raise UserError(f"{owner} and {file} would get the same mask. Predict them apart.")
-        targets[file] = out / f"{name}_mask.png", out / f"{name}_overlay.png"
-        if taken := [each for each in targets[file] if each.exists()]:
-            raise UserError(f"{taken[0]} exists. Nothing is overwritten, so choose another --out.")
-    return targets
-
-
-def _save(picture: Image.Image, path: Path) -> None:
-    picture.save(data := io.BytesIO(), "PNG")
-    with writing_to(path.parent):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        replace_bytes(path, data.getvalue())

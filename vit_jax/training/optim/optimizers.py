@@ -10,6 +10,7 @@ import optax
 from ml_collections import ConfigDict
 
 from vit_jax.core.errors import UserError
+from vit_jax.core.trees import is_within
 from vit_jax.layers import low_rank
 from vit_jax.layers.roles import Roles
 from vit_jax.training.optim.layer_decay import rate_scales
@@ -157,9 +158,11 @@ def _trust_ratio() -> optax.GradientTransformation:
 def _by_layer(
     params: Mapping[str, Any], decay: float, roles: Roles
 ) -> optax.GradientTransformation:
-    if decay == 1:
+    if decay == 1 and not roles.rates:
         return optax.identity()
-    scales = rate_scales(params, decay, roles)
+    scales: Any = dict.fromkeys(params, 1.0) if decay == 1 else rate_scales(params, decay, roles)
+    for glob, factor in roles.rates.items():
+        scales |= {name: factor * scales[name] for name in params if is_within(name, [glob])}
     return optax.stateless(lambda updates, _: {n: x * scales[n] for n, x in updates.items()})
 
 

@@ -48,6 +48,7 @@ class Written(NamedTuple):
       spared: the options that reading the export need not give back, since its arrays tell them.
       processor: starts the name of the image processor's class, if no usual one serves.
       caveat: why transformers computes other logits, if it does.
+      settings: those of the image processor that differ from the usual ones.
     """
 
     config: Config
@@ -56,6 +57,7 @@ class Written(NamedTuple):
     spared: tuple[str, ...] = ()
     processor: str | None = None
     caveat: str | None = None
+    settings: Mapping[str, Any] = {}
 
 
 def hidden_act(options: Mapping[str, Any]) -> str:

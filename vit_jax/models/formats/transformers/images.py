@@ -122,7 +122,7 @@ def _pack(write: Write, description: Description, arrays: Arrays, approximate: b
         description,
         config,
         named,
-        preprocessing.write(description.preprocessing, written.processor),
+        preprocessing.write(description.preprocessing, written.processor) | dict(written.settings),
     )
 
 

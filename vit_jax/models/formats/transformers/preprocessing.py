@@ -32,6 +32,9 @@ def read(repository: Repository, usual: Preprocessing, notes: list[str]) -> Prep
     scale = 255 * factor
     given = settings.get("size") if settings.get("do_resize", True) else None
     size, crop_fraction = _sides(given, usual.resolution), 0.0
+    longest = given.get("longest_edge") if isinstance(given, dict) else None
+    if longest := longest or settings.get("max_size"):  # A detector's, which keeps the shape.
+        size = size[0], longest
     if settings.get("do_center_crop"):
         crop = _sides(settings.get("crop_size"), usual.resolution)
         size, crop_fraction = crop, min(min(crop) / min(size), 1)

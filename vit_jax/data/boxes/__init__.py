@@ -1,0 +1,1 @@
+"""Images with boxes around their objects, and perhaps a mask for each."""

@@ -1,0 +1,137 @@
+"""Opens a data set of boxes, in whichever layout it has."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from vit_jax.core.errors import UserError, a_few
+from vit_jax.data import identities
+from vit_jax.data.boxes.framing import frame
+from vit_jax.data.boxes.layouts import coco, numbered, tables, voc, yolo
+from vit_jax.data.boxes.layouts.files import Files, left_out
+from vit_jax.data.boxes.objects import Objects, Reading
+from vit_jax.data.columns import Columns
+from vit_jax.data.dataset import Dataset, ListedExamples
+from vit_jax.data.names import check_classes, sort_classes
+from vit_jax.data.sources.places import locate
+from vit_jax.data.sources.tfds import is_tfds
+from vit_jax.data.strings import Strings
+
+ROLES = ("file", "label", "split", "group", "box", "frame")
+
+_LAYOUTS = (
+    "Boxes come from COCO's JSON, Pascal VOC's XML, YOLO's text files, a table with a row for each "
+    "box, or images/ with masks/ that number their objects."
+)
+_READERS = coco, voc, yolo, tables
+
+
+@dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
+class BoxedExamples(ListedExamples):
+    """A sequence of (a file, its `Objects`). `labels` has each one's rarest class."""
+
+    objects: Sequence[Objects]
+
+    def __getitem__(self, index: int) -> tuple[Any, Objects]:
+        return self.images[index], self.objects[index]
+
+    def take(self, which: np.ndarray) -> Self:
+        places = np.arange(len(self))[which].tolist()
+        return dataclasses.replace(super().take(which), objects=[self.objects[n] for n in places])
+
+    def relabel(self, new_index: np.ndarray) -> Self:
+        return dataclasses.replace(self, objects=[x.relabel(new_index) for x in self.objects])
+
+    def classes_present(self) -> np.ndarray:
+        return np.unique(self.every_label())
+
+    def every_label(self) -> np.ndarray:
+        return np.concatenate([np.zeros(0, np.int32), *(each.labels for each in self.objects)])
+
+    @property
+    def most_objects(self) -> int:
+        """In one image, without the ignored ones."""
+        return max((int((~each.ignored).sum()) for each in self.objects), default=0)
+
+    def without_masks(self) -> list[str]:
+        """The images in which some object has none."""
+        return [self.images[n] for n, each in enumerate(self.objects) if each.outlines is None]
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(super().fingerprint().encode())
+        for each in self.objects:
+            digest.update(each.boxes.tobytes())
+        return digest.hexdigest()[:16]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BoxedDataset(Dataset):
+    """`ids` has the number that the data's own files give each class."""
+
+    ids: Mapping[str, int]
+
+
+def open_boxes(name: Any, columns: Columns) -> BoxedDataset:
+    if not (files := _files_of(name, columns)):
+        raise UserError(f"Boxes are read from a folder or a file. {_LAYOUTS}")
+    readers = [reader for reader in _READERS if reader.recognises(files)] or [numbered]
+    if not (reading := next(filter(None, (reader.read(files) for reader in readers)), None)):
+        raise UserError(f"Found no boxes in {files.path}. {_LAYOUTS}")
+    where = str(files.path)
+    unused = columns.given.keys() - {*reading.columns, "frame", "split" * columns.is_unsplit}
+    Columns({role: columns.given[role] for role in unused}).refuse_for(where)
+    unlisted = [each.file for each in reading.images if not each.split]
+    reading.notes += left_out("Images that are in no list of a split, and are left out", unlisted)
+    reading.images = [each for each in reading.images if each.split]
+    classes = _classes(reading, where)
+    objects = frame(reading, {name: n for n, name in enumerate(classes)}, columns)
+    counts = np.bincount(np.concatenate([each.labels for each in objects]), minlength=len(classes))
+    rarest = [min(x.labels.tolist(), key=counts.__getitem__, default=len(classes)) for x in objects]
+    splits, empty = {}, sum(not len(each.labels) for each in objects)
+    for split in sorted(
+        {x.split for x in reading.images}, key=("all", "train", "val", "test").index
+    ):
+        own = [n for n, each in enumerate(reading.images) if each.split == split]
+        paths, groups = zip(
+            *((reading.images[n].file, reading.images[n].group) for n in own), strict=True
+        )
+        parts = (
+            Strings.of(paths),
+            np.int32(rarest)[own],
+            identities.of_groups(groups) if any(groups) else None,
+        )  # type: ignore[index]
+        splits[split] = BoxedExamples(*parts, objects=[objects[n] for n in own])
+    notes = f"Objects: {counts.sum():,}. Images without any: {empty:,}.", *reading.notes
+    ids = {name: reading.classes.get(name, n) for n, name in enumerate(classes)}
+    about: Any = dict(layout=reading.layout, columns=reading.columns, notes=notes, ids=ids)
+    return BoxedDataset(where, splits, classes, **about)
+
+
+def has_boxes(name: Any) -> bool:
+    """Whether it looks so, even if the files have faults. Numbered masks could be classes."""
+    files = _files_of(name, Columns())
+    return files is not None and any(reader.recognises(files) for reader in _READERS)
+
+
+def _files_of(name: Any, columns: Columns) -> Files | None:
+    is_path = isinstance(name, str | os.PathLike) and name != "digits" and not is_tfds(name)
+    return Files(locate(name, _LAYOUTS), columns) if is_path else None
+
+
+def _classes(reading: Reading, where: str) -> tuple[str, ...]:
+    """Those that some object has: in the order of the data's numbers, or else sorted."""
+    used = {entry.name: image for image in reading.images for entry in image.entries}
+    if not used:
+        raise UserError(f"No image of {where} has an object.")
+    if "" in used:
+        raise UserError(f"An object of {used[''].file} has no class in {used[''].source}.")
+    if not reading.classes:
+        check_classes(used, where)
+        return tuple(sort_classes(used))
+    if unused := [name for name in reading.classes if name not in used]:
+        reading.notes.append(f"Classes that no object has, and are left out: {a_few(unused)}.")
+    return tuple(sorted(used, key=reading.classes.__getitem__))

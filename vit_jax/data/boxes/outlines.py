@@ -1,0 +1,85 @@
+"""Objects' masks, to and from COCO's polygons and run lengths."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from pycocotools import mask as coco_masks
+
+from vit_jax.core.errors import UserError
+from vit_jax.data.boxes.objects import Objects
+from vit_jax.data.image.decoding import TURNS
+
+STORED_SIDE = 56  # Of the masks in a batch, each of which fills its box.
+
+# pycocotools' own arrays raise this with NumPy 2.
+warnings.filterwarnings("ignore", "__array__ implementation", DeprecationWarning, "pycocotools")
+
+
+def checked(outline: Any, size: tuple[int, int], where: str) -> Any:
+    """None for one that is empty. pycocotools trusts its input, and would write past its arrays."""
+    if not outline:
+        return None
+    if isinstance(outline, list):
+        polygons = [np.array(x, np.float32).ravel() for x in outline]
+        if any(len(x) % 2 or not (np.abs(x) <= 4 * max(size)).all() for x in polygons):
+            raise UserError(f"{where} has a polygon that is no list of x and y within its image.")
+        return [x for x in polygons if len(x) >= 6] or None
+    counts = outline["counts"]
+    lengths = np.array(counts if isinstance(counts, list) else _lengths(counts), np.int64)
+    if tuple(outline["size"]) != size or lengths.sum() != size[0] * size[1] or lengths.min() < 0:
+        raise UserError(f"{where} has run lengths that do not fill its image of {size} pixels.")
+    return coco_masks.frPyObjects(dict(size=size, counts=lengths.tolist()), *size)
+
+
+def mask_of(objects: Objects, index: int) -> np.ndarray:
+    """uint8 [H, W] of 0 and 1, upright."""
+    assert objects.outlines is not None
+    size = objects.size[::-1] if objects.orientation > 4 else objects.size
+    if isinstance(outline := objects.outlines[index], list):
+        outline = coco_masks.merge(coco_masks.frPyObjects([x.tolist() for x in outline], *size))
+    mask = coco_masks.decode(outline)
+    turn = TURNS.get(objects.orientation)
+    return mask if turn is None else np.asarray(Image.fromarray(mask).transpose(turn))
+
+
+def within_box(mask: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """uint8 [S, S] from 0 to 255: the part of `mask` in `box`."""
+    picture, sides = Image.fromarray(mask * np.uint8(255)), (STORED_SIDE, STORED_SIDE)
+    return np.asarray(picture.resize(sides, Image.Resampling.BILINEAR, tuple(box.tolist())))  # type: ignore[arg-type]
+
+
+def pasted(chances: np.ndarray, box: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """bool [H, W], from the `chances` [S, S] that fill `box`."""
+    mask, side = np.zeros(size, bool), len(chances)
+    (x0, y0), (x1, y1) = np.ceil(box.reshape(2, 2) - 0.5).astype(int).clip(0, size[::-1])
+
+    def mixer(start: int, stop: int, low: float, high: float) -> np.ndarray:
+        places = (np.arange(start, stop) + 0.5 - low) / max(high - low, 1e-6) * side - 0.5
+        return np.maximum(1 - np.abs(places.clip(0, side - 1)[:, None] - np.arange(side)), 0)
+
+    mask[y0:y1, x0:x1] = mixer(y0, y1, *box[1::2]) @ chances @ mixer(x0, x1, *box[::2]).T >= 0.5
+    return mask
+
+
+def as_run_lengths(mask: np.ndarray) -> dict[str, Any]:
+    """COCO's compressed form, as JSON data."""
+    packed = coco_masks.encode(np.asfortranarray(mask, np.uint8))
+    return dict(size=list(mask.shape), counts=packed["counts"].decode())
+
+
+def from_run_lengths(outline: Any) -> np.ndarray:
+    return coco_masks.decode(outline).astype(bool)
+
+
+def _lengths(text: str) -> list[int]:
+    """Each is in signed groups of 5 bits, and from the fourth on adds to the last but one."""
+    lengths, value, shift = list[int](), 0, 0
+    for code in (ord(each) - ord("0") for each in text):
+        value, shift = value | (code & 31) << shift, shift + 5
+        if not code & 32:
+            value -= (code & 16) << shift - 4
+            lengths.append(value + (lengths[-2] if len(lengths) > 2 else 0))
+            value = shift = 0
+    return lengths

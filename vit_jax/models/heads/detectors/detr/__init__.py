@@ -1,0 +1,1 @@
+"""DETR, Deformable DETR and UP-DETR."""

@@ -1,0 +1,107 @@
+"""DETR (Carion et al., 2020): learned queries read a Transformer's view of the last map."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from vit_jax.core.errors import UserError
+from vit_jax.core.fields import Count
+from vit_jax.layers.block import Visibility
+from vit_jax.layers.boxes.geometry import to_corners
+from vit_jax.layers.boxes.grid import in_a_row
+from vit_jax.layers.encoder import Encoder
+from vit_jax.models.common.registry import register_head
+from vit_jax.models.heads.detectors.base import Targets
+from vit_jax.models.heads.detectors.detr.positions import cell_positions, real_cells
+from vit_jax.models.heads.detectors.losses import labels_of
+from vit_jax.models.heads.detectors.parts import BoxLayers, convolved, last_layer, layer_norm
+from vit_jax.models.heads.detectors.sets import Guesses, SetDetector, for_each_image
+from vit_jax.weights.adapt import Adaptation
+
+_NO_OBJECT = 0.1  # Its weight in the cross-entropy.
+
+
+class Detr(SetDetector):
+    """Its last logit stands for no object.
+
+    That one has a layer of its own, which is kept when the classes change. So a trained model goes
+    on finding objects while it learns their new names.
+    """
+
+    kin = ("updetr",)
+    class_weight = 1.0
+    cpu_side = 320
+    usual_rate = 2e-4
+    small_options = dict(detector_width=128, detector_heads=4, detector_mlp_dim=256)  # noqa: RUF012
+    small_options |= dict(encoder_depth=1, decoder_depth=3)
+
+    encoder_depth: Count = 6
+
+    @nn.compact
+    def outputs(self, images: Array, sizes: Array, train: bool = False) -> Guesses:
+        last = self.backbone_maps(images, train)[-1]
+        queries = for_each_image(self.query_table(), images)
+        return self.guess(self.answer(queries, self.encode(last, images, sizes, train), train))
+
+    def query_table(self) -> Array:
+        return self.param(
+            "query_table", nn.initializers.normal(1), (self.queries, self.detector_width)
+        )
+
+    def encode(self, last: Array, images: Array, sizes: Array, train: bool) -> Visibility:
+        """What the decoder sees."""
+        x = convolved(self.normed(last, "map_norm"), self.detector_width, 1, "projection")
+        positions, is_real = cell_positions(x, real_cells(x, images, sizes))
+        mask = is_real[:, None, None]
+        encoder = Encoder(self.encoder_depth, self.block_fields(), name="encoder")
+        x = encoder(in_a_row([x]), Visibility(mask, positions=positions), train=train)
+        return Visibility(context=x, context_mask=mask, context_positions=positions)
+
+    def answer(self, queries: Array, seen: Visibility, train: bool) -> Array:
+        """[N, L, Q, D]: the queries after each block. They start as zeros with their positions."""
+        decoder = Encoder(self.decoder_depth, self.block_fields(), name="decoder")
+        start, seen = jnp.zeros(queries.shape, self.dtype), seen._replace(positions=queries)
+        return layer_norm(jnp.stack(decoder.every_output(start, seen, train=train), 1), "norm")
+
+    def guess(self, tokens: Array) -> Guesses:
+        classes = last_layer(max(self.num_classes, 1), "classifier")(tokens)
+        logits = jnp.concatenate([classes, last_layer(1, "no_object")(tokens)], -1)
+        return Guesses(
+            logits, to_corners(nn.sigmoid(BoxLayers((0, 0, -1, -1), name="box")(tokens)))
+        )
+
+    @nn.nowrap
+    def scores(self, logits: Array) -> Array:
+        """Each query names only its likeliest class."""
+        chances = jax.nn.softmax(logits)[..., :-1]
+        return chances * jax.nn.one_hot(chances.argmax(-1), chances.shape[-1])
+
+    @nn.nowrap
+    def class_cost(self, logits: Array) -> Array:
+        return -jax.nn.softmax(logits)
+
+    @nn.nowrap
+    def class_loss(self, logits: Array, owners: Array, own: Targets) -> Array:
+        labels = labels_of(owners, own.labels, logits.shape[-1] - 1)
+        each = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+        usual = _NO_OBJECT * len(logits) + (1 - _NO_OBJECT) * own.usual["objects"]
+        return (each * jnp.where(owners >= 0, 1, _NO_OBJECT)).sum() / usual
+
+    def adapt(self, fit: Adaptation) -> None:
+        super().adapt(fit)
+        fit.allow("crop_*")
+
+    @nn.nowrap
+    def check(self) -> None:
+        super().check()
+        check_waves(self.detector_width)
+
+
+def check_waves(width: int) -> None:
+    if width % 4:
+        raise UserError(f"detector_width must be a multiple of 4, not {width}.")
+
+
+register_head("detr", Detr, "resnet50")

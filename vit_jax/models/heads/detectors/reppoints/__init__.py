@@ -1,0 +1,1 @@
+"""RepPoints v2."""

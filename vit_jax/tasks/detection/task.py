@@ -1,0 +1,224 @@
+"""Object detection, as a task for the shared trainer."""
+
+import contextlib
+import dataclasses
+import functools
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import grain
+import numpy as np
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+from PIL import Image
+
+from vit_jax.core.errors import UserError, a_few
+from vit_jax.core.fields import Fields
+from vit_jax.core.log import log
+from vit_jax.core.trees import Variables, is_within, named_leaves
+from vit_jax.data.boxes import canvas as canvases
+from vit_jax.data.boxes.augment import BoxAugmentation, blank_objects
+from vit_jax.data.boxes.dataset import has_boxes, open_boxes
+from vit_jax.data.columns import Columns
+from vit_jax.data.dataset import Dataset, Examples
+from vit_jax.data.loader import Batch, training_batches
+from vit_jax.data.summary import Inspection
+from vit_jax.models.common.inheriting import backbone_in, computing_options
+from vit_jax.models.common.registry import find_model, split_name
+from vit_jax.models.heads.detectors.base import Detector
+from vit_jax.tasks.common import inspecting
+from vit_jax.tasks.common.budget import derive_small_batches
+from vit_jax.tasks.common.classes import Classes, choose_classes, place_classes
+from vit_jax.tasks.common.images import FileColumns, ImageTask
+from vit_jax.tasks.detection.drawing import with_labels
+from vit_jax.tasks.detection.predictor import IDS, BoxPredictor
+from vit_jax.tasks.detection.steps import BoxTask
+from vit_jax.training.config import set_unset
+from vit_jax.training.task import register_task
+from vit_jax.weights.description import Description
+
+_USUAL_HEAD, _WITH_MASKS = "atss", "cascade_rcnn"
+_FIRST_LAYERS = ("backbone/embedding*", "backbone/*stage_0_*")
+_PLANNED_SLOTS = 100
+_SAMPLE_SIDE = 480
+_CPU_MACS_PER_CORE = 10e12  # Of the forward passes. A constant, so that a command gives one run.
+
+
+class BoxColumns(FileColumns):
+    # How a table gives a box: `xyxy`, `xywh`, `cxcywh` or `yxyx`. None: by its columns' names.
+    box: str | None = None
+    # Whether boxes were drawn on a photo `upright`, or as it is `stored`. None: as the labels show.
+    frame: str | None = None
+
+
+@register_task("detection")
+class Detection(BoxTask):
+    """The config's `resolution` has the shorter side of an image, and the most for its longer."""
+
+    class Config(
+        ImageTask.Config, without=("tfds_data_dir", "stretch", "preprocess.crop_fraction")
+    ):
+        best_metric: str | None = "ap"
+        columns: BoxColumns = BoxColumns()
+        augment: Fields = BoxAugmentation()
+        masks: bool | None = (
+            None  # Learn the objects' masks too. None: if model and data have them.
+        )
+        small_head: bool | None = False  # Fewer and narrower layers. None: for a new head on a CPU.
+
+    Predictor = BoxPredictor
+    recipe = "detect"
+    train: Any
+
+    def open_data(self) -> Dataset:
+        return open_boxes(self.given_dataset(), Columns.of_run(self.config, self.saved))
+
+    def choose_model(self) -> str:
+        head, backbone = split_name(super().choose_model())
+        if not head and self.earlier and (old := backbone_in(self.earlier)["head"]):
+            heads = (x for x in (old, "detr") if _is_detector(x) and find_model(x).takes_head(old))
+            head = next(heads, None)
+        name = f"{head or (_WITH_MASKS if self.config.masks else _USUAL_HEAD)}_{backbone}".rstrip(
+            "_"
+        )
+        self.suit_machine(name)
+        return name
+
+    def find_classes(self, data: Dataset, train: Examples) -> Classes:
+        earlier = self.earlier
+        if self.saved:
+            return Classes(earlier.num_classes, earlier.labels, place_classes(data, earlier), True)
+        offered = earlier if self.continues and not self.config.reset_head else None
+        if self.config.keep_head:
+            return choose_classes(data, train, offered, keep=True)
+        if untrained := sorted({*range(len(data.classes))} - {*train.classes_present().tolist()}):
+            names = a_few(data.classes[index] for index in untrained)
+            log.warning(f"No training image of {data.name} has these classes: {names}.")
+        if offered and sorted(offered.names) == sorted(data.classes):
+            return Classes(offered.num_classes, offered.names, place_classes(data, offered), True)
+        return Classes(len(data.classes), data.classes, np.arange(len(data.classes)), False)
+
+    def new_description(self, **fields: Any) -> Description:
+        if not self.saved:
+            self._fit_options_to_data()
+        if self.saved or (self.classes.kept and self.earlier.task):
+            fields["extras"] = self.earlier.extras
+        elif self.data and not self.classes.kept:
+            fields["extras"] = {IDS: [self.data.ids[name] for name in self.data.classes]}
+        return super().new_description(**fields)
+
+    def derive(self) -> None:
+        def on_cpu(cores: int) -> int:
+            macs = _CPU_MACS_PER_CORE * cores * (2 if config.dtype == "bfloat16" else 1)
+            return min(int(macs / self.count_macs()), 24 * config.train_size)
+
+        config = self.config
+        self._check_room()
+        images = min(max(50 * config.train_size, 16_000), 12 * max(config.train_size, 100_000))
+        derive_small_batches(config, "images", images, on_cpu)
+        set_unset(config, freeze_batch_norm=bool(config.init))
+        set_unset(config, head_lr_scale=(5.0 if config.init else 1.0))
+        rate = self.model.usual_rate / config.head_lr_scale
+        set_unset(config, base_lr=float(f"{rate:.3g}"))
+        params = named_leaves(self.abstract_variables["params"])
+        first = [x for x in _FIRST_LAYERS if any(is_within(name, [x]) for name in params)]
+        set_unset(config, frozen=tuple(first) if config.init and not config.lora.rank else ())
+        super().derive()
+
+    def batches(self) -> grain.MapDataset[Batch]:
+        how = dict(batch=self.config.batch, seed=self.config.seed)
+        parts = {canvas: self.train.take(places) for canvas, places in self._canvases.items()}
+        streams = [
+            training_batches(x, functools.partial(self._row, k), **how) for k, x in parts.items()
+        ]
+        return grain.MapDataset.mix(streams, [*map(len, parts.values())])
+
+    def largest_batch(self) -> Batch:
+        canvas = max(self._canvases, key=np.prod)
+        row = canvases.padded(
+            self.preprocessing.decode(Image.new("L", (1, 1))), canvas, self.preprocessing
+        )
+        row |= blank_objects(self._slots, self.config.masks) | {"seed": np.uint32(0)}
+        return {name: np.asarray(x)[None] for name, x in row.items()}
+
+    def evaluators(self) -> list[Any]:
+        def flat(score: Any, variables: Variables, mesh: Mesh) -> dict[str, Any]:
+            result = score(variables, mesh)
+            by_class = {f"class_ap/{name}": x for name, x in result.pop("class_ap").items()}
+            return result | by_class
+
+        return [functools.partial(flat, each) for each in super().evaluators()]
+
+    @classmethod
+    def suits(cls, dataset: str, fields: Mapping[str, Any]) -> float:
+        return sys.maxsize * has_boxes(dataset)
+
+    @classmethod
+    def inspect(cls, config: ConfigDict) -> Inspection:
+        """It counts each class's objects, and not its images."""
+        data: Any = cls(config).open_data().trained_on(config.train_split)
+        found = inspecting.inspect(data, cls.input_format(), cls.draw_label, _SAMPLE_SIDE)
+        counts = {k: np.bincount(x.every_label()).tolist() for k, x in data.splits.items()}
+        named = {
+            k: {a: b for a, b in zip(data.classes, x, strict=False) if b} for k, x in counts.items()
+        }
+        splits = {name: {**x, "classes": named[name]} for name, x in found.splits.items()}
+        return dataclasses.replace(found, splits=splits)
+
+    @staticmethod
+    def draw_label(picture: Image.Image, label: Any, data: Any) -> Image.Image:
+        return with_labels(picture, label, data.classes)
+
+    def _row(self, canvas: canvases.Size, example: Any, rng: np.random.Generator) -> Batch:
+        row = self.augment(example, self.preprocessing, canvas, self._slots, self.config.masks, rng)
+        return row | {"seed": rng.integers(2**32, dtype=np.uint32)}
+
+    @functools.cached_property
+    def _canvases(self) -> dict[canvases.Size, np.ndarray]:
+        resolution = self.preprocessing.resolution
+        sizes = [each.size for each in self.train.objects] if self.data else [sorted(resolution)]
+        return canvases.training_canvases(sizes, resolution)
+
+    @functools.cached_property
+    def _slots(self) -> int:
+        return max(self.train.most_objects, 1) if self.data else _PLANNED_SLOTS
+
+    def _fit_options_to_data(self) -> None:
+        config, spec = self.config, find_model(self.config.model.name)
+        known = spec.defaults | ({} if self.has_new_head else computing_options(self.earlier))
+        lacking = self.train.without_masks() if self.data else []
+        set_unset(config, masks=config.model.get("masks", "masks" in known and not lacking))
+        if config.masks and "masks" not in known:
+            raise UserError(f"{spec.name} gives no masks. Take --config.model.name={_WITH_MASKS}.")
+        if config.masks and lacking:
+            raise UserError(
+                f"Some objects of {len(lacking):,} images have no mask, as in {lacking[0]}. Add "
+                "their outlines, or train on the boxes alone with --config.masks=false."
+            )
+        self.default_options(**{"masks": config.masks} if "masks" in known else {})
+        most = (
+            max(x.most_objects for x in (self.train, self.held_out) if len(x)) if self.data else 0
+        )
+        for option in getattr(spec.kind, "capacities", ()):
+            is_small = config.small_head and option in spec.kind.small_options
+            is_own = is_small and config.model[option] == spec.kind.small_options[option]
+            if (option not in config.model or is_own) and config.model.get(
+                option, known[option]
+            ) < most:
+                config.model = ConfigDict(config.model.to_dict() | {option: most * 5 // 4})
+                log.info(f"An image has {most:,} objects, so model.{option} is {most * 5 // 4:,}.")
+
+    def _check_room(self) -> None:
+        for option in self.model.capacities if self.data else ():
+            if (room := getattr(self.model, option)) < (most := self.train.most_objects):
+                raise UserError(
+                    f"A training image has {most:,} objects, and model.{option} leaves room for "
+                    f"{room:,}. Raise that, or leave it unset."
+                )
+
+
+def _is_detector(head: str) -> bool:
+    with contextlib.suppress(UserError):  # A head of the user's own may not be imported.
+        return find_model(head).kind.gives == Detector.gives
+    return False
