@@ -19,7 +19,7 @@ def own_data() -> ConfigDict:
     config = Detection.default_config()
     config.augment.update(min_scale=0.8, min_crop=0.7, color_jitter=0.2)
     config.update(batch=None, accum_steps=None, small_head=None, warmup_share=0.05)
-    config.update(base_lr=None, head_lr_scale=None, weight_decay=1e-4)
+    config.update(base_lr=None, head_lr_scale=None, class_lr_scale=None, weight_decay=1e-4)
     config.update(frozen=None, freeze_batch_norm=None)
     return config
 

@@ -4,6 +4,7 @@ unless it takes a new kind of data or has a new option for its size."""
 import numpy as np
 import pytest
 from bert_helpers import phrases, write_table, write_topics
+from box_helpers import TINY_HEAD, write_coco
 from contract import SHORT, check_contract
 from helpers import write_class_folders, write_image
 from PIL import Image
@@ -27,6 +28,7 @@ TINY |= dict(group_width=4, pool_width=8, head_width=4, conv_stages=1, experts=4
 TINY |= dict(token_width=8, word_width=4, colours=8, projector_width=8, key_width=4, joint_width=8)
 TINY |= dict(decoder_heads=2, decoder_mlp_dim=8, text_width=8, text_depth=1, text_heads=2)
 TINY |= dict(text_mlp_dim=8, text_length=6)
+TINY |= TINY_HEAD | dict(decoder_depth=1)
 FIELDS = dict(batch=4, resolution=16, frames=2, vocab_size=80, max_length=16, points=16)
 NAMES = [f"{label}/{n}" for label in "ab" for n in range(5)]
 
@@ -53,6 +55,10 @@ def masks(root):
         write_image(root / f"images/{n}.png", seed=n)
         Image.fromarray(np.eye(14, 20, dtype=np.uint8)).save(root / f"masks/{n}.png")
     return root, [root / "images/0.png"]
+
+
+def boxes(root):
+    return write_coco(root), [root / "val2017/s1_0.png"]
 
 
 def videos(root):
@@ -100,8 +106,11 @@ DATA |= dict(audio=sounds, points=clouds, translation=pairs)
 DATA |= dict(masked_text=documents, text_classification=labelled_text)
 DATA |= dict(mae=photos_alone, moco=photos_alone, igpt=images, image_text=captions)
 DATA |= dict(noisy_student=images, meta_pseudo_labels=images)
-IN_TURN = ("moco", "igpt", "noisy_student", "meta_pseudo_labels")  # With the slow tests.
-PREDICTING = dict(image_text={"labels": ["red", "blue"]})
+DATA |= dict(detection=boxes, crop_finding=photos_alone)
+# With the slow tests.
+IN_TURN = ("moco", "igpt", "noisy_student", "meta_pseudo_labels", "crop_finding")
+PREDICTING = dict(image_text={"labels": ["red", "blue"]}, detection={"threshold": 0.0})
+PREDICTING |= dict(crop_finding={"crop": np.zeros((5, 5, 3), np.uint8)})
 
 
 def suits(task, spec):

@@ -154,6 +154,19 @@ def test_a_cpus_convolution_has_every_derivative_of_the_plain_one(on, layer):
     assert_trees_close(results["cpu"], results["gpu"])
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_cpus_convolution_in_bfloat16_has_the_gradients_of_float32(on, stride):
+    x = np.float32(jnp.bfloat16(random_images(2, 9, 10, 32)))
+    inputs, results = (random_variables(Conv(8, 3), x), x), []
+    on("cpu")
+    for dtype in (jnp.bfloat16, jnp.float32):
+        layer = Conv(8, 3, stride, dtype=dtype)
+        loss = jax.grad(lambda *x, f=layer.apply: jnp.square(jnp.float32(f(*x))).sum(), (0, 1))
+        results.append(jax.tree.leaves(jax.jit(loss)(*inputs)))
+    for found, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(found, expected, atol=0.02 * np.abs(expected).max())
+
+
 def test_weights_are_rounded_once_and_follow_a_change():
     model, images = (
         vit_jax.create_model("vit", 5, dtype="bfloat16", **SMALL),

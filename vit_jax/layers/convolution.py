@@ -1,7 +1,7 @@
 """Convolutions on [N, H, W, C], and the layers that usually go with them."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import flax.linen as nn
@@ -10,9 +10,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from vit_jax.layers.embeddings import check_images
-from vit_jax.layers.kernels.convolving import Padding, convolve, plainly
+from vit_jax.layers.kernels.convolving import Padding, convolve, plainly, shifts
 from vit_jax.layers.linear import Linear
 from vit_jax.layers.mlp import activate
+from vit_jax.runtime import hardware
 
 
 def batch_norm(train: bool, dtype: Any, eps: float = 1e-5) -> Callable[..., nn.Module]:
@@ -71,7 +72,13 @@ def depthwise(x: Array, size: int, name: str, **fields: Any) -> Array:
 
 def max_pool(x: Array) -> Array:
     """3x3 at stride 2, as after a ResNet's first convolution."""
-    return nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])
+    if hardware.platform() != "cpu":
+        return nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])
+    # XLA's own windows are five times as slow there.
+    edged = jnp.pad(
+        x.astype(jnp.float32), [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=-jnp.inf
+    )
+    return reduce(jnp.maximum, shifts(edged, 3, 2, ((0, 0), (0, 0)))).astype(x.dtype)
 
 
 def halve(x: Array) -> Array:

@@ -27,6 +27,7 @@ _LAYOUTS = (
     "Boxes come from COCO's JSON, Pascal VOC's XML, YOLO's text files, a table with a row for each "
     "box, or images/ with masks/ that number their objects."
 )
+_BESIDE = (".json", ".yaml", ".yml", ".names")  # What may lie beside the only folder.
 _READERS = coco, voc, yolo, tables
 
 
@@ -119,7 +120,7 @@ def has_boxes(name: Any) -> bool:
 
 def _files_of(name: Any, columns: Columns) -> Files | None:
     is_path = isinstance(name, str | os.PathLike) and name != "digits" and not is_tfds(name)
-    return Files(locate(name, _LAYOUTS), columns) if is_path else None
+    return Files(locate(name, _LAYOUTS, labels=_BESIDE), columns) if is_path else None
 
 
 def _classes(reading: Reading, where: str) -> tuple[str, ...]:

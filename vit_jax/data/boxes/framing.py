@@ -122,4 +122,9 @@ def _outlines(image: Labelled, kept: list[int], drawn: np.ndarray) -> list[objec
     size, where = (int(drawn[1]), int(drawn[0])), f"For {image.file}, {image.source}"
     with settings_of(image.source):
         found = [outlines.checked(each, size, where) for each in given]
+    for n, entry in enumerate(image.entries[n] for n in kept):
+        # COCO has some polygons of under three points, and an ignored object needs no mask.
+        if not found[n] and (entry.outline or entry.ignored) and not image.relative:
+            corners = np.clip(entry.box, 0, np.tile(drawn, 2))
+            found[n] = [corners[[0, 1, 2, 1, 2, 3, 0, 3]]]
     return found if all(found) else None

@@ -18,21 +18,27 @@ from vit_jax.io.text_files import suffix_of
 _UTF_8_NAME = 0x800  # A flag of a zip file's entry.
 
 
-def locate(name: files.PathLike, layouts: str, also: tuple[str, ...] = ()) -> Path:
-    """A zip file is unpacked into the cache. `layouts` says what was expected."""
+def locate(
+    name: files.PathLike, layouts: str, also: tuple[str, ...] = (), labels: tuple[str, ...] = ()
+) -> Path:
+    """A zip file is unpacked into the cache. `layouts` says what was expected.
+
+    `labels` has the suffixes of the files of labels, besides those of tables.
+    """
+    labels = (*SUFFIXES, *labels)
     if not (path := files.any_path(name)).exists():
         raise files.no_such_path("data set", path, layouts, also)
     if path.suffix.lower() == ".zip" and path.is_file():
-        return _unwrapped(_unpacked(path), is_zip=True)
-    return _unwrapped(path, is_zip=False) if path.is_dir() else path
+        return _unwrapped(_unpacked(path), labels, is_zip=True)
+    return _unwrapped(path, labels, is_zip=False) if path.is_dir() else path
 
 
-def _unwrapped(root: Path, is_zip: bool) -> Path:
+def _unwrapped(root: Path, labels: tuple[str, ...], is_zip: bool) -> Path:
     """Unpacking an archive often leaves `flowers/flowers/`, or one folder around the splits."""
     if len(below := subfolders(root)) != 1 or splits_among([(only := below[0]).name]):
         return root
     beside = [file for file in files.files_in(root) if not is_hidden(file.name)]
-    if any(suffix_of(x) in SUFFIXES or splits_among([x.name.partition(".")[0]]) for x in beside):
+    if any(suffix_of(x) in labels or splits_among([x.name.partition(".")[0]]) for x in beside):
         return root
     inner = [each.name for each in subfolders(only)]
     is_packed = (is_zip and (inner or not beside)) or (root / "__MACOSX").exists()
@@ -40,7 +46,7 @@ def _unwrapped(root: Path, is_zip: bool) -> Path:
     if not (is_packed or splits_among(inner) or only.name.startswith("VOC")):
         return root
     log.info(f"Reading {only}, the only folder in {root}.")
-    return _unwrapped(only, is_zip=False)
+    return _unwrapped(only, labels, is_zip=False)
 
 
 def _unpacked(archive: Path) -> Path:

@@ -2,7 +2,7 @@
 
 On a CPU, XLA is fast only at one kind: channels last, one group, and a map larger than the kernel.
 Others, and its own gradients within a loop, are 25 to 200 times slower. So all are put in that form
-or in plain arithmetic.
+or in plain arithmetic. It also convolves only in float32, so bfloat16 goes into matrix products.
 """
 
 import dataclasses
@@ -23,6 +23,7 @@ from vit_jax.runtime import hardware
 Padding = tuple[tuple[int, int], ...]  # Before and after, for the rows and the columns.
 
 _FEWEST_CHANNELS = 32  # Smaller groups are joined, with zeros between them.
+_MOST_VALUES = 2**27  # Of all patches together.
 _convolve = functools.partial(
     jax.lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC")
 )
@@ -45,9 +46,10 @@ def convolve(x: Array, kernel: Array, stride: int, padding: Padding) -> Array:
         return _by_groups(x, kernel, stride, padding)
     kernel = kernel.astype(x.dtype)
     if size == 1 or size >= min(x.shape[1:3]) // stride:
-        patches = jnp.concatenate(shifts(x, size, stride, padding), -1)
-        return product(patches, kernel.reshape(-1, features), (((3,), (0,)), ((), ())))
-    return _Dense(*geometry)(x, kernel)
+        return _Patches(*geometry).outputs(x, kernel)
+    suits_patches = x.dtype == jnp.bfloat16 and inputs >= _FEWEST_CHANNELS
+    suits_patches = suits_patches and isinstance(x.size, int) and x.size * size**2 <= _MOST_VALUES
+    return (_Patches if suits_patches else _Dense)(*geometry)(x, kernel)
 
 
 def shifts(x: Array, size: int, stride: int, padding: Padding) -> list[Array]:
@@ -107,6 +109,29 @@ class _Dense(_Form):
         x, y = jax.lax.optimization_barrier((inputs.swapaxes(0, 3), jnp.moveaxis(outputs, 0, 2)))
         found = _convolve(x, y, (1, 1), padding, rhs_dilation=[self.stride] * 2)
         return jnp.moveaxis(jax.lax.optimization_barrier(found), 0, 2)
+
+
+class _Patches(_Form):
+    """A gradient makes the patches anew, so that they need not be kept."""
+
+    def outputs(self, inputs: Array, kernel: Array) -> Array:
+        patches = jnp.concatenate(shifts(inputs, self.size, self.stride, self.padding), -1)
+        return product(patches, kernel.reshape(-1, kernel.shape[3]), (((3,), (0,)), ((), ())))
+
+    def inputs(self, kernel: Array, outputs: Array) -> Array:
+        if self.stride == 1:
+            back = dataclasses.replace(self, padding=self.padding_back())
+            return back.outputs(outputs, kernel[::-1, ::-1].swapaxes(2, 3))
+        like = jax.ShapeDtypeStruct((len(outputs), *self.sides, kernel.shape[2]), outputs.dtype)
+        return jax.linear_transpose(lambda x: self.outputs(x, kernel), like)(outputs)[0]
+
+    def kernel(self, inputs: Array, outputs: Array) -> Array:
+        shape = self.size, self.size, inputs.shape[3], outputs.shape[3]
+        again, like = (
+            jax.lax.optimization_barrier((inputs, outputs)),
+            jnp.zeros(shape, inputs.dtype),
+        )
+        return jax.vjp(lambda kernel: self.outputs(again[0], kernel), like)[1](again[1])[0]
 
 
 class _Depthwise(_Form):

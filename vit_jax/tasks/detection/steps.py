@@ -27,6 +27,8 @@ _PAPERS_SIZE = (800, 1333)
 class BoxTask(ImageTask):
     """Its batches hold `input` and its `size`, `boxes`, `labels`, and perhaps more."""
 
+    has_new_head = False
+
     def suit_machine(self, name: str, on_cpu: Mapping[str, Any] = {}) -> None:
         """Fills in the resolution for the model `name`, and makes a new head small on a CPU."""
         config, spec, is_cpu = self.config, find_model(name), hardware.platform() == "cpu"

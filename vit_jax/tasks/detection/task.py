@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 from PIL import Image
 
 from vit_jax.core.errors import UserError, a_few
-from vit_jax.core.fields import Fields
+from vit_jax.core.fields import Amount, Fields
 from vit_jax.core.log import log
 from vit_jax.core.trees import Variables, is_within, named_leaves
 from vit_jax.data.boxes import canvas as canvases
@@ -24,6 +24,7 @@ from vit_jax.data.columns import Columns
 from vit_jax.data.dataset import Dataset, Examples
 from vit_jax.data.loader import Batch, training_batches
 from vit_jax.data.summary import Inspection
+from vit_jax.layers.roles import Roles
 from vit_jax.models.common.inheriting import backbone_in, computing_options
 from vit_jax.models.common.registry import find_model, split_name
 from vit_jax.models.heads.detectors.base import Detector
@@ -42,7 +43,9 @@ _USUAL_HEAD, _WITH_MASKS = "atss", "cascade_rcnn"
 _FIRST_LAYERS = ("backbone/embedding*", "backbone/*stage_0_*")
 _PLANNED_SLOTS = 100
 _SAMPLE_SIDE = 480
-_CPU_MACS_PER_CORE = 10e12  # Of the forward passes. A constant, so that a command gives one run.
+# Multiply-adds of the forward passes for each core of a CPU, with a new head and with a trained
+# one. They are constants and not timings, so that a command gives one run.
+_NEW_MACS, _TRAINED_MACS = 5e12, 13e12
 
 
 class BoxColumns(FileColumns):
@@ -65,6 +68,8 @@ class Detection(BoxTask):
         masks: bool | None = (
             None  # Learn the objects' masks too. None: if model and data have them.
         )
+        # A factor on the rate of the classes' layers. None: 10 if only they are new, and else 1.
+        class_lr_scale: Amount | None = 1.0
         small_head: bool | None = False  # Fewer and narrower layers. None: for a new head on a CPU.
 
     Predictor = BoxPredictor
@@ -110,7 +115,8 @@ class Detection(BoxTask):
 
     def derive(self) -> None:
         def on_cpu(cores: int) -> int:
-            macs = _CPU_MACS_PER_CORE * cores * (2 if config.dtype == "bfloat16" else 1)
+            macs = cores * (_NEW_MACS if self.has_new_head else _TRAINED_MACS)
+            macs *= 2 if config.dtype == "bfloat16" else 1
             return min(int(macs / self.count_macs()), 24 * config.train_size)
 
         config = self.config
@@ -119,12 +125,18 @@ class Detection(BoxTask):
         derive_small_batches(config, "images", images, on_cpu)
         set_unset(config, freeze_batch_norm=bool(config.init))
         set_unset(config, head_lr_scale=(5.0 if config.init else 1.0))
+        set_unset(config, class_lr_scale=1.0 if self.has_new_head or self.keeps_head else 10.0)
         rate = self.model.usual_rate / config.head_lr_scale
         set_unset(config, base_lr=float(f"{rate:.3g}"))
         params = named_leaves(self.abstract_variables["params"])
         first = [x for x in _FIRST_LAYERS if any(is_within(name, [x]) for name in params)]
         set_unset(config, frozen=tuple(first) if config.init and not config.lora.rank else ())
         super().derive()
+
+    def roles(self) -> Roles:
+        roles, scale = super().roles(), self.config.class_lr_scale
+        rates = dict.fromkeys(self.model.class_layers, scale)
+        return dataclasses.replace(roles, rates={**roles.rates, **rates})
 
     def batches(self) -> grain.MapDataset[Batch]:
         how = dict(batch=self.config.batch, seed=self.config.seed)

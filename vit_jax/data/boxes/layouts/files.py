@@ -68,16 +68,23 @@ class Files:
         """
         if self.columns.is_unsplit or not images:
             return ["all"] * len(images)
-        told: dict[str, str] = {}
+        told, known = dict[str, str](), {*images}
         for split in sorted(lists, key=("train", "val", "test").index):
-            for name in lists[split]:
-                for image in self.find.fitting(name, self.root, split) or self._by_stem(
-                    _stem(name)
-                ):
-                    told.setdefault(image, split)
+            named = {name: self._listed(name, split) for name in lists[split]}
+            if lost := [name for name, own in named.items() if not known.intersection(own)]:
+                if split == "test" and len(lost) == len(named):  # Its labels are withheld.
+                    continue
+                raise UserError(
+                    f"The list of the split {split!r} names images that {self.root} lacks, or has "
+                    f"no labels for: {a_few(lost, 3)}. Add them, or take them off the list."
+                )
+            told = {image: split for own in named.values() for image in own} | told
         if told:
             return [told.get(image, "" if "train" in lists else "train") for image in images]
         return splits_by_path(images, [None] * len(images)) or ["all"] * len(images)
+
+    def _listed(self, name: str, split: str) -> list[str]:
+        return self.find.fitting(name, self.root, split) or self._by_stem(_stem(name))
 
     def _by_stem(self, stem: str) -> list[str]:
         return self._stems.get(class_name(stem), [])

@@ -49,6 +49,7 @@ class Written(NamedTuple):
       processor: starts the name of the image processor's class, if no usual one serves.
       caveat: why transformers computes other logits, if it does.
       settings: those of the image processor that differ from the usual ones.
+      counters: its BatchNorms count their steps, as all but frozen ones do.
     """
 
     config: Config
@@ -58,6 +59,7 @@ class Written(NamedTuple):
     processor: str | None = None
     caveat: str | None = None
     settings: Mapping[str, Any] = {}
+    counters: bool = True
 
 
 def hidden_act(options: Mapping[str, Any]) -> str:

@@ -121,7 +121,7 @@ def _pack(write: Write, description: Description, arrays: Arrays, approximate: b
     return as_files(
         description,
         config,
-        named,
+        with_counters(named) if written.counters else named,
         preprocessing.write(description.preprocessing, written.processor) | dict(written.settings),
     )
 
@@ -132,7 +132,7 @@ def as_files(
     about = past.pack_for_images(description)
     return {
         **about,
-        tensors.FILE: tensors.pack(with_counters(named), format="pt"),
+        tensors.FILE: tensors.pack(named, format="pt"),
         "preprocessor_config.json": json_bytes(processor),
         "config.json": json_bytes(config | past.pointer(about)),
     }

@@ -137,7 +137,9 @@ def write_detr(options: Config, description: Description, arrays: Arrays) -> Wri
     config |= dict(backbone_config=inner, use_timm_backbone=False, num_channels=view.channels)
     size = dict(shortest_edge=min(view.resolution), longest_edge=max(view.resolution))
     spared = "widths", "detections"
-    return Written(config, named, spared=spared, processor="Detr", settings={"size": size})
+    return Written(
+        config, named, spared=spared, processor="Detr", settings={"size": size}, counters=False
+    )
 
 
 def _read(
