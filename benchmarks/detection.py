@@ -61,7 +61,7 @@ def masks(scratch: Path, data: Path) -> Iterator[Figure]:
 
 
 def crops(scratch: Path, data: Path) -> Iterator[Figure]:
-    runs = {"untrained": dict(total_steps=1, base_lr=0.0), "trained": {}}
+    runs: Any = {"untrained": dict(total_steps=1, base_lr=0.0), "trained": {}}
     found = {}
     for name, fields in runs.items():
         fields = dict(fields, init=BACKBONE, dataset=data)

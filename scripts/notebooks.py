@@ -37,6 +37,7 @@ def store_results(file: Path, assignments: Sequence[str]) -> None:
 def _kept(outputs: Sequence[Any]) -> Iterator[Any]:
     for output in outputs:
         data = output.get("data", {})
+        data.pop("image/jpeg", None)  # Pillow gives a picture in both forms.
         if "image/png" in data:
             data["image/png"] = _smaller(data["image/png"])
         if output.get("name") != "stderr" and "text/html" not in data:

@@ -36,6 +36,7 @@ MODULES = {
         "vit_jax.layers",
         "vit_jax.models.vit",
         "vit_jax.tasks.classification",
+        "vit_jax.tasks.detection",
         "vit_jax.tasks.segmentation",
     ],
     "seq2seq": ["seq2seq"],

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bert_helpers import phrases, random_bert, write_table, write_topics
+from box_helpers import tiny, write_coco
 from helpers import ROOT, SMALL, SMALL_FAMILIES, random_net, write_class_folders, write_image
 from PIL import Image
 from pretraining_helpers import TEXT, VIT, write_captions
@@ -111,7 +112,7 @@ def home(tmp_path_factory):
 # In the order in which they build on each other. The other pages' commands need a pod's data.
 RUN = ("README", "finetuning", "weights", "analysis", "translation", "bert")
 RUN += ("classification", "exploring", "leaks", "segmentation", "video", "perceiver", "experiments")
-RUN_SLOWLY = ("pretraining", "captions")
+RUN_SLOWLY = ("pretraining", "captions", "detection")
 
 
 @pytest.mark.long
@@ -125,6 +126,12 @@ def test_a_page_runs_as_it_is_written_but_for_two_steps(name, home, monkeypatch)
         vit_jax.train("contrastive", "runs/stand-in", total_steps=1, **small)
         vit_jax.export("runs/stand-in", "google/siglip-base-patch16-224")
         seq2seq.export(random_bert(None), "sentence-transformers/all-MiniLM-L6-v2", "transformers")
+    if name == "detection":
+        model, options = tiny("detr")
+        small = dict(dataset=write_coco(Path("bccd")), model={"name": model, **options})
+        vit_jax.train("detect", "runs/detr", total_steps=1, resolution=64, **small)
+        vit_jax.export("runs/detr", "facebook/detr-resnet-50", "transformers")
+        write_coco(Path("people"))
     (page,), scope, ran = (page for page in PAGES if page.stem == name), {}, 0
     for kind, block in blocks(page):
         if kind == "python":

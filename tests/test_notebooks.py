@@ -159,3 +159,11 @@ def test_plan_a_pod_job(run):
 def test_search_your_photos_by_text(from_hub, run):
     shown = run("search_your_photos_by_text", SOURCE=from_hub("google/siglip-base-patch16-224"))
     assert "many roofs: photos/0.jpg" in shown.text and "photos/2.jpg flower" in shown.text
+
+
+@pytest.mark.slow
+@pytest.mark.hub
+def test_detect_objects(from_hub, run):
+    shown = run("detect_objects", DETECTOR=from_hub("facebook/detr-resnet-50"), STEPS=2)
+    assert re.search(r"person: (99|100)%", shown.text) and "AP50 0." in shown.text
+    assert shown.pictures == 1

@@ -17,11 +17,11 @@ from vit_jax.api.configs import list_configs
 from vit_jax.commands.arguments import add_task_options
 from vit_jax.models import vit
 from vit_jax.models.common.registry import find_model
-from vit_jax.tasks import classification, segmentation
+from vit_jax.tasks import classification, detection, segmentation
 from vit_jax.tasks.common.predictor import predictors
 from vit_jax.training.workdir.launches import flat_fields
 
-MODULES = (vit_jax, seq2seq, analysis, layers, vit, classification, segmentation)
+MODULES = (vit_jax, seq2seq, analysis, layers, vit, classification, detection, segmentation)
 RECORD = Path(__file__).with_name("public_api.json")
 
 

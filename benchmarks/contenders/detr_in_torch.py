@@ -102,7 +102,7 @@ def main() -> None:
     )
     model = model.to(memory_format=torch.channels_last).train()
     scales = {"backbone": 0.1, "class_labels": 10.0, "": 1.0}
-    groups = {part: dict(params=[], scale=scale) for part, scale in scales.items()}
+    groups: Any = {part: dict(params=[], scale=scale) for part, scale in scales.items()}
     for name, param in model.named_parameters():
         groups[next(part for part in scales if part in name)]["params"].append(param)
     optimizer = torch.optim.AdamW([*groups.values()], RATE, weight_decay=1e-4, fused=True)

@@ -123,6 +123,12 @@ def test_lists_beside_the_table_name_the_splits(photos, tmp_path):
     assert open_captions(root, Columns()).summary().sizes == dict(train=3, val=1)
 
 
+def test_a_line_that_lacks_flickrs_number_is_not_skipped(photos, tmp_path):
+    (file := tmp_path / "a.token").write_text("0.png#0\ta cat\n\n1.png a dog\n")
+    with pytest.raises(UserError, match="line 3 needs a file"):
+        open_captions(file, Columns())
+
+
 def test_what_has_no_captions_is_refused(photos, tmp_path):
     as_parquet(tmp_path / "numbers", photos, caption=range(20))
     as_table(tmp_path / "other", photos, "a.csv", ("image", "words"))

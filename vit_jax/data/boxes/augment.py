@@ -51,7 +51,7 @@ class BoxAugmentation(Fields):
         size, window = canvases.within(wanted, canvas)[::-1], np.append(start, start + extent)
         picture = picture.resize(
             size, view.filter, tuple(window.clip(0, picture.size * 2).tolist())
-        )  # type: ignore[arg-type]
+        )
         for name, amount in randaugment.draw_jitter(self.color_jitter, rng):
             picture = randaugment.apply(picture, name, amount, rng)
 
@@ -59,7 +59,11 @@ class BoxAugmentation(Fields):
         left, whole = ((x[:, 2:] - x[:, :2]).prod(-1) for x in (cut, objects.boxes))
         chosen = np.flatnonzero((left >= _LEAST_VISIBLE * whole) & ~objects.ignored)
         boxes = (cut[chosen] - np.tile(start, 2)) * np.tile(size / extent, 2)
-        parts = [outlines.within_box(outlines.mask_of(objects, n), cut[n]) for n in chosen if masks]
+        parts = [
+            outlines.within_box(outlines.mask_of(objects, n), cut[n])
+            for n in chosen.tolist()
+            if masks
+        ]
         small = np.array(parts, np.uint8).reshape(-1, outlines.STORED_SIDE, outlines.STORED_SIDE)
         if self.flip and rng.random() < 0.5:
             picture, small = picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT), small[..., ::-1]

@@ -104,7 +104,7 @@ def open_boxes(name: Any, columns: Columns) -> BoxedDataset:
             Strings.of(paths),
             np.int32(rarest)[own],
             identities.of_groups(groups) if any(groups) else None,
-        )  # type: ignore[index]
+        )
         splits[split] = BoxedExamples(*parts, objects=[objects[n] for n in own])
     notes = f"Objects: {counts.sum():,}. Images without any: {empty:,}.", *reading.notes
     ids = {name: reading.classes.get(name, n) for n, name in enumerate(classes)}

@@ -47,7 +47,7 @@ def mask_of(objects: Objects, index: int) -> np.ndarray:
 def within_box(mask: np.ndarray, box: np.ndarray) -> np.ndarray:
     """uint8 [S, S] from 0 to 255: the part of `mask` in `box`."""
     picture, sides = Image.fromarray(mask * np.uint8(255)), (STORED_SIDE, STORED_SIDE)
-    return np.asarray(picture.resize(sides, Image.Resampling.BILINEAR, tuple(box.tolist())))  # type: ignore[arg-type]
+    return np.asarray(picture.resize(sides, Image.Resampling.BILINEAR, tuple(box.tolist())))
 
 
 def pasted(chances: np.ndarray, box: np.ndarray, size: tuple[int, int]) -> np.ndarray:

@@ -98,6 +98,10 @@ def _table(file: Path) -> Table:
     if suffix_of(file) in (".txt", ".token") and re.match(r"\S+#\d+\t", text := read_text(file)):
         # Flickr's own layout: the file, "#" and a number, a tab, and the caption.
         rows = [re.split(r"#\d+\t", line, maxsplit=1) for line in text.split("\n")]
+        if odd := [n for n, row in enumerate(rows, 1) if not row[1:] and row[0].strip()]:
+            raise UserError(
+                f"{file}, line {odd[0]} needs a file, #, a number, a tab and a caption."
+            )
         return Table.of(file, ("file", "caption"), [x for x in enumerate(rows, 1) if x[1][1:]])
     return files.read_table(file, IMAGES, Finder(file.parent, IMAGES), CAPTIONS)
 

@@ -13,6 +13,7 @@ from vit_jax.core.errors import UserError
 from vit_jax.data import identities
 from vit_jax.data.dataset import Dataset
 from vit_jax.data.image.decoding import Encoded, decode
+from vit_jax.data.media import IMAGES
 from vit_jax.data.names import split_name
 from vit_jax.data.sources import lazy
 from vit_jax.io.files import read_part
@@ -120,7 +121,9 @@ def _part(source: Any) -> tuple[lazy.Part, tuple[str, ...] | None]:
 
 
 def _is_image(item: Any) -> bool:
-    return isinstance(item, str | os.PathLike | bytes | Image.Image) or getattr(item, "ndim", 0) > 1
+    if isinstance(item, str):
+        return IMAGES.owns(item) or os.path.isfile(item)
+    return isinstance(item, os.PathLike | bytes | Image.Image) or getattr(item, "ndim", 0) > 1
 
 
 def _undecoded(source: Any) -> tuple[Any, Any, Any]:

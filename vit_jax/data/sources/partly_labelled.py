@@ -49,4 +49,7 @@ def open_partly_labelled(name: Any, tfds_data_dir: Any, columns: Columns) -> Par
     given = {"split": columns.given["split"]} if columns.is_unsplit else {}
     every = open_dataset(name, columns=dataclasses.replace(bare, given=given))
     has_others = sum(map(len, every.splits.values())) > sum(map(len, data.splits.values()))
+    if has_others and "group" in data.columns:
+        log.info("The images without a label are left out, since their groups are not known.")
+        return PartlyLabelled(data)
     return PartlyLabelled(data, every.whole_train() if has_others else None)

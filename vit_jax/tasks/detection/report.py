@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Mapping
+from typing import Any
 
 from vit_jax.data.boxes.dataset import BoxedExamples
 from vit_jax.tasks.common.findings import Findings
@@ -26,7 +27,7 @@ def add_boxes(
     page, names, by_image = findings.page, description.names, {}
     for place, (finders, wrong) in scored.outcomes.items():
         (file, objects), found = examples[place], scored.found[place]
-        rows = [
+        rows: list[Any] = [
             ("found" if x and x >= threshold else "missed", objects.labels[n], x, objects.boxes[n])
             for n, x in finders.items()
         ]

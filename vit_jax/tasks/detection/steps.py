@@ -66,7 +66,7 @@ class BoxTask(ImageTask):
 
         terms, collections = self.apply(variables, batch, key=key, method=losses)
         means = {name: Mean(x.sum(), len(x)) for name, x in terms.items()}
-        return Loss(sum(x.total for x in means.values()), len(batch["size"]), means, collections)
+        return Loss(sum(terms.values()).sum(), len(batch["size"]), means, collections)
 
     def count_macs(self) -> int:
         """Of one image's forward pass in training."""

@@ -148,7 +148,7 @@ class Detection(BoxTask):
 
     def largest_batch(self) -> Batch:
         canvas = max(self._canvases, key=np.prod)
-        row = canvases.padded(
+        row: Batch = canvases.padded(
             self.preprocessing.decode(Image.new("L", (1, 1))), canvas, self.preprocessing
         )
         row |= blank_objects(self._slots, self.config.masks) | {"seed": np.uint32(0)}
@@ -189,7 +189,9 @@ class Detection(BoxTask):
     @functools.cached_property
     def _canvases(self) -> dict[canvases.Size, np.ndarray]:
         resolution = self.preprocessing.resolution
-        sizes = [each.size for each in self.train.objects] if self.data else [sorted(resolution)]
+        sizes: Any = (
+            [each.size for each in self.train.objects] if self.data else [sorted(resolution)]
+        )
         return canvases.training_canvases(sizes, resolution)
 
     @functools.cached_property

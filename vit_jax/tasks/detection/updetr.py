@@ -132,14 +132,18 @@ class CropFinder(BoxPredictor):
             model_input(self.preprocess, batch),
             self.preprocess.normalize(batch["patches"]),
         )
-        return self.model.apply(variables, images, batch["size"], patches)
+        return self.model.apply(variables, images, batch["size"], patches=patches)
 
     def summary(self, result: Result) -> Iterable[str]:
         return Predictor.summary(self, result)
 
     def program(self) -> Program:
         """It also takes the crops."""
-        function, (images, sizes), *more = super().program()
+        _, (images, sizes), *more = super().program()
+
+        def function(variables: Variables, images: Any, sizes: Any, patches: Any) -> Any:
+            return self.model.apply(variables, images, sizes, patches=patches)
+
         shape = images.shape[0], self.model.crops, *[self.model.crop_side] * 2, images.shape[-1]
         return Program(function, (images, sizes, jax.ShapeDtypeStruct(shape, np.float32)), *more)
 

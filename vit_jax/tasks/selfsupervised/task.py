@@ -32,6 +32,8 @@ class SelfSupervisedTask(PretrainingTask):
         # A training split of its own, such as STL-10's `unlabelled`, may lack the labels.
         train, held_out = super().divide(data)
         self._labelled = self._opened.data.whole_train() if self.config.train_split else train
+        if self.config.train_split:
+            return train.unlabelled(), held_out
         return self._opened.with_unlabelled(train), held_out
 
     def as_row(self, example: tuple[Any, Any], rng: np.random.Generator) -> Batch:

@@ -78,12 +78,8 @@ def _box_columns(table: Table) -> tuple[list[int], Sequence[str]] | None:
     if packed := [n for n, name in enumerate(table.names) if name in _PACKED]:
         return packed[:1], [*FORMS]
     if table.names[0] == "1" and len(table.names) in (5, 6):  # No header.
-        places = [
-            n
-            for n in range(1, len(bare))
-            if all(as_number(x or "0") is not None for x in table.cells(n))
-        ]  # type: ignore[misc]
-        return (places, [*FORMS]) if len(places) == 4 else None  # type: ignore[return-value]
+        numeric = [n for n in range(1, len(bare)) if _holds_numbers(table, n)]
+        return (numeric, [*FORMS]) if len(numeric) == 4 else None
     return None
 
 
@@ -131,15 +127,13 @@ def _label_column(table: Table, files: Files, box: list[int]) -> int | None:
     others = [n for n, name in enumerate(table.names) if name not in likely]
     candidates = roles.label_candidates(table, [*box, *others], likely)
     if candidates:
-        candidates.sort(key=lambda n: all(map(str.isdigit, table.cells(n))))
         return roles.only_label(table, candidates, files.columns)
-    unsure = roles.label_candidates(table, box)
-    unsure = [n for n in unsure if not all(as_number(x or "0") is not None for x in table.cells(n))]
-    file = inputs.read(table, "all", IMAGES, files.find, files.columns).columns
-    if unsure := [table.header[n] for n in unsure if table.header[n] not in file.values()]:
-        raise table.lacks(
-            f"column that is surely the label, though {unsure[0]!r} may be", "columns.label"
-        )
+    used = inputs.read(table, "all", IMAGES, files.find, files.columns).columns.values()
+    for column in roles.label_candidates(table, box):
+        if (name := table.header[column]) not in used and not _holds_numbers(table, column):
+            raise table.lacks(
+                f"column that is surely the label, as {name!r} may be", "columns.label"
+            )
     return None
 
 
@@ -183,3 +177,7 @@ def _stated_sizes(table: Table, box: list[int]) -> list[tuple[float, float] | No
             if prefix or np.mean([max(x) >= end for x, end in zip(found, ends, strict=True)]) > 0.9:
                 return [*found]
     return [None] * len(table.rows)
+
+
+def _holds_numbers(table: Table, column: int) -> bool:
+    return all(as_number(cell or "0") is not None for cell in table.cells(column))

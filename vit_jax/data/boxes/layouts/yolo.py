@@ -81,7 +81,7 @@ def _entries(file: Path, names: dict[int, str], has_keypoints: bool) -> list[Ent
 
 
 def _settings(files: Files) -> dict[str, Any]:
-    found = {}
+    found: dict[Path, Any] = {}
     for file in files.labels_in(".yaml", ".yml", depth=0):
         try:  # This loader makes nothing but text, so a class may be called "no".
             content = yaml.load(read_text(file), yaml.BaseLoader)

@@ -67,7 +67,7 @@ class Detector(Head, abc.ABC):
 
     gives = "boxes"
     dense = True
-    class_layers = ("*classifier*",)
+    class_layers: ClassVar[tuple[str, ...]] = ("*classifier*",)
     strides: ClassVar[tuple[int, ...]] = (8, 16, 32, 64, 128)
     capacities: ClassVar[tuple[str, ...]] = ("detections",)
     small_options: ClassVar[Options] = {}

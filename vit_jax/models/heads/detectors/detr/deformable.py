@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import flax.linen as nn
@@ -47,12 +48,12 @@ class DeformableAttention(nn.Module):
             np.float32(self.grid.shapes)[:, None, ::-1],
         )
         values = parts.dense(context, (self.heads, width // self.heads), "value")
-        offsets = parts.last_layer(2 * np.prod(shape), "offsets", 0, self._star(levels))(x)
+        offsets = parts.last_layer(2 * math.prod(shape), "offsets", 0, self._star(levels))(x)
         offsets, places = offsets.reshape(*x.shape[:2], *shape, 2), places[:, :, None, :, None]
         if places.shape[-1] == 4:
             offsets *= places[..., 2:] * cells / (2 * self.points)
         where = (places[..., :2] * cells + offsets - 0.5).reshape(*offsets.shape[:3], -1, 2)
-        weights = parts.last_layer(np.prod(shape), "weights", 0)(x).reshape(where.shape[:-1])
+        weights = parts.last_layer(math.prod(shape), "weights", 0)(x).reshape(where.shape[:-1])
         level = np.arange(levels).repeat(self.points)
 
         def read(values: Array, where: Array, weights: Array) -> Array:
@@ -126,7 +127,7 @@ class DeformableDetr(SetDetector):
             places = places[:, :, None] * jnp.tile(filled, places.shape[-1] // 2)
             return Visibility(context_mask=is_real, positions=positions, places=places)
 
-        fields = self.block_fields() | dict(grid=grid, points=self.sampling_points)
+        fields: Any = self.block_fields() | dict(grid=grid, points=self.sampling_points)
         encoder = Encoder(self.encoder_depth, fields, kind=DeformableBlock, name="encoder")
         memory = encoder(
             in_a_row(maps), around(centres, positions + table[grid.levels]), train=train

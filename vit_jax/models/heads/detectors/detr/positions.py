@@ -1,5 +1,7 @@
 """Where the cells of a padded image's maps are, as the DETRs tell it to their attention."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,7 +17,7 @@ def cell_positions(maps: Array, real: Array, shift: float = 0) -> tuple[Array, A
 
     Each cell is counted from 1, less `shift`, as a share of the real ones.
     """
-    cells = np.indices(maps.shape[1:3], np.float32).reshape(2, -1).T
+    cells: Any = np.indices(maps.shape[1:3], np.float32).reshape(2, -1).T
     shares = (cells + 1 - shift) / (real[:, None] + 1e-6)
     return waves(shares, maps.shape[-1] // 2), (cells < real[:, None]).all(-1)
 

@@ -36,7 +36,7 @@ class UpDetr(Detr):
     crop_side: Count = 128
 
     def __call__(
-        self, images: Array, sizes: Any = None, patches: Any = None, train: bool = False
+        self, images: Array, sizes: Any = None, train: bool = False, patches: Any = None
     ) -> Found:
         sizes = whole(images) if sizes is None else sizes
         if patches is None:

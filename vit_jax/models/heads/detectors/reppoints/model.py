@@ -113,7 +113,7 @@ class RepPoints(Detector):
         def deformed(rows: Array, name: str) -> Array:
             patches = jax.vmap(lambda *own: deformed_patches(own[0], grid, own[1]))(rows, offsets)
             how = dict(use_bias=False, kernel_init=kernel_init(0.01), dtype=self.dtype)
-            return nn.relu(Linear(width, name=name, **how)(patches))  # type: ignore[arg-type]
+            return nn.relu(Linear(width, name=name, **how)(patches))
 
         classify = last_layer(self.num_classes, "classifier", bias=RARE)
         logits = classify(deformed(features[0], "class_deformed"))
