@@ -262,6 +262,14 @@ def test_a_fault_in_coco_json_is_named(spoil, message, tmp_path):
         ),
         (darknet, "obj/s0_2.txt", "\n2 .5 .5 .1 .1", "line 2 has the class 2"),
         (darknet, "obj/s0_2.txt", "0 .5 .5 .1 .1 .9", "6 value"),
+        (
+            LAYOUTS["no_header"],
+            "val.csv",
+            "s1_0.png,1,1,9,9,red\ns1_0.png,x,1,9,9,red",
+            "'x' where",
+        ),
+        (LAYOUTS["tensorflow"], "val.csv", "file,xmin,ymin,xmax\ns1_0.png,1,1,9", "four columns"),
+        (LAYOUTS["tensorflow"], "val.csv", "file,x1,y1,x2,y2\ns1_0.png,1,1,9,9", "only one has"),
         (ultralytics, "data.yaml", "names: [a", "as YAML"),
         (voc, "Annotations/s0_2.xml", "<annotation><object>", "as XML"),
         (voc, "Annotations/lost.xml", as_voc(SIZE, []), "lost.xml has no image"),
@@ -301,6 +309,12 @@ def test_numbered_masks_run_lengths_and_polygons_give_the_same_masks(tmp_path):
         np.testing.assert_array_equal(
             outlines.mask_of(own, 0) + 2 * outlines.mask_of(own, 1), numbers
         )
+
+
+def test_an_empty_polygon_is_no_mask(tmp_path):
+    save_images(tmp_path, found := scenes(1))
+    (content := as_coco(found))["annotations"][0]["segmentation"] = [[]]
+    assert opened(save(tmp_path / "boxes.json", content)).splits["all"].without_masks()
 
 
 @given(st.integers(0, 10**6))

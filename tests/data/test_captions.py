@@ -124,7 +124,7 @@ def test_lists_beside_the_table_name_the_splits(photos, tmp_path):
 
 
 def test_a_line_that_lacks_flickrs_number_is_not_skipped(photos, tmp_path):
-    (file := tmp_path / "a.token").write_text("0.png#0\ta cat\n\n1.png a dog\n")
+    (file := tmp_path / "loose/a.token").write_text("0.png#0\ta cat\n\n1.png a dog\n")
     with pytest.raises(UserError, match="line 3 needs a file"):
         open_captions(file, Columns())
 

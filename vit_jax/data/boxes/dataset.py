@@ -13,10 +13,10 @@ from vit_jax.data import identities
 from vit_jax.data.boxes.framing import frame
 from vit_jax.data.boxes.layouts import coco, numbered, tables, voc, yolo
 from vit_jax.data.boxes.layouts.files import Files, left_out
-from vit_jax.data.boxes.objects import Objects, Reading
+from vit_jax.data.boxes.objects import Labelled, Objects, Reading
 from vit_jax.data.columns import Columns
 from vit_jax.data.dataset import Dataset, ListedExamples
-from vit_jax.data.names import check_classes, sort_classes
+from vit_jax.data.names import check_classes, is_numeral, sort_classes
 from vit_jax.data.sources.places import locate
 from vit_jax.data.sources.tfds import is_tfds
 from vit_jax.data.strings import Strings
@@ -90,26 +90,12 @@ def open_boxes(name: Any, columns: Columns) -> BoxedDataset:
     reading.images = [each for each in reading.images if each.split]
     classes = _classes(reading, where)
     objects = frame(reading, {name: n for n, name in enumerate(classes)}, columns)
-    counts = np.bincount(np.concatenate([each.labels for each in objects]), minlength=len(classes))
-    rarest = [min(x.labels.tolist(), key=counts.__getitem__, default=len(classes)) for x in objects]
-    splits, empty = {}, sum(not len(each.labels) for each in objects)
-    for split in sorted(
-        {x.split for x in reading.images}, key=("all", "train", "val", "test").index
-    ):
-        own = [n for n, each in enumerate(reading.images) if each.split == split]
-        paths, groups = zip(
-            *((reading.images[n].file, reading.images[n].group) for n in own), strict=True
-        )
-        parts = (
-            Strings.of(paths),
-            np.int32(rarest)[own],
-            identities.of_groups(groups) if any(groups) else None,
-        )
-        splits[split] = BoxedExamples(*parts, objects=[objects[n] for n in own])
-    notes = f"Objects: {counts.sum():,}. Images without any: {empty:,}.", *reading.notes
-    ids = {name: reading.classes.get(name, n) for n, name in enumerate(classes)}
+    count, empty = sum(len(x.labels) for x in objects), sum(not len(x.labels) for x in objects)
+    notes = f"Objects: {count:,}. Images without any: {empty:,}.", *reading.notes
+    usual = {name: int(name) if is_numeral(name) else n for n, name in enumerate(classes)}
+    ids = {name: reading.classes.get(name, number) for name, number in usual.items()}
     about: Any = dict(layout=reading.layout, columns=reading.columns, notes=notes, ids=ids)
-    return BoxedDataset(where, splits, classes, **about)
+    return BoxedDataset(where, _splits(reading.images, objects, len(classes)), classes, **about)
 
 
 def has_boxes(name: Any) -> bool:
@@ -121,6 +107,24 @@ def has_boxes(name: Any) -> bool:
 def _files_of(name: Any, columns: Columns) -> Files | None:
     is_path = isinstance(name, str | os.PathLike) and name != "digits" and not is_tfds(name)
     return Files(locate(name, _LAYOUTS, labels=_BESIDE), columns) if is_path else None
+
+
+def _splits(
+    images: Sequence[Labelled], objects: Sequence[Objects], classes: int
+) -> dict[str, BoxedExamples]:
+    counts = np.bincount(np.concatenate([each.labels for each in objects]))
+    rarest = [min(x.labels.tolist(), key=counts.__getitem__, default=classes) for x in objects]
+    splits = {}
+    for split in ("all", "train", "val", "test"):
+        if own := [n for n, image in enumerate(images) if image.split == split]:
+            groups = [images[n].group for n in own]
+            splits[split] = BoxedExamples(
+                Strings.of(images[n].file for n in own),
+                np.array([rarest[n] for n in own], np.int32),
+                identities.of_groups(groups) if any(groups) else None,
+                objects=[objects[n] for n in own],
+            )
+    return splits
 
 
 def _classes(reading: Reading, where: str) -> tuple[str, ...]:

@@ -2,19 +2,21 @@
 
 import collections
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from vit_jax.core.errors import UserError, check_choice, settings_of
 from vit_jax.data.boxes import outlines
 from vit_jax.data.boxes.layouts.files import left_out
-from vit_jax.data.boxes.objects import Labelled, Objects, Reading
+from vit_jax.data.boxes.objects import Entry, Labelled, Objects, Reading
 from vit_jax.data.boxes.sizes import measure
 from vit_jax.data.columns import Columns
 
 FRAMES = ("upright", "stored")
 
 _MOST_MISFITS = 0.3  # Beyond this share of boxes, the coordinates mean something else.
+_MISFIT = "Boxes that lie mostly outside, or are smaller than a pixel"
 _EMPTY = "Boxes that have no area within their image, and are left out"
 _CUT = "Boxes that reach past the edge, and are cut to it"
 _TWICE = "Boxes that repeat another exactly, and are left out"
@@ -24,48 +26,55 @@ _IGNORED = "Crowds and difficult objects, which are neither trained on nor score
 def frame(reading: Reading, index: Mapping[str, int], columns: Columns) -> list[Objects]:
     """`index` has the number of each class. What it changes, it adds to the reading's notes."""
     sizes = measure([image.file for image in reading.images]).tolist()
-    chosen = _choose_frame(reading, sizes, columns)
-    changes, misfits, found = collections.defaultdict[str, list[str]](list), list[Labelled](), []
+    chosen, found = _choose_frame(reading, sizes, columns), []
+    cases = collections.defaultdict[str, list[Labelled]](list)
     for image, (width, height, orientation) in zip(reading.images, sizes, strict=True):
         if not width:  # Unreadable, but its boxes are not at fault.
             width, height = (int(x) or 2**15 for x in image.size or (0, 0))
-        orientation = (
-            orientation
-            if (_frame_of(image, width, height, orientation) or chosen) == "stored"
-            else 1
-        )
-        drawn = np.array([height, width] if orientation > 4 else [width, height])
-        given = np.array([each.box for each in image.entries], np.float64).reshape(-1, 4)
-        given *= np.tile(drawn, 2) if image.relative else 1
-        boxes = given.clip(0, np.tile(drawn, 2))
-        areas, whole = ((x[:, 2:] - x[:, :2]).clip(0).prod(-1) for x in (boxes, given))
-        firsts = {(x.name, *x.box): n for n, x in reversed([*enumerate(image.entries)])}
-        kept = [n for n in sorted(firsts.values()) if areas[n]]
-        entries = [image.entries[n] for n in kept]
-        changes[_EMPTY] += [image.file] * int((areas == 0).sum())
-        changes[_TWICE] += [image.file] * int((areas > 0).sum() - len(kept))
-        changes[_CUT] += [image.file] * int(
-            (np.abs(given - boxes)[kept].max(-1, initial=0) > 1).sum()
-        )
-        changes[_IGNORED] += [image.file for each in entries if each.ignored]
-        misfits += [image] * int((areas <= np.maximum(0.75 * whole, 1)).sum())
-        labels = np.array([index[each.name] for each in entries], np.int32)
-        stated = np.array([x.area or areas[n] for n, x in zip(kept, entries, strict=True)])
-        parts = labels, np.array([each.ignored for each in entries], bool), stated
-        turned = _turned(boxes[kept], drawn, orientation).astype(np.float32)
-        found.append(
-            Objects((height, width), turned, *parts, _outlines(image, kept, drawn), orientation)
-        )
-    if len(misfits) > max(
-        _MOST_MISFITS * (count := sum(len(x.entries) for x in reading.images)), 2
-    ):
+        is_stored = (_frame_of(image, width, height, orientation) or chosen) == "stored"
+        objects, counts = _objects(image, (height, width), orientation if is_stored else 1, index)
+        found.append(objects)
+        for case, count in counts.items():
+            cases[case] += [image] * int(count)
+    misfits, count = cases.pop(_MISFIT, []), sum(len(x.entries) for x in reading.images)
+    if len(misfits) > max(_MOST_MISFITS * count, 2):
         raise UserError(
             f"{len(misfits):,} of the {count:,} boxes lie outside their image or are smaller than "
             f"a pixel, as in {misfits[0].source}. So their coordinates are not those of "
             f"{reading.layout}, or the images were resized after they were labelled."
         )
-    reading.notes += [note for what, files in changes.items() for note in left_out(what, files)]
+    for case, images in cases.items():
+        reading.notes += left_out(case, [image.file for image in images])
     return found
+
+
+def _objects(
+    image: Labelled, size: tuple[int, int], orientation: int, index: Mapping[str, int]
+) -> tuple[Objects, dict[str, Any]]:
+    """And how many of its boxes fall under each case."""
+    drawn = np.array(size if orientation > 4 else size[::-1])  # The width and the height.
+    given = np.array([each.box for each in image.entries], np.float64).reshape(-1, 4)
+    given *= np.tile(drawn, 2) if image.relative else 1
+    boxes = given.clip(0, np.tile(drawn, 2))
+    areas, whole = ((x[:, 2:] - x[:, :2]).clip(0).prod(-1) for x in (boxes, given))
+    firsts = {(x.name, *x.box): n for n, x in reversed([*enumerate(image.entries)])}
+    kept = [n for n in sorted(firsts.values()) if areas[n]]
+    objects = Objects(
+        size,
+        _turned(boxes[kept], drawn, orientation).astype(np.float32),
+        np.array([index[image.entries[n].name] for n in kept], np.int32),
+        np.array([image.entries[n].ignored for n in kept], bool),
+        np.array([image.entries[n].area or areas[n] for n in kept]),
+        _outlines(image, {n: boxes[n] for n in kept}, drawn),
+        orientation,
+    )
+    return objects, {
+        _EMPTY: (areas == 0).sum(),
+        _TWICE: (areas > 0).sum() - len(kept),
+        _CUT: (np.abs(given - boxes)[kept] > 1).any(-1).sum(),
+        _IGNORED: objects.ignored.sum(),
+        _MISFIT: (areas <= np.maximum(0.75 * whole, 1)).sum(),
+    }
 
 
 def _choose_frame(reading: Reading, sizes: list[list[int]], columns: Columns) -> str | None:
@@ -115,16 +124,18 @@ def _turned(boxes: np.ndarray, drawn: np.ndarray, orientation: int) -> np.ndarra
     return np.sort(np.where(mirrors, drawn - corners, corners), 1).reshape(-1, 4)
 
 
-def _outlines(image: Labelled, kept: list[int], drawn: np.ndarray) -> list[object] | None:
-    given = [image.entries[n].outline for n in kept]
-    if image.relative:
-        given = [own and [polygon * drawn for polygon in own] for own in given]
+def _outlines(image: Labelled, boxes: Mapping[int, Any], drawn: np.ndarray) -> list[Any] | None:
     size, where = (int(drawn[1]), int(drawn[0])), f"For {image.file}, {image.source}"
-    with settings_of(image.source):
-        found = [outlines.checked(each, size, where) for each in given]
-    for n, entry in enumerate(image.entries[n] for n in kept):
+
+    def outline(entry: Entry, box: np.ndarray) -> Any:
+        given = entry.outline
+        if given and image.relative:
+            given = [polygon * drawn for polygon in given]
+        with settings_of(image.source):
+            found = outlines.checked(given, size, where)
         # COCO has some polygons of under three points, and an ignored object needs no mask.
-        if not found[n] and (entry.outline or entry.ignored) and not image.relative:
-            corners = np.clip(entry.box, 0, np.tile(drawn, 2))
-            found[n] = [corners[[0, 1, 2, 1, 2, 3, 0, 3]]]
+        is_its_box = not found and (entry.ignored or any(map(np.size, given or ())))
+        return [box[[0, 1, 2, 1, 2, 3, 0, 3]]] if is_its_box else found
+
+    found = [outline(image.entries[n], box) for n, box in boxes.items()]
     return found if all(found) else None

@@ -22,7 +22,8 @@ def checked(outline: Any, size: tuple[int, int], where: str) -> Any:
     if not outline:
         return None
     if isinstance(outline, list):
-        polygons = [np.array(x, np.float32).ravel() for x in outline]
+        nested = outline if np.ndim(outline[0]) else [outline]
+        polygons = [np.array(x, np.float32).ravel() for x in nested]
         if any(len(x) % 2 or not (np.abs(x) <= 4 * max(size)).all() for x in polygons):
             raise UserError(f"{where} has a polygon that is no list of x and y within its image.")
         return [x for x in polygons if len(x) >= 6] or None

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from ml_collections import ConfigDict
 
 from vit_jax.core.log import log
 from vit_jax.core.trees import Variables
@@ -20,6 +21,7 @@ from vit_jax.tasks.detection.predictor import model_input
 from vit_jax.training.config import set_unset
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Loss
+from vit_jax.weights.description import Description
 
 _PAPERS_SIZE = (800, 1333)
 
@@ -28,6 +30,7 @@ class BoxTask(ImageTask):
     """Its batches hold `input` and its `size`, `boxes`, `labels`, and perhaps more."""
 
     has_new_head = False
+    head_options: Mapping[str, Any] = {}  # Those of a small head, which the user's own override.
 
     def suit_machine(self, name: str, on_cpu: Mapping[str, Any] = {}) -> None:
         """Fills in the resolution for the model `name`, and makes a new head small on a CPU."""
@@ -43,11 +46,15 @@ class BoxTask(ImageTask):
                 config.resolution = _PAPERS_SIZE
         set_unset(config, small_head=is_cpu and is_new)
         if config.small_head:
-            self.default_options(**{**getattr(spec.kind, "small_options", {}), **on_cpu})
+            self.head_options = {**getattr(spec.kind, "small_options", {}), **on_cpu}
             log.info("The head is a small one. For the paper's, set --config.small_head=false.")
 
+    def new_description(self, **fields: Any) -> Description:
+        self.default_options(**self.head_options)
+        return super().new_description(**fields)
+
     def default_options(self, **options: Any) -> None:
-        self.config.model = type(self.config.model)(options | self.config.model.to_dict())
+        self.config.model = ConfigDict(options | self.config.model.to_dict())
 
     def prepare(self, batch: Batch, key: jax.Array) -> Batch:
         canvas = batch["input"].shape[1:3]

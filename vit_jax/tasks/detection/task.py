@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import grain
@@ -84,10 +84,8 @@ class Detection(BoxTask):
         if not head and self.earlier and (old := backbone_in(self.earlier)["head"]):
             heads = (x for x in (old, "detr") if _is_detector(x) and find_model(x).takes_head(old))
             head = next(heads, None)
-        name = f"{head or (_WITH_MASKS if self.config.masks else _USUAL_HEAD)}_{backbone}".rstrip(
-            "_"
-        )
-        self.suit_machine(name)
+        head = head or (_WITH_MASKS if self.config.masks else _USUAL_HEAD)
+        self.suit_machine(name := f"{head}_{backbone}" if backbone else head)
         return name
 
     def find_classes(self, data: Dataset, train: Examples) -> Classes:
@@ -106,7 +104,11 @@ class Detection(BoxTask):
 
     def new_description(self, **fields: Any) -> Description:
         if not self.saved:
-            self._fit_options_to_data()
+            spec = find_model(self.config.model.name)
+            inherited = {} if self.has_new_head else computing_options(self.earlier)
+            usual = {**spec.defaults, **inherited, **self.head_options}
+            self._choose_masks(spec.name, usual)
+            self._make_room(getattr(spec.kind, "capacities", ()), usual)
         if self.saved or (self.classes.kept and self.earlier.task):
             fields["extras"] = self.earlier.extras
         elif self.data and not self.classes.kept:
@@ -198,30 +200,26 @@ class Detection(BoxTask):
     def _slots(self) -> int:
         return max(self.train.most_objects, 1) if self.data else _PLANNED_SLOTS
 
-    def _fit_options_to_data(self) -> None:
-        config, spec = self.config, find_model(self.config.model.name)
-        known = spec.defaults | ({} if self.has_new_head else computing_options(self.earlier))
-        lacking = self.train.without_masks() if self.data else []
-        set_unset(config, masks=config.model.get("masks", "masks" in known and not lacking))
-        if config.masks and "masks" not in known:
-            raise UserError(f"{spec.name} gives no masks. Take --config.model.name={_WITH_MASKS}.")
+    def _choose_masks(self, name: str, usual: Mapping[str, Any]) -> None:
+        config, lacking = self.config, self.train.without_masks() if self.data else []
+        set_unset(config, masks=config.model.get("masks", "masks" in usual and not lacking))
+        if config.masks and "masks" not in usual:
+            raise UserError(f"{name} gives no masks. Take --config.model.name={_WITH_MASKS}.")
         if config.masks and lacking:
             raise UserError(
                 f"Some objects of {len(lacking):,} images have no mask, as in {lacking[0]}. Add "
                 "their outlines, or train on the boxes alone with --config.masks=false."
             )
-        self.default_options(**{"masks": config.masks} if "masks" in known else {})
-        most = (
-            max(x.most_objects for x in (self.train, self.held_out) if len(x)) if self.data else 0
-        )
-        for option in getattr(spec.kind, "capacities", ()):
-            is_small = config.small_head and option in spec.kind.small_options
-            is_own = is_small and config.model[option] == spec.kind.small_options[option]
-            if (option not in config.model or is_own) and config.model.get(
-                option, known[option]
-            ) < most:
-                config.model = ConfigDict(config.model.to_dict() | {option: most * 5 // 4})
-                log.info(f"An image has {most:,} objects, so model.{option} is {most * 5 // 4:,}.")
+        if "masks" in usual:
+            self.default_options(masks=config.masks)
+
+    def _make_room(self, options: Sequence[str], usual: Mapping[str, Any]) -> None:
+        parts = (self.train, self.held_out) if self.data else ()
+        most = max((each.most_objects for each in parts), default=0)
+        for option in options:
+            if option not in self.config.model and usual[option] < most:
+                self.default_options(**{option: (room := most * 5 // 4)})
+                log.info(f"An image has {most:,} objects, so model.{option} is {room:,}.")
 
     def _check_room(self) -> None:
         for option in self.model.capacities if self.data else ():

@@ -48,12 +48,15 @@ def _candidates(files: Files) -> list[Path]:
 
 def _add(reading: Reading, content: Any, file: Path, split: str, files: Files) -> None:
     names = _by_id(content["categories"], "categories", file)
-    names = {key: class_name(str(each["name"])) for key, each in names.items()}
+    names = {
+        key: class_name(str(each["name"] if each["name"] is not None else ""))
+        for key, each in names.items()
+    }
     images = _by_id(content["images"], "images", file)
     entries, used = {key: list[Entry]() for key in images}, set[str]()
     for number, each in enumerate(content["annotations"], 1):
         where = f"Annotation {number:,} of {file}"
-        image, category = str(each["image_id"]), str(each["category_id"])
+        image, category = _id(each["image_id"]), _id(each["category_id"])
         if image not in images or category not in names:
             kind, key = ("image", image) if image not in images else ("category", category)
             raise UserError(f"{where} has the {kind}_id {key}, which the file does not list.")
@@ -82,9 +85,14 @@ def _add(reading: Reading, content: Any, file: Path, split: str, files: Files) -
         reading.images.append(Labelled(path, split, entries[key], str(file), size))
 
 
+def _id(value: Any) -> str:
+    """7, "7" and 7.0 are one."""
+    return str(value).removesuffix(".0")
+
+
 def _by_id(rows: Any, what: str, file: Path) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for row in rows:
-        if found.setdefault(str(row["id"]), row) != row:
+        if found.setdefault(_id(row["id"]), row) != row:
             raise UserError(f"Two {what} of {file} have the id {row['id']}. Give each its own.")
     return found

@@ -10,7 +10,7 @@ from vit_jax.data.boxes.layouts.files import Files, left_out
 from vit_jax.data.boxes.objects import FORMS, Entry, Labelled, Reading, numbers, to_corners
 from vit_jax.data.boxes.sizes import measure
 from vit_jax.data.media import IMAGES
-from vit_jax.data.names import class_name, split_within
+from vit_jax.data.names import class_name, split_name, split_within
 from vit_jax.data.sources.tables import inputs, roles
 from vit_jax.data.sources.tables.files import read_table
 from vit_jax.data.sources.tables.finding import Finder
@@ -51,7 +51,12 @@ def read(files: Files) -> Reading | None:
     found = []
     for file in files.labels_in(*SUFFIXES, depth=1):
         table = read_table(file, IMAGES, files.find, _KNOWN)
-        found += [(table, *columns)] if (columns := _box_columns(table)) else []
+        if columns := _box_columns(table):
+            found.append((table, *columns))
+        elif split_name(file.stem) in ("train", "val"):
+            raise UserError(
+                f"{file} lacks the four columns of a box, such as xmin, ymin, xmax, ymax."
+            )
     words = ([x.file.stem, *files.find.folders_of(str(x.file))] for x, *_ in found)
     splits = [next(filter(None, (split_within(x)[0] for x in own)), "all") for own in words]
     if len({*splits}) < len(found) or (found[1:] and "all" in splits):
@@ -113,6 +118,8 @@ def _add(
             corners = to_corners(np.array(boxes[row]), form).tolist()
             is_marked = any(as_flag(each[row]) for each in marks)
             images[file].entries.append(Entry(class_name(names[row]), corners, is_marked))
+    if reading.images and ("label" in reading.columns) != (label is not None):
+        raise UserError(f"Of {table.file} and {reading.images[0].source}, only one has classes.")
     reading.images += images.values()
     reading.columns |= rows.columns | {"box": form}
     reading.columns |= {} if label is None else {"label": table.header[label]}
@@ -180,4 +187,6 @@ def _stated_sizes(table: Table, box: list[int]) -> list[tuple[float, float] | No
 
 
 def _holds_numbers(table: Table, column: int) -> bool:
-    return all(as_number(cell or "0") is not None for cell in table.cells(column))
+    """Mostly, so that a faulty cell is named later."""
+    cells = [*filter(None, table.cells(column))]
+    return 2 * sum(as_number(cell) is not None for cell in cells) >= len(cells)
