@@ -41,8 +41,10 @@ def finetune(scratch: Path, data: Path) -> Iterator[Figure]:
         "vit_jax", "detect", scratch / "detr", 30, init=DETR, dataset=data
     )
     yield from (at_least("DETR, AP50", result["eval/ap50"], 0.78), duration)
-    peer = in_transformers(data, f"--minutes={int(duration.measured.split()[0]) / 60}")
-    yield at_least("against transformers'", result["eval/ap50"], peer["ap50"])
+    minutes = f"--minutes={int(duration.measured.split()[0]) / 60}"
+    for name, flags in (("transformers'", ()), ("with auxiliary losses", ("--auxiliary",))):
+        peer = in_transformers(data, minutes, *flags)
+        yield at_least(f"against {name}", result["eval/ap50"], peer["ap50"])
 
 
 def heads(scratch: Path, data: Path) -> Iterator[Figure]:

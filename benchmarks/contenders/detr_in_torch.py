@@ -1,7 +1,7 @@
 """Fine-tunes transformers' DETR on a Pascal VOC folder for a given time, and prints its AP.
 
-It shares no code with this package. It gets bfloat16 where the processor has it, the auxiliary
-losses, and a schedule that ends when the time does.
+It shares no code with this package. It gets bfloat16 where the processor has it, and a schedule
+that ends when the time does.
 """
 
 import argparse
@@ -88,6 +88,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--side", type=int, default=320)
+    parser.add_argument("--auxiliary", action="store_true", help="add each decoder block's loss")
     parser.add_argument("--score-coco", action="store_true", help="only score the hub's model")
     args = parser.parse_args()
     if args.score_coco:
@@ -98,7 +99,10 @@ def main() -> None:
     processor = DetrImageProcessor.from_pretrained(SOURCE, size=size)
     torch.manual_seed(0)
     model = DetrForObjectDetection.from_pretrained(
-        SOURCE, id2label=dict(enumerate(classes)), auxiliary_loss=True, ignore_mismatched_sizes=True
+        SOURCE,
+        id2label=dict(enumerate(classes)),
+        auxiliary_loss=args.auxiliary,
+        ignore_mismatched_sizes=True,
     )
     model = model.to(memory_format=torch.channels_last).train()
     scales = {"backbone": 0.1, "class_labels": 10.0, "": 1.0}

@@ -160,7 +160,7 @@ class Detection(BoxTask):
         def flat(score: Any, variables: Variables, mesh: Mesh) -> dict[str, Any]:
             result = score(variables, mesh)
             by_class = {f"class_ap/{name}": x for name, x in result.pop("class_ap").items()}
-            return result | by_class
+            return {name: x for name, x in (result | by_class).items() if not np.isnan(x)}
 
         return [functools.partial(flat, each) for each in super().evaluators()]
 
