@@ -22,9 +22,8 @@ _Factor = Annotated[Number, Field(ge=0.05, le=1)]
 
 
 class BoxAugmentation(Fields):
-    min_scale: _Factor = (
-        0.6  # The shorter side is drawn from this share of the resolution's to all.
-    )
+    # The shorter side is drawn from this share of the resolution's to all.
+    min_scale: _Factor = 0.6
     crop: Share = 0.5  # The share of the images that are first cropped.
     min_crop: _Factor = 0.6  # The least share of each side that such a crop keeps.
     flip: bool = True  # Mirror half of the images.

@@ -65,9 +65,8 @@ class Detection(BoxTask):
         best_metric: str | None = "ap"
         columns: BoxColumns = BoxColumns()
         augment: Fields = BoxAugmentation()
-        masks: bool | None = (
-            None  # Learn the objects' masks too. None: if model and data have them.
-        )
+        # Learn the objects' masks too. None: if the model and the data have them.
+        masks: bool | None = None
         # A factor on the rate of the classes' layers. None: 10 if only they are new, and else 1.
         class_lr_scale: Amount | None = 1.0
         small_head: bool | None = False  # Fewer and narrower layers. None: for a new head on a CPU.
@@ -117,7 +116,9 @@ class Detection(BoxTask):
 
     def derive(self) -> None:
         def on_cpu(cores: int) -> int:
-            macs = cores * (_NEW_MACS if self.has_new_head else _TRAINED_MACS)
+            macs = cores * (
+                _NEW_MACS * self.model.cpu_effort if self.has_new_head else _TRAINED_MACS
+            )
             macs *= 2 if config.dtype == "bfloat16" else 1
             return min(int(macs / self.count_macs()), 24 * config.train_size)
 

@@ -37,9 +37,8 @@ _CPU_MACS_PER_CORE = 8e12
 
 
 class CropAugmentation(Fields):
-    min_scale: PositiveShare = (
-        0.67  # The shorter side is drawn from this share of the resolution's.
-    )
+    # The shorter side is drawn from this share of the resolution's to all.
+    min_scale: PositiveShare = 0.67
     color_jitter: Share = 0.4  # Change each crop's brightness, contrast and saturation by so much.
 
 

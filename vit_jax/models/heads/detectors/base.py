@@ -61,6 +61,7 @@ class Detector(Head, abc.ABC):
       capacities: the options that limit how many objects it finds in an image.
       small_options: of a new head that a CPU is to train.
       cpu_side: the shorter side of the images there.
+      cpu_effort: a factor on the work that such a head gets there.
       usual_rate: the learning rate of a new head.
       detections: the K results for each image.
     """
@@ -72,6 +73,7 @@ class Detector(Head, abc.ABC):
     capacities: ClassVar[tuple[str, ...]] = ("detections",)
     small_options: ClassVar[Options] = {}
     cpu_side: ClassVar[int] = 256
+    cpu_effort: ClassVar[float] = 1.0
     usual_rate: ClassVar[float] = 1e-3
 
     detector_width: Count = 256

@@ -45,6 +45,7 @@ class SetDetector(Detector):
     capacities = ("detections", "queries")
     class_weight: ClassVar[float] = 2.0
     l1_form: ClassVar[Any] = staticmethod(to_centres)
+    cpu_effort = 2.0  # Each object teaches only one query, so it learns slowly.
     usual_rate = 5e-4
 
     queries: Count = 100

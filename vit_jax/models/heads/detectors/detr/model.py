@@ -28,6 +28,10 @@ class Detr(SetDetector):
 
     That one has a layer of its own, which is kept when the classes change. So a trained model goes
     on finding objects while it learns their new names.
+
+    Attributes:
+      placed_values: also add the positions to the encoder's input. The paper's model gives them to
+        no value, and takes many epochs to learn where the things are that it attends to.
     """
 
     kin = ("updetr",)
@@ -35,9 +39,10 @@ class Detr(SetDetector):
     cpu_side = 320
     usual_rate = 2e-4
     small_options = dict(detector_width=128, detector_heads=4, detector_mlp_dim=256)  # noqa: RUF012
-    small_options |= dict(encoder_depth=1, decoder_depth=3)
+    small_options |= dict(encoder_depth=1, decoder_depth=3, placed_values=True)
 
     encoder_depth: Count = 6
+    placed_values: bool = False
 
     @nn.compact
     def outputs(self, images: Array, sizes: Array, train: bool = False) -> Guesses:
@@ -56,7 +61,8 @@ class Detr(SetDetector):
         positions, is_real = cell_positions(x, real_cells(x, images, sizes))
         mask = is_real[:, None, None]
         encoder = Encoder(self.encoder_depth, self.block_fields(), name="encoder")
-        x = encoder(in_a_row([x]), Visibility(mask, positions=positions), train=train)
+        x = in_a_row([x]) + (positions.astype(x.dtype) if self.placed_values else 0)
+        x = encoder(x, Visibility(mask, positions=positions), train=train)
         return Visibility(context=x, context_mask=mask, context_positions=positions)
 
     def answer(self, queries: Array, seen: Visibility, train: bool) -> Array:
