@@ -7,8 +7,10 @@ one, on COCO's val2017: none has been rerun here.
 from ml_collections import ConfigDict
 
 from vit_jax.core.errors import check_choice
+from vit_jax.tasks.detection.panoptic.task import Panoptic
 from vit_jax.tasks.detection.task import Detection
 from vit_jax.tasks.detection.updetr import CropFinding
+from vit_jax.tasks.detection.video.task import Tracking
 
 
 def own_data() -> ConfigDict:
@@ -16,11 +18,8 @@ def own_data() -> ConfigDict:
 
     The size of the images and of a new head, the batch and the steps suit the machine.
     """
-    config = Detection.default_config()
-    config.augment.update(min_scale=0.8, min_crop=0.7, color_jitter=0.2)
-    config.update(batch=None, accum_steps=None, small_head=None, warmup_share=0.05)
-    config.update(base_lr=None, head_lr_scale=None, class_lr_scale=None, weight_decay=1e-4)
-    config.update(frozen=None, freeze_batch_norm=None)
+    config = _own_data(Detection)
+    config.mask_lr_scale = None
     return config
 
 
@@ -29,6 +28,16 @@ def instances() -> ConfigDict:
     config = own_data()
     config.update(masks=True, best_metric="mask_ap")
     return config
+
+
+def panoptic() -> ConfigDict:
+    """Give each pixel of `dataset` a class and an object: MaX-DeepLab on the backbone `init`."""
+    return _own_data(Panoptic)
+
+
+def video() -> ConfigDict:
+    """Follow the objects of the videos in `dataset`, with VisTR on the backbone `init`."""
+    return _own_data(Tracking)
 
 
 def updetr() -> ConfigDict:
@@ -115,6 +124,64 @@ def sparse_rcnn_coco() -> ConfigDict:
     return config
 
 
+def detr_masks_coco() -> ConfigDict:
+    """DETR's mask head for 25 epochs on COCO, over the frozen detector in `init`, on v3-32.
+
+    Carion et al. (2020). The paper's, for things and stuff together: 43.4 PQ, and 31.1 mask AP.
+    """
+    config = _detr("detr_resnet50")
+    config.update(masks=True, batch=32, epochs=25, base_lr=1e-5, decay_at=(0.6,), keep_head=True)
+    config.frozen = (
+        "backbone",
+        "projection",
+        "*coder",
+        "norm",
+        "query_table",
+        "box",
+        "classifier",
+        "no_object",
+    )
+    config.update(num_classes=91, best_metric="mask_ap")
+    return config
+
+
+def max_deeplab_coco() -> ConfigDict:
+    """MaX-DeepLab with ResNet-50 on COCO for 216 epochs, on v3-32.
+
+    Wang et al. (2021). The paper's, with its own backbone and RAdam: 49.0 PQ for the small model.
+    """
+    config = Panoptic.default_config()
+    config.model.name = "max_deeplab_resnet50"
+    config.augment.min_scale = 0.5
+    config.update(num_classes=133, train_size=118_287, resolution=(640, 640), accum_steps=None)
+    config.update(batch=64, total_steps=400_000, warmup_steps=5000, decay_type="polynomial")
+    config.update(base_lr=1e-4, head_lr_scale=10.0, weight_decay=1e-4)
+    return config
+
+
+def vistr_youtube_vis() -> ConfigDict:
+    """VisTR with ResNet-50 on YouTube-VIS 2019 for 18 passes over its frames, on v3-8.
+
+    Wang et al. (2021). The official code's, from a DETR of width 384 on COCO: 36.2 AP.
+    """
+    config = Tracking.default_config()
+    config.model.update(name="vistr_resnet50", detector_dropout=0.1, remat=True)
+    config.update(num_classes=40, train_size=2238, resolution=(300, 540), accum_steps=None)
+    config.update(batch=8, total_steps=18 * 61_845 // 8, decay_type="steps", decay_at=(2 / 3,))
+    config.update(base_lr=1e-5, head_lr_scale=10.0, weight_decay=1e-4, grad_norm_clip=0.1)
+    config.update(warmup_share=0.0, freeze_batch_norm=True)
+    return config
+
+
+def _own_data(task: type[Detection]) -> ConfigDict:
+    config = task.default_config()
+    config.augment.update(min_scale=0.8, min_crop=0.7, color_jitter=0.2)
+    config.update(batch=None, accum_steps=None, small_head=None, warmup_share=0.05)
+    config.update(base_lr=None, head_lr_scale=None, class_lr_scale=None, weight_decay=1e-4)
+    config.update(frozen=None, freeze_batch_norm=None)
+    return config
+
+
 def _on_coco(model: str) -> ConfigDict:
     config = Detection.default_config()
     config.model.name = model
@@ -141,9 +208,10 @@ def _swin(head: str) -> ConfigDict:
 
 
 _PAPERS = detr_coco, deformable_detr_coco, updetr_imagenet, cascade_rcnn_coco, atss_coco
+_MORE = reppoints_coco, sparse_rcnn_coco, detr_masks_coco, max_deeplab_coco, vistr_youtube_vis
 RECIPES = {
     "": own_data,
-    **{x.__name__: x for x in (instances, updetr, *_PAPERS, reppoints_coco, sparse_rcnn_coco)},
+    **{x.__name__: x for x in (instances, panoptic, video, updetr, *_PAPERS, *_MORE)},
 }
 
 

@@ -8,6 +8,7 @@ from box_helpers import TINY_HEAD, write_coco
 from contract import SHORT, check_contract
 from helpers import write_class_folders, write_image
 from PIL import Image
+from scene_helpers import write_davis, write_events, write_panoptic, write_poses
 from sound_helpers import tone, write_sound
 from text_helpers import toy_pairs, write_split
 from video_helpers import write_video
@@ -29,6 +30,9 @@ TINY |= dict(token_width=8, word_width=4, colours=8, projector_width=8, key_widt
 TINY |= dict(decoder_heads=2, decoder_mlp_dim=8, text_width=8, text_depth=1, text_heads=2)
 TINY |= dict(text_mlp_dim=8, text_length=6)
 TINY |= TINY_HEAD | dict(decoder_depth=1)
+TINY |= dict(path_depth=1, clip_frames=2, mesh_depth=1, mesh_heads=2) | {"mesh_widths[]": (8, 4)}
+TINY |= dict(caption_width=8, caption_depth=1, caption_heads=2, caption_mlp_dim=8, event_depth=1)
+TINY |= dict(video_frames=4, events=2)
 FIELDS = dict(batch=4, resolution=16, frames=2, vocab_size=80, max_length=16, points=16)
 NAMES = [f"{label}/{n}" for label in "ab" for n in range(5)]
 
@@ -59,6 +63,30 @@ def masks(root):
 
 def boxes(root):
     return write_coco(root), [root / "val2017/s1_0.png"]
+
+
+def segments(root):
+    return write_panoptic(root), [root / "val2017/s1_0.png"]
+
+
+def tracks(root):
+    return write_davis(root), [root / "JPEGImages/480p/v0"]
+
+
+def poses(root):
+    return write_poses(root), [root / "evaluation/rgb/00000000.png"]
+
+
+def poses_of_clouds(root):
+    return write_poses(root), [root / "evaluation/points/0.npy"]
+
+
+def poses_of_keypoints(root):
+    return write_poses(root), [np.arange(26).reshape(13, 2)]
+
+
+def events(root):
+    return write_events(root), [root / "videos/v0.mp4"]
 
 
 def videos(root):
@@ -107,8 +135,12 @@ DATA |= dict(masked_text=documents, text_classification=labelled_text)
 DATA |= dict(mae=photos_alone, moco=photos_alone, igpt=images, image_text=captions)
 DATA |= dict(noisy_student=images, meta_pseudo_labels=images)
 DATA |= dict(detection=boxes, crop_finding=photos_alone)
+DATA |= dict(panoptic=segments, tracking=tracks, captioning=captions, dense_captioning=events)
+DATA |= dict(pose=poses, pose_from_points=poses_of_clouds, pose_from_keypoints=poses_of_keypoints)
 # With the slow tests.
-IN_TURN = ("moco", "igpt", "noisy_student", "meta_pseudo_labels", "crop_finding")
+IN_TURN = ("moco", "igpt", "noisy_student", "meta_pseudo_labels", "crop_finding", "panoptic")
+IN_TURN += ("tracking", "captioning", "dense_captioning", "pose", "pose_from_points")
+IN_TURN += ("pose_from_keypoints",)
 PREDICTING = dict(image_text={"labels": ["red", "blue"]}, detection={"threshold": 0.0})
 PREDICTING |= dict(crop_finding={"crop": np.zeros((5, 5, 3), np.uint8)})
 
@@ -122,11 +154,13 @@ def systems():
     """Each task with its first model, and each class of model and each head with its first task."""
     seq2seq.list_models()  # Registers them.
     tasks = {k: v for k, v in TASKS.items() if v.__module__.startswith(("vit_jax.", "seq2seq."))}
+    tasks = {k: v for k, v in tasks.items() if not v.has_members}  # See tasks/test_multitask.py.
     specs = list({spec.kind: spec for spec in reversed(registry.listed_specs())}.values())
     specs += [registry.find_model(head) for head in registry._heads]
     specs = [
         x for x in specs if x.body.takes and x.kind.__module__.startswith(("vit_jax.", "seq2seq."))
     ]
+    specs.sort(key=lambda spec: spec.name == "bert_unit")  # The plain BERT comes first.
     found = {(name, next(x.name for x in specs if suits(task, x))) for name, task in tasks.items()}
     others = {(next(k for k, v in tasks.items() if suits(v, x)), x.name) for x in specs} - found
     waiting = {each for each in found if each[0] in IN_TURN}

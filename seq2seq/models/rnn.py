@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from seq2seq.models.common import EncoderDecoder
-from seq2seq.models.embeddings import TokenEmbeddings
 from seq2seq.models.rnn_attention import SCORES, SPANS, Memory, Remember, SourceAttention
 from seq2seq.models.rnn_encoder import CELLS, SELF_ATTENTIONS, RnnEncoder
 from vit_jax.core.errors import UserError
@@ -16,6 +15,7 @@ from vit_jax.core.fields import Count, Rate, one_of
 from vit_jax.core.tokens import PAD
 from vit_jax.layers.dropout import dropout
 from vit_jax.layers.intermediates import expose
+from vit_jax.layers.tokens import TokenEmbeddings
 from vit_jax.models.common.registry import register_family
 
 

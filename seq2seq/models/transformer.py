@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from seq2seq.models.common import EncoderDecoder
-from seq2seq.models.embeddings import TokenEmbeddings, sinusoids
 from vit_jax.core.errors import UserError
 from vit_jax.core.fields import Count, Rate, one_of
 from vit_jax.core.tokens import PAD
@@ -16,6 +15,8 @@ from vit_jax.layers.block import Visibility
 from vit_jax.layers.dropout import dropout
 from vit_jax.layers.encoder import Encoder
 from vit_jax.layers.mlp import Activation
+from vit_jax.layers.tokens import TokenEmbeddings, sinusoids
+from vit_jax.layers.writing import next_visibility, start_search
 from vit_jax.models.common.registry import register_family
 
 SIZES: dict[str, dict[str, Any]] = {
@@ -83,25 +84,11 @@ class Transformer(EncoderDecoder):
         return self.encoder_norm(x) if self.pre_norm else x
 
     def start(self, source: Array, beam: int, length: int) -> None:
-        # The hypotheses of a sentence are tokens side by side. They share one cache, in which each
-        # sees its own ancestors, so that a step copies neither the cache nor the source.
-        ancestors = jnp.zeros((source.shape[0], beam, length * beam), bool)
-        self.put_variable("cache", "source", (self.encode(source), _padding_mask(source)))
-        self.put_variable("cache", "ancestors", ancestors)
-        zeros = jnp.zeros((source.shape[0], beam), jnp.int32)
-        self.step(zeros, zeros, 0)  # Creates the layers' caches.
-        self.put_variable("cache", "ancestors", ancestors)
+        start_search(self, self.encode(source), _padding_mask(source), beam, length)
 
     def step(self, tokens: Array, parents: Array, index: Array | int) -> Array:
-        ancestors: Array = self.get_variable("cache", "ancestors")
-        _, beam, slots = ancestors.shape
-        itself = jnp.arange(slots) == index * beam + jnp.arange(beam)[:, None]
-        ancestors = jnp.take_along_axis(ancestors, parents[..., None], axis=1) | itself
-        self.put_variable("cache", "ancestors", ancestors)
-        source: tuple[Array, Array] = self.get_variable("cache", "source")
-        visibility = Visibility(ancestors[:, None], *source, slot=index * beam)
-        positions = self._positions("target", slots // beam)[index]
-        return self._decode(tokens, positions, visibility, False)
+        visibility, length = next_visibility(self, parents, index)
+        return self._decode(tokens, self._positions("target", length)[index], visibility, False)
 
     @property
     def alignment(self) -> str:

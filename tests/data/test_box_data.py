@@ -326,7 +326,7 @@ def test_augmentation_moves_boxes_and_masks_with_the_image(seed):
     ones = np.ones(1, np.int32)
     objects = Objects((90, 120), box, ones, ones == 0, ones, [outlines.as_run_lengths(mask)])
     view, rng = Preprocessing((128, 192), mean=0), np.random.default_rng(seed)
-    row = BoxAugmentation(crop=0.8)((pixels, objects), view, (128, 160), 2, True, rng)
+    row = BoxAugmentation(crop=0.8)((pixels, objects), view, (128, 160), 2, 56, rng)
     rows, columns = np.nonzero(row["input"][..., 0] > 127)
     assert row["labels"].tolist() == [1, -1] and (row["size"] <= (128, 160)).all()
     seen = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]

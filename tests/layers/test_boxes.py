@@ -77,5 +77,5 @@ def test_a_mask_is_cropped_where_its_frame_is():
     mask[0, :4, 4:] = 1  # The frame's top right quarter.
     expected = np.zeros((8, 8))
     expected[2:4, 4:6] = 1
-    found = mask_crops(mask, frame, np.float32([[2, 16, 34, 32]]), 8)
+    found = mask_crops(mask, frame, np.float32([[2, 16, 34, 32]]), (8, 8))
     np.testing.assert_allclose(found[0], expected, atol=1e-6)

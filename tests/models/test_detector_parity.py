@@ -14,13 +14,14 @@ from vit_jax.layers.boxes import geometry, sampling
 from vit_jax.layers.boxes.grid import Grid
 from vit_jax.layers.boxes.suppression import suppress
 from vit_jax.models.heads.detectors.base import Targets
+from vit_jax.models.heads.detectors.detr.masks import on_canvas
 
 ops = pytest.importorskip("torchvision.ops", reason="needs the parity extra")
 SIZES, COUNTS = np.int32([(96, 160), (70, 100), (96, 130)]), (4, 2, 0)
 assert_close = functools.partial(np.testing.assert_allclose, rtol=1e-5, atol=1e-5)
 
 
-def peer(kind, stages, **settings):
+def peer(kind, stages, use="ObjectDetection", heads=2, **settings):
     backbone = transformers.ResNetConfig(
         embedding_size=4, hidden_sizes=[4, 8, 8, 16], depths=[1] * 4, out_indices=stages
     )
@@ -28,9 +29,13 @@ def peer(kind, stages, **settings):
         dict(d_model=64, num_queries=7, num_labels=3, auxiliary_loss=kind != "Detr") | settings
     )
     for half, depth in (("encoder", 1), ("decoder", 2)):
-        settings |= {f"{half}_layers": depth, f"{half}_ffn_dim": 24, f"{half}_attention_heads": 2}
+        settings |= {
+            f"{half}_layers": depth,
+            f"{half}_ffn_dim": 24,
+            f"{half}_attention_heads": heads,
+        }
     config = getattr(transformers, f"{kind}Config")(backbone_config=backbone, **settings)
-    return scramble(getattr(transformers, f"{kind}ForObjectDetection")(config), gain=0.8)
+    return scramble(getattr(transformers, f"{kind}For{use}")(config), gain=0.8)
 
 
 def add_auxiliary(model, output, wanted):
@@ -103,6 +108,53 @@ def test_outputs_matching_and_losses(kind, settings, tmp_path):
     ):
         expected = weight * (output.loss_dict[f"loss_{part}"] + output.loss_dict[f"loss_{part}_0"])
         np.testing.assert_allclose(losses[f"{name}_loss"].mean(), expected, rtol=2e-5)
+
+
+def test_the_mask_head_its_losses_and_its_export(tmp_path):
+    theirs = peer("Detr", [1, 2, 3, 4], "Segmentation", d_model=128, heads=8)
+    theirs.save_pretrained(tmp_path / "theirs")
+    net, rng, sizes = vit_jax.load(tmp_path / "theirs"), np.random.default_rng(0), SIZES[:2]
+    rows, columns = np.indices((96, 160))
+    is_real = (rows < sizes[:, :1, None]) & (columns < sizes[:, 1:, None])
+    images = rng.standard_normal((2, 96, 160, 3), np.float32) * is_real[..., None]
+    boxes, labels = (
+        random_boxes(rng, 2, 3, size=(1, 1), least=0.2),
+        np.int32([[0, 2, 1], [1, -1, -1]]),
+    )
+    targets = Targets(
+        boxes * geometry.extent(sizes)[:, None],
+        labels,
+        masks=np.float32(rng.random((2, 3, 5, 5)) > 0.4),
+    )
+    masks, centred = (
+        np.float32(on_canvas(targets, *[(96, 160)] * 2) >= 0.5),
+        np.array(geometry.to_centres(boxes)),
+    )
+    wanted = [
+        {
+            k: torch.tensor(x[n, :count])
+            for k, x in dict(boxes=centred, class_labels=np.int64(labels), masks=masks).items()
+        }
+        for n, count in enumerate((3, 1))
+    ]
+    inputs = torch.tensor(images).permute(0, 3, 1, 2), torch.tensor(is_real).long()
+    with torch.no_grad():
+        output = theirs(*inputs, labels=wanted)
+
+    def ours(model):
+        guesses = model.outputs(images, sizes)
+        every = model.mask_head(guesses.more, np.indices((2, 7))[1])[..., 0]
+        return every, model.criterion(guesses, sizes, model.with_usual((96, 160), sizes, targets))
+
+    every, losses = jax.jit(lambda x: net.model.apply(x, method=ours))(net.variables)
+    np.testing.assert_allclose(every, output.pred_masks, atol=2e-5)
+    for name in ("mask", "dice"):
+        np.testing.assert_allclose(
+            losses[f"{name}_loss"].mean(), output.loss_dict[f"loss_{name}"], rtol=2e-5
+        )
+    vit_jax.export(net, tmp_path / "ours", "transformers")
+    with torch.no_grad():
+        assert_close(load(tmp_path / "ours")(*inputs).pred_masks, output.pred_masks)
 
 
 def test_an_exported_detr_finds_the_same_objects_in_transformers(tmp_path):

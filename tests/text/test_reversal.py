@@ -7,8 +7,8 @@ import pytest
 
 import seq2seq
 from seq2seq.models.rnn_attention import SCORES
-from seq2seq.tasks.translation.task import token_losses
 from vit_jax.core.tokens import END, START, pad
+from vit_jax.tasks.common.terms import token_losses
 
 VOCAB, LONGEST, STEPS = 24, 8, 700
 CONTENT_BASED = ("additive", "dot", "general", "qkv")

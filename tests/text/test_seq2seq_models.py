@@ -11,11 +11,11 @@ from helpers import assert_close, assert_trees_close, random_images, random_vari
 from text_helpers import SOURCE, TARGET, VOCAB, tiny
 
 import seq2seq
-from seq2seq.models.embeddings import TokenEmbeddings, sinusoids
 from seq2seq.models.rnn_attention import SCORES, SPANS
-from seq2seq.tasks.translation.task import token_losses
 from vit_jax import UserError
 from vit_jax.core.trees import named_leaves
+from vit_jax.layers.tokens import TokenEmbeddings, sinusoids
+from vit_jax.tasks.common.terms import token_losses
 
 BODIES = [
     dict(),

@@ -8,7 +8,7 @@ import inspect
 import os
 import pkgutil
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,7 +22,7 @@ from vit_jax.data.sources import in_memory
 from vit_jax.io.files import PathLike, any_path, local_path, read_json, run_python_file
 from vit_jax.models.common.registry import find_model
 from vit_jax.tasks.common.predictor import Predictor
-from vit_jax.training.config import TrainerConfig
+from vit_jax.training.config import MEMBERS, TrainerConfig
 from vit_jax.training.task import TASKS, Task
 from vit_jax.weights.checkpoints import LAUNCH_KEY
 
@@ -46,6 +46,7 @@ def load_config(config: PathLike | ConfigDict, /, **overrides: Any) -> ConfigDic
     with loaded.unlocked():
         if "task" in loaded:
             _complete(loaded, TASKS.get(loaded.task, Task).default_config())
+        changes = _load_members(loaded, changes)
         _drop_superseded(loaded, changes)
         for field, value in changes.items():
             _override(loaded, field, value)
@@ -57,11 +58,15 @@ def load_config(config: PathLike | ConfigDict, /, **overrides: Any) -> ConfigDic
 
 def flatten_overrides(overrides: Mapping[str, Any]) -> dict[str, Any]:
     """A data set that is an object gets a name, since a config holds only plain values."""
-    given = dict(overrides)
-    for field in ("dataset", "unlabelled"):
-        if not isinstance(given.get(field), str | os.PathLike | None):
-            given[field] = in_memory.hold(given[field])
-    return flatten_dict(given, sep=".")
+    given = flatten_dict(dict(overrides), is_leaf=lambda path, _: _is_data(path), sep=".")
+    for field, value in given.items():
+        if _is_data(field.split(".")) and not isinstance(value, str | os.PathLike | None):
+            given[field] = in_memory.hold(value)
+    return given
+
+
+def _is_data(path: Sequence[str]) -> bool:
+    return bool(path) and path[-1].rpartition(".")[2] in ("dataset", "unlabelled")
 
 
 def list_configs() -> dict[str, str]:
@@ -88,6 +93,28 @@ def _read(name: str) -> ConfigDict:
         raise unknown("config", name, shipped, f"Give a .py file or one of: {', '.join(shipped)}.")
     module, _, argument = name.partition(":")
     return _call(importlib.import_module(f"vit_jax.configs.{module}"), argument, module)
+
+
+def _load_members(config: ConfigDict, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`tasks.NAME.recipe` adds a config under that name. Gives the changes that are left."""
+    if not getattr(TASKS.get(config.get("task", ""), Task), "has_members", False):
+        return dict(changes)
+    members = {name: dict[str, Any]() for name in config.get(MEMBERS, ())}
+    for field in (each for each in changes if each.partition(".")[0] == MEMBERS):
+        name, _, inner = field.partition(".")[2].partition(".")
+        if not (inner and re.fullmatch(r"[a-z][a-z0-9_]*", name)):
+            raise UserError(f"{field} must look like tasks.cells.dataset, with a name of a to z.")
+        members.setdefault(name, {})[inner] = changes[field]
+    loaded = {}
+    for name, own in members.items():
+        if (base := own.pop("recipe", config.get(f"{MEMBERS}.{name}"))) is None:
+            raise UserError(
+                f"The task {name} needs a recipe, as in --config.tasks.{name}.recipe=detect."
+            )
+        loaded[name] = load_config(base, **own)
+    if loaded:
+        config[MEMBERS] = ConfigDict(loaded)
+    return {name: x for name, x in changes.items() if name.partition(".")[0] != MEMBERS}
 
 
 def _complete(config: ConfigDict, defaults: ConfigDict) -> None:

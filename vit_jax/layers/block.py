@@ -164,3 +164,10 @@ def scale_channels(module: nn.Module, name: str, x: Array, start: float) -> Arra
 def rematerialised(block: Any, on: bool, static: tuple[int, ...] = (4,)) -> Any:
     """The class `block`; if `on`, one that recomputes its activations in the backward pass."""
     return nn.remat(block, static_argnums=static) if on else block
+
+
+class ReadingBlock(Block):
+    """Its tokens read the context, and do not meet each other."""
+
+    def mixers(self, visibility: Visibility, train: bool) -> dict[str, Callable[[Array], Array]]:
+        return {}

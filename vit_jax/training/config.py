@@ -23,6 +23,8 @@ from vit_jax.core.fields import (
 from vit_jax.runtime.precision import compute_dtype
 from vit_jax.training.optim.optimizers import DECAY_TYPES, OPTIMIZERS
 
+MEMBERS = "tasks"  # The group of a config that holds other tasks' configs, each under a name.
+
 
 class SamFields(Fields):
     rho: Amount = 0.0  # How far sharpness-aware minimisation steps uphill. 0 turns it off.
@@ -114,9 +116,9 @@ def check_config(config: ConfigDict, fields: type[TrainerConfig]) -> None:
         if name not in given:
             raise UserError(f"The config has no field {name!r}. Pass it to vit_jax.load_config.")
         checked(name, given[name], kind)
-    # A task that declares no fields may read any. A model's options are the model's to check.
+    # A task that declares no fields may read any. Models and members check their own.
     for name in given if fields is not TrainerConfig else ():
-        if name not in declared and not name.startswith("model."):
+        if name not in declared and not name.startswith(("model.", f"{MEMBERS}.")):
             raise unknown("config field", name, declared)
     if config.decay_type == "steps" and not config.decay_at:
         raise UserError('decay_type="steps" needs decay_at: shares of the run, as in 0.6,0.9.')

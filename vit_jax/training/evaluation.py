@@ -1,7 +1,7 @@
 """Evaluation that counts every example once."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -57,25 +57,27 @@ class Evaluator:
 
     def __call__(self, variables: Variables, mesh: Mesh) -> dict[str, float]:
         """The mean of each measure, and the `count` of examples."""
-        sums = self._run(self._sum, variables, mesh)
+        sums = [*self._run(self._sum, variables, mesh)]
         count = sum(int(rows) for _, rows in sums)
         return average(means for means, _ in sums) | counts(count, len(self._source))
 
-    def _run(self, function: Callable[..., Any], variables: Variables, mesh: Mesh) -> list[Any]:
+    def _run(self, function: Callable[..., Any], variables: Variables, mesh: Mesh) -> Iterator[Any]:
         """What `function` gives for each batch, on the host."""
         hosts.check_same({"the evaluation data": self.identity})
         shards = meshes.batch_shards(mesh)
         size = -(-self._batch // shards) * shards
-        results: list[Any] = []
         with jax.set_mesh(mesh):
             batches = evaluation_batches(self._source, self._transform, batch=size)
-            with prefetch(batches) as stream:
-                for batch in hosts.progress(stream, "Evaluating", len(batches)):
-                    results.append(function(variables, meshes.shard_batch(batch, mesh)))
-                    # One batch ahead keeps the device busy, and bounds the batches in its memory.
-                    results[-2:-1] = jax.device_get(results[-2:-1])
-                    stopping.check()
-        return jax.device_get(results)
+        waiting: list[Any] = []
+        with prefetch(batches) as stream:
+            for batch in hosts.progress(stream, "Evaluating", len(batches)):
+                with jax.set_mesh(mesh):
+                    *done, last = *waiting, function(variables, meshes.shard_batch(batch, mesh))
+                # One batch ahead keeps the device busy, and bounds the batches in its memory.
+                waiting = [last]
+                yield from jax.device_get(done)
+                stopping.check()
+        yield from jax.device_get(waiting)
 
     def _sum_real_rows(
         self, variables: Variables, batch: Batch
@@ -101,6 +103,12 @@ class Collector(Evaluator):
         rows = jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
         index = np.flatnonzero(rows.pop("mask"))
         return {name: values[index] for name, values in rows.items()} | {"index": index}
+
+    def each(self, variables: Variables, mesh: Mesh) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
+        """The place and the row of one example at a time, for rows that are too large to keep."""
+        for number, rows in enumerate(self._run(self._gather, variables, mesh)):
+            for row in np.flatnonzero(is_read := rows.pop("mask")).tolist():
+                yield number * len(is_read) + row, {name: x[row] for name, x in rows.items()}
 
     @functools.cached_property
     def _gather(self) -> Callable[..., Any]:

@@ -35,8 +35,8 @@ class Learner:
 
     def __init__(self, task: Task, objective: Objective, params: Params, mesh: Mesh) -> None:
         self._task, self._objective, self._mesh = task, objective, mesh
-        self._config, roles = task.config, task.roles()
-        found = roles.among(params)
+        self._config, roles = task.config, objective.roles or task.roles()
+        found = task.roles().among(params)
         unfrozen = freezing.trainable_names(params, task.config.frozen or (), found)
         trained = lora.trained_for(unfrozen, params, task.config, found)
         self._frozen = freezing.Frozen(params, trained, task.config.freeze_batch_norm)

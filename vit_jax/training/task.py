@@ -48,12 +48,14 @@ class Objective:
       params: a glob, or several, of parameters or modules.
       optimizer: the config's fields that differ for it, such as `{"base_lr": 4e-4}`.
       whole_batch: its loss compares examples with each other, so it always gets the whole batch.
+      roles: for its optimizer, if they are not the task's.
     """
 
     loss: Callable[..., Loss]
     params: str | Sequence[str] = "*"
     optimizer: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     whole_batch: bool = False
+    roles: Roles | None = None
 
 
 class Task(abc.ABC):
@@ -68,6 +70,7 @@ class Task(abc.ABC):
       saved: on a resume, what `metadata` gave for the checkpoint; otherwise None.
       seen: how many examples of the evaluation split it is trained on, logged as `eval/seen`.
       whole_batch: the loss compares examples with each other, so it always gets the whole batch.
+      has_members: its config holds other tasks' configs, as `tasks.NAME`.
       may_change: the fields that a resume may set anew, since they do not change what is learned.
     """
 
@@ -76,6 +79,7 @@ class Task(abc.ABC):
     unit = "examples"  # What the progress bar counts.
     start_name = "start"  # What the logs call the model of step 0.
     whole_batch = False
+    has_members = False
     may_change: ClassVar[tuple[str, ...]] = (
         *("mesh.fsdp", "mesh.model", "accum_steps", "batch_eval", "model.remat", "model.scan"),
         *("log_every", "eval_every", "checkpoint_every", "checkpoint_minutes", "keep_checkpoints"),

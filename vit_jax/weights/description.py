@@ -13,7 +13,7 @@ from vit_jax.data.image.depth import WHOLE
 from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.data.input_format import InputFormat
 from vit_jax.data.memory import Memory
-from vit_jax.data.points import preprocessing as _points  # noqa: F401
+from vit_jax.data.pose import inputs as _points_and_keypoints  # noqa: F401
 from vit_jax.data.video import audiovisual as _video_and_sound  # noqa: F401
 from vit_jax.weights import checksums
 

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from seq2seq.models.common import TextModel
-from seq2seq.models.embeddings import project
 from vit_jax.core.errors import UserError
 from vit_jax.core.fields import Count, Rate, Whole
 from vit_jax.layers.block import Visibility
 from vit_jax.layers.dropout import dropout
 from vit_jax.layers.encoder import Encoder
 from vit_jax.layers.mlp import Activation, activate
+from vit_jax.layers.tokens import project
 from vit_jax.models.common.model import check_heads
 from vit_jax.models.common.registry import register_family
 from vit_jax.weights.adapt import Adaptation
@@ -77,13 +77,17 @@ class Bert(TextModel):
         positions: Array | None = None,
         train: bool = False,
     ) -> Any:
-        x = self.encode(ids, segments, train, leading=1 if self.num_classes else None)
-        pooled = jnp.tanh(self.pooler(x[:, 0]))
         if self.num_classes:
-            return self.head(dropout(self, pooled, self.dropout, train))
+            return self.classify(ids, segments, train)
+        x = self.encode(ids, segments, train)
+        pooled = jnp.tanh(self.pooler(x[:, 0]))
         if positions is not None:
             x = jnp.take_along_axis(x, positions[..., None], 1)
         return self.token_head(x, self.embedding.tokens.embedding, train), self.next_head(pooled)
+
+    def classify(self, ids: Array, segments: Array | None, train: bool) -> Array:
+        pooled = jnp.tanh(self.pooler(self.encode(ids, segments, train, leading=1)[:, 0]))
+        return self.head(dropout(self, pooled, self.dropout, train))
 
     def encode(
         self,

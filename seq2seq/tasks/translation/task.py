@@ -7,7 +7,6 @@ from functools import partial
 from typing import Annotated, Any
 
 import grain
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -33,6 +32,7 @@ from vit_jax.data.loader import Batch
 from vit_jax.data.sources.tfds import is_tfds
 from vit_jax.data.summary import Inspection
 from vit_jax.data.text.vocabulary import Vocabulary
+from vit_jax.tasks.common.terms import token_losses
 from vit_jax.training.config import check_stated, set_unset
 from vit_jax.training.evaluation import Evaluator
 from vit_jax.training.metrics import Mean
@@ -46,14 +46,6 @@ _MOST_UNKNOWN = 0.05
 class PairColumns(ColumnFields):
     source: str | None = None  # The column of the sentences to translate. None: by its language.
     target: str | None = None  # The column of their translations.
-
-
-def token_losses(logits: Array, labels: Array, smoothing: float) -> Array:
-    """Cross-entropy [N, T], zero at padding; `smoothing` is spread over the whole vocabulary."""
-    # Written without a one-hot target, which would be as large as the logits.
-    right = jnp.take_along_axis(logits, labels[..., None], -1)[..., 0]
-    expected = (1 - smoothing) * right + smoothing * logits.mean(-1)
-    return jnp.where(labels != PAD, jax.nn.logsumexp(logits, -1) - expected, 0)
 
 
 @register_task("translation")

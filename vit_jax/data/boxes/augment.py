@@ -35,10 +35,10 @@ class BoxAugmentation(Fields):
         view: Preprocessing,
         canvas: Size,
         slots: int,
-        masks: bool,
+        mask_side: int,
         rng: np.random.Generator,
     ) -> dict[str, np.ndarray]:
-        """`input` and `size`; `boxes` [slots, 4], `labels` [slots], and perhaps `masks`."""
+        """`input` and `size`; `boxes` [slots, 4], `labels` [slots], and with a side, `masks`."""
         picture, objects = checked_picture(*example, view), example[1]
         extent, start = np.array(picture.size, np.float64), np.zeros(2)
         if rng.random() < self.crop:
@@ -58,25 +58,22 @@ class BoxAugmentation(Fields):
         left, whole = ((x[:, 2:] - x[:, :2]).prod(-1) for x in (cut, objects.boxes))
         chosen = np.flatnonzero((left >= _LEAST_VISIBLE * whole) & ~objects.ignored)
         boxes = (cut[chosen] - np.tile(start, 2)) * np.tile(size / extent, 2)
-        parts = [
-            outlines.within_box(outlines.mask_of(objects, n), cut[n])
-            for n in chosen.tolist()
-            if masks
-        ]
-        small = np.array(parts, np.uint8).reshape(-1, outlines.STORED_SIDE, outlines.STORED_SIDE)
+        row = blank_objects(slots, mask_side)
+        for slot, n in enumerate(chosen.tolist() if mask_side else ()):
+            row["masks"][slot] = outlines.within_box(
+                outlines.mask_of(objects, n), cut[n], mask_side
+            )
         if self.flip and rng.random() < 0.5:
-            picture, small = picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT), small[..., ::-1]
+            picture = picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
             boxes[:, [0, 2]] = size[0] - boxes[:, [2, 0]]
-        row = canvases.padded(picture, canvas, view) | blank_objects(slots, masks)
-        for name, values in dict(boxes=boxes, labels=objects.labels[chosen], masks=small).items():
-            row.get(name, values)[: len(values)] = values
-        return row
+            row |= {"masks": row["masks"][..., ::-1]} if mask_side else {}
+        row["boxes"][: len(chosen)], row["labels"][: len(chosen)] = boxes, objects.labels[chosen]
+        return canvases.padded(picture, canvas, view) | row
 
 
-def blank_objects(slots: int, masks: bool) -> dict[str, np.ndarray]:
+def blank_objects(slots: int, mask_side: int) -> dict[str, np.ndarray]:
     row = dict(boxes=np.zeros((slots, 4), np.float32), labels=np.full(slots, NO_LABEL, np.int32))
-    side = outlines.STORED_SIDE
-    return row | ({"masks": np.zeros((slots, side, side), np.uint8)} if masks else {})
+    return row | ({"masks": np.zeros((slots, mask_side, mask_side), np.uint8)} if mask_side else {})
 
 
 def checked_picture(file: Any, objects: Objects, view: Preprocessing) -> Image.Image:

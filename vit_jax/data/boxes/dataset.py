@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,15 +11,16 @@ import numpy as np
 from vit_jax.core.errors import UserError, a_few
 from vit_jax.data import identities
 from vit_jax.data.boxes.framing import frame
-from vit_jax.data.boxes.layouts import coco, numbered, tables, voc, yolo
+from vit_jax.data.boxes.layouts import coco, numbered, panoptic, tables, tracks, voc, yolo
 from vit_jax.data.boxes.layouts.files import Files, left_out
 from vit_jax.data.boxes.objects import Labelled, Objects, Reading
 from vit_jax.data.columns import Columns
-from vit_jax.data.dataset import Dataset, ListedExamples
+from vit_jax.data.dataset import Dataset
 from vit_jax.data.names import check_classes, is_numeral, sort_classes
 from vit_jax.data.sources.places import locate
 from vit_jax.data.sources.tfds import is_tfds
 from vit_jax.data.strings import Strings
+from vit_jax.data.targeted import TargetedExamples
 
 ROLES = ("file", "label", "split", "group", "box", "frame")
 
@@ -31,21 +32,15 @@ _BESIDE = (".json", ".yaml", ".yml", ".names")  # What may lie beside the only f
 _READERS = coco, voc, yolo, tables
 
 
-@dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
-class BoxedExamples(ListedExamples):
+class BoxedExamples(TargetedExamples):
     """A sequence of (a file, its `Objects`). `labels` has each one's rarest class."""
 
-    objects: Sequence[Objects]
-
-    def __getitem__(self, index: int) -> tuple[Any, Objects]:
-        return self.images[index], self.objects[index]
-
-    def take(self, which: np.ndarray) -> Self:
-        places = np.arange(len(self))[which].tolist()
-        return dataclasses.replace(super().take(which), objects=[self.objects[n] for n in places])
+    @property
+    def objects(self) -> Sequence[Objects]:
+        return self.targets
 
     def relabel(self, new_index: np.ndarray) -> Self:
-        return dataclasses.replace(self, objects=[x.relabel(new_index) for x in self.objects])
+        return dataclasses.replace(self, targets=[x.relabel(new_index) for x in self.objects])
 
     def classes_present(self) -> np.ndarray:
         return np.unique(self.every_label())
@@ -71,17 +66,36 @@ class BoxedExamples(ListedExamples):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BoxedDataset(Dataset):
-    """`ids` has the number that the data's own files give each class."""
+    """`ids` has the data's own number for each class. `stuff` is as in `Reading`."""
 
     ids: Mapping[str, int]
+    stuff: Collection[str] = ()
 
 
 def open_boxes(name: Any, columns: Columns) -> BoxedDataset:
-    if not (files := _files_of(name, columns)):
-        raise UserError(f"Boxes are read from a folder or a file. {_LAYOUTS}")
+    files = _files_of(name, columns, _LAYOUTS)
     readers = [reader for reader in _READERS if reader.recognises(files)] or [numbered]
     if not (reading := next(filter(None, (reader.read(files) for reader in readers)), None)):
         raise UserError(f"Found no boxes in {files.path}. {_LAYOUTS}")
+    return _as_dataset(reading, files, frame)
+
+
+def open_segments(name: Any, columns: Columns) -> BoxedDataset:
+    """Each segment is an object, that of stuff too."""
+    if not (reading := panoptic.read(files := _files_of(name, columns, panoptic.LAYOUTS))):
+        raise UserError(f"Found no segments in {files.path}. {panoptic.LAYOUTS}")
+    return _as_dataset(reading, files, frame)
+
+
+def open_tracks(name: Any, columns: Columns) -> BoxedDataset:
+    """An example is a video's first frame, with its `Tracks`."""
+    if not (reading := tracks.read(files := _files_of(name, columns, tracks.LAYOUTS))):
+        raise UserError(f"Found no videos with masks in {files.path}. {tracks.LAYOUTS}")
+    return _as_dataset(reading, files, tracks.frame)
+
+
+def _as_dataset(reading: Reading, files: Files, frame: Any) -> BoxedDataset:
+    columns = files.columns
     where = str(files.path)
     unused = columns.given.keys() - {*reading.columns, "frame", "split" * columns.is_unsplit}
     Columns({role: columns.given[role] for role in unused}).refuse_for(where)
@@ -95,18 +109,24 @@ def open_boxes(name: Any, columns: Columns) -> BoxedDataset:
     usual = {name: int(name) if is_numeral(name) else n for n, name in enumerate(classes)}
     ids = {name: reading.classes.get(name, number) for name, number in usual.items()}
     about: Any = dict(layout=reading.layout, columns=reading.columns, notes=notes, ids=ids)
-    return BoxedDataset(where, _splits(reading.images, objects, len(classes)), classes, **about)
+    splits = _splits(reading.images, objects, len(classes))
+    return BoxedDataset(where, splits, classes, stuff=reading.stuff & {*classes}, **about)
 
 
 def has_boxes(name: Any) -> bool:
     """Whether it looks so, even if the files have faults. Numbered masks could be classes."""
-    files = _files_of(name, Columns())
-    return files is not None and any(reader.recognises(files) for reader in _READERS)
+    files = _is_path(name) and _files_of(name, Columns(), _LAYOUTS)
+    return bool(files and any(reader.recognises(files) for reader in _READERS))
 
 
-def _files_of(name: Any, columns: Columns) -> Files | None:
-    is_path = isinstance(name, str | os.PathLike) and name != "digits" and not is_tfds(name)
-    return Files(locate(name, _LAYOUTS, labels=_BESIDE), columns) if is_path else None
+def _is_path(name: Any) -> bool:
+    return isinstance(name, str | os.PathLike) and name != "digits" and not is_tfds(name)
+
+
+def _files_of(name: Any, columns: Columns, layouts: str) -> Files:
+    if not _is_path(name):
+        raise UserError(f"This data must be a folder or a file. {layouts}")
+    return Files(locate(name, layouts, labels=_BESIDE), columns)
 
 
 def _splits(
@@ -122,7 +142,7 @@ def _splits(
                 Strings.of(images[n].file for n in own),
                 np.array([rarest[n] for n in own], np.int32),
                 identities.of_groups(groups) if any(groups) else None,
-                objects=[objects[n] for n in own],
+                targets=[objects[n] for n in own],
             )
     return splits
 

@@ -5,9 +5,17 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from pycocotools import mask as coco_masks
 
 from vit_jax.core.errors import UserError
 from vit_jax.io.table import as_number
+
+
+class Painted(NamedTuple):
+    """The pixels of a PNG whose colour, as R + 256 G + 65536 B, is `number`."""
+
+    file: str
+    number: int
 
 
 class Entry(NamedTuple):
@@ -16,7 +24,7 @@ class Entry(NamedTuple):
     Attributes:
       box: (x0, y0, x1, y1).
       ignored: a crowd, or one that is marked as difficult.
-      outline: its mask, as COCO's polygons or run lengths.
+      outline: its mask, as COCO's polygons or run lengths, or `Painted`.
       area: in pixels, if the file states it.
     """
 
@@ -34,6 +42,8 @@ class Labelled(NamedTuple):
       source: that file.
       size: the width and the height that it states, if it does.
       relative: the coordinates run from 0 to 1.
+      frames: of the video that `file` begins. Each entry's outline is then a list, with run lengths
+        or None for each frame.
     """
 
     file: str
@@ -43,6 +53,7 @@ class Labelled(NamedTuple):
     size: tuple[float, float] | None = None
     relative: bool = False
     group: str = ""
+    frames: Sequence[str] = ()
 
 
 @dataclasses.dataclass
@@ -51,6 +62,7 @@ class Reading:
 
     Attributes:
       classes: the names that the data lists, in its order, with the number of each.
+      stuff: the classes without objects of their own, such as the sky.
       notes: what the user is to be told.
       frame: "upright" if the layout says that boxes are drawn on the image as a viewer shows it.
     """
@@ -61,6 +73,7 @@ class Reading:
     notes: list[str] = dataclasses.field(default_factory=list)
     columns: dict[str, str] = dataclasses.field(default_factory=dict)
     frame: str | None = None
+    stuff: set[str] = dataclasses.field(default_factory=set)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -90,6 +103,21 @@ class Objects:
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
         """Its classes, as for an image with several labels."""
         return self.labels
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Tracks(Objects):
+    """The objects of a video. Each outline is a list, with run lengths or None for each frame."""
+
+    frames: Sequence[str] = ()
+
+    def at(self, moment: int) -> Objects:
+        """Those of one frame. Each one's label is the number of its track."""
+        shown = {n: x[moment] for n, x in enumerate(self.outlines or ()) if x[moment]}
+        places, masks = np.array([*shown], np.int32), [*shown.values()]
+        boxes = np.array([coco_masks.toBbox(x) for x in masks], np.float32).reshape(-1, 4)
+        more = self.ignored[places], self.areas[places], masks
+        return Objects(self.size, to_corners(boxes, "xywh"), places, *more)
 
 
 def numbers(cells: Sequence[Any], where: str) -> list[float]:

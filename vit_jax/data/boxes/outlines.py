@@ -1,5 +1,6 @@
 """Objects' masks, to and from COCO's polygons and run lengths."""
 
+import functools
 import warnings
 from typing import Any
 
@@ -8,10 +9,8 @@ from PIL import Image
 from pycocotools import mask as coco_masks
 
 from vit_jax.core.errors import UserError
-from vit_jax.data.boxes.objects import Objects
-from vit_jax.data.image.decoding import TURNS
-
-STORED_SIDE = 56  # Of the masks in a batch, each of which fills its box.
+from vit_jax.data.boxes.objects import Objects, Painted
+from vit_jax.data.image.decoding import TURNS, opened
 
 # pycocotools' own arrays raise this with NumPy 2.
 warnings.filterwarnings("ignore", "__array__ implementation", DeprecationWarning, "pycocotools")
@@ -21,6 +20,8 @@ def checked(outline: Any, size: tuple[int, int], where: str) -> Any:
     """None for one that is empty. pycocotools trusts its input, and would write past its arrays."""
     if not outline:
         return None
+    if isinstance(outline, Painted):
+        return outline
     if isinstance(outline, list):
         nested = outline if np.ndim(outline[0]) else [outline]
         polygons = [np.array(x, np.float32).ravel() for x in nested]
@@ -40,27 +41,46 @@ def mask_of(objects: Objects, index: int) -> np.ndarray:
     size = objects.size[::-1] if objects.orientation > 4 else objects.size
     if isinstance(outline := objects.outlines[index], list):
         outline = coco_masks.merge(coco_masks.frPyObjects([x.tolist() for x in outline], *size))
-    mask = coco_masks.decode(outline)
+    mask = _painted(outline, size) if isinstance(outline, Painted) else coco_masks.decode(outline)
     turn = TURNS.get(objects.orientation)
     return mask if turn is None else np.asarray(Image.fromarray(mask).transpose(turn))
 
 
-def within_box(mask: np.ndarray, box: np.ndarray) -> np.ndarray:
-    """uint8 [S, S] from 0 to 255: the part of `mask` in `box`."""
-    picture, sides = Image.fromarray(mask * np.uint8(255)), (STORED_SIDE, STORED_SIDE)
+def _painted(outline: Painted, size: tuple[int, int]) -> np.ndarray:
+    if (numbers := painted_numbers(outline.file)).shape != size:
+        raise UserError(
+            f"{outline.file} has {numbers.shape} pixels (height, width), and its image {size}."
+        )
+    if not (mask := numbers == outline.number).any():
+        raise UserError(f"No pixel of {outline.file} belongs to its segment {outline.number}.")
+    return mask.astype(np.uint8)
+
+
+@functools.lru_cache(32)  # An image's segments are read one after the other.
+def painted_numbers(file: str) -> np.ndarray:
+    """int32 [H, W]. A grey image holds the numbers themselves."""
+    with opened(file) as stored:
+        pixels = np.asarray(stored.convert("RGB") if stored.mode in ("P", "RGBA") else stored)
+    return pixels @ np.array([1, 1 << 8, 1 << 16], np.int32) if pixels.ndim == 3 else pixels
+
+
+def within_box(mask: np.ndarray, box: np.ndarray, side: int) -> np.ndarray:
+    """uint8 [side, side] from 0 to 255: the part of `mask` in `box`."""
+    picture, sides = Image.fromarray(mask * np.uint8(255)), (side, side)
     return np.asarray(picture.resize(sides, Image.Resampling.BILINEAR, tuple(box.tolist())))
 
 
 def pasted(chances: np.ndarray, box: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """bool [H, W], from the `chances` [S, S] that fill `box`."""
-    mask, side = np.zeros(size, bool), len(chances)
+    """bool [H, W], from the `chances` [h, w] that fill `box`."""
+    mask, (rows, columns) = np.zeros(size, bool), chances.shape
     (x0, y0), (x1, y1) = np.ceil(box.reshape(2, 2) - 0.5).astype(int).clip(0, size[::-1])
 
-    def mixer(start: int, stop: int, low: float, high: float) -> np.ndarray:
+    def mixer(side: int, start: int, stop: int, low: float, high: float) -> np.ndarray:
         places = (np.arange(start, stop) + 0.5 - low) / max(high - low, 1e-6) * side - 0.5
         return np.maximum(1 - np.abs(places.clip(0, side - 1)[:, None] - np.arange(side)), 0)
 
-    mask[y0:y1, x0:x1] = mixer(y0, y1, *box[1::2]) @ chances @ mixer(x0, x1, *box[::2]).T >= 0.5
+    down, across = mixer(rows, y0, y1, *box[1::2]), mixer(columns, x0, x1, *box[::2])
+    mask[y0:y1, x0:x1] = down @ chances @ across.T >= 0.5
     return mask
 
 

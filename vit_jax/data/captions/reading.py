@@ -9,7 +9,7 @@ from typing import Any
 from vit_jax.core.errors import UserError, a_few, settings_of
 from vit_jax.core.log import log
 from vit_jax.data.captions import examples, texts
-from vit_jax.data.columns import Columns
+from vit_jax.data.columns import ColumnFields, Columns
 from vit_jax.data.dataset import Dataset
 from vit_jax.data.media import IMAGES, is_hidden
 from vit_jax.data.names import split_within
@@ -30,6 +30,11 @@ _LAYOUTS = (
     "Captions come from a table of file and caption, from COCO's captions_*.json, or from Parquet "
     "or WebDataset shards."
 )
+
+
+class CaptionColumns(ColumnFields):
+    file: str | None = None  # The column of the files. None: found by the table's contents.
+    caption: str | None = None  # The column of the captions. None: found by its name.
 
 
 def open_captions(name: Any, columns: Columns) -> Dataset:

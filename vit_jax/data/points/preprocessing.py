@@ -38,8 +38,12 @@ class Cloud(InputFormat):
         """All its points, and of a mesh enough that training can draw others each time."""
         return read_cloud(item, 4 * self.count)
 
+    @staticmethod
+    def place(points: np.ndarray) -> np.ndarray:
+        return fit_box(points)
+
     def view(self, item: Any) -> np.ndarray:
-        points = fit_box(self.read(item))
+        points = self.place(self.read(item))
         # Sorted first, so that the choice does not depend on their order in the file.
         order = np.lexsort(points.T)[np.random.RandomState(0).permutation(len(points))]
         return pad_with_nan(points[order], self.count)

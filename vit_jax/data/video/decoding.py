@@ -47,7 +47,7 @@ def open_video(video: VideoLike, listed_rate: float = 1.0) -> Iterator[Video]:
             )
         yield _Listed(video, listed_rate)
     elif (path := any_path(video)).is_dir():
-        files = sorted((f for f in files_in(path) if IMAGES.owns(f.name)), key=_natural_order)
+        files = sorted((f for f in files_in(path) if IMAGES.owns(f.name)), key=natural_order)
         if not files:
             raise UserError(f"The folder {path} holds no frames.")
         yield _Listed(files, listed_rate)
@@ -56,7 +56,7 @@ def open_video(video: VideoLike, listed_rate: float = 1.0) -> Iterator[Video]:
             yield _Encoded(str(path), stack)
 
 
-def _natural_order(file: Any) -> list[Any]:
+def natural_order(file: Any) -> list[Any]:
     """frame_2 comes before frame_10."""
     parts = re.split(r"([0-9]+)", file.name)
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]

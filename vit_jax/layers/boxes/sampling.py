@@ -1,5 +1,6 @@
 """Reads feature maps between their cells. `rows` [P, C] holds all levels of a `Grid`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -61,11 +62,12 @@ def deformed_patches(rows: Array, grid: Grid, offsets: Array) -> Array:
     return patches.reshape(len(patches), -1)
 
 
-def mask_crops(masks: Array, frames: Array, boxes: Array, side: int) -> Array:
-    """[R, side, side]: the part within `boxes` of `masks` [R, S, S], which fill `frames`."""
-    stored, steps = masks.shape[-1], (np.arange(side, dtype=np.float32) + 0.5) / side
+def mask_crops(masks: Array, frames: Array, boxes: Array, size: Sequence[int]) -> Array:
+    """[R, *size]: the part within `boxes` of `masks` [R, S, S], which fill `frames`."""
+    stored = masks.shape[-1]
 
     def mixer(axis: int) -> Array:
+        steps = (np.arange(size[1 - axis], dtype=np.float32) + 0.5) / size[1 - axis]
         places = boxes[:, axis, None] + sides(boxes)[:, axis, None] * steps
         places = (places - frames[:, axis, None]) / jnp.maximum(sides(frames)[:, axis, None], 1e-3)
         cells = (stored * places - 0.5).clip(0, stored - 1)[..., None]

@@ -15,7 +15,7 @@ from vit_jax.models.common.registry import is_users_own
 from vit_jax.models.formats import npz, timm
 from vit_jax.models.formats.converting import nearest
 from vit_jax.models.formats.transformers.family import READERS
-from vit_jax.weights import checkpoints, native
+from vit_jax.weights import checkpoints, members, native
 from vit_jax.weights.checkpoints import CONFIG_FILE, LAUNCH_KEY
 from vit_jax.weights.description import IN_MEMORY, Arrays, Stored
 from vit_jax.weights.hub import Repository
@@ -32,9 +32,13 @@ def read_source(source: PathLike, grid: Resolution | None = None, average: int =
     if held := IN_MEMORY.get(str(source)):
         # Copied, since training reuses the memory of the arrays that it is given.
         return dataclasses.replace(held, arrays={k: v.copy() for k, v in held.arrays.items()})
+    whole, _, member = str(source).rpartition(members.MARK)
+    is_member = whole and not any_path(source).exists() and any_path(whole).exists()
+    source = whole if is_member else source
     with settings_of(source):
         is_one = checked("average", average, Count) == 1
         stored = _read(source, grid) if is_one else native.read_average(any_path(source), average)
+        stored = members.choose(stored, member if is_member else None)
         if not is_users_own(stored.description.model):  # Its options may mean anything.
             check_declared(stored.source, stored.description.options, stored.arrays)
     return stored

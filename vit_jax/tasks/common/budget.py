@@ -16,11 +16,14 @@ CPU_MACS_PER_CORE = 27e12
 
 
 def derive_small_batches(
-    config: ConfigDict, unit: str, usual: int, on_cpu: Callable[[int], int]
+    config: ConfigDict, unit: str, usual: int, on_cpu: Callable[[int], int], scale: int = 1
 ) -> None:
-    """It trains on `usual` examples, or on a CPU on what `on_cpu` gives for the count of cores."""
+    """It trains on `usual` examples, or on a CPU on what `on_cpu` gives for the count of cores.
+
+    `scale` is a factor on the batch.
+    """
     devices, is_cpu = len(hardware.devices()), hardware.platform() == "cpu"
-    set_unset(config, batch=math.ceil((4 if is_cpu else 16) / devices) * devices)
+    set_unset(config, batch=math.ceil(scale * (4 if is_cpu else 16) / devices) * devices)
     if config.total_steps is not None or config.epochs is not None:
         return
     examples = on_cpu(usable_cores()) if is_cpu else usual

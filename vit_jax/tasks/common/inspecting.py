@@ -83,6 +83,7 @@ def _shown(
 ) -> tuple[str, bytes | None]:
     item, label = example
     name = item.removeprefix(f"{data.name}/") if isinstance(item, str) else ""
-    name = f"{name}: {label[0]}" if isinstance(label, list) else name  # Its first caption.
+    has_caption = isinstance(label, list) and isinstance(label[0], str)
+    name = f"{name}: {label[0]}" if has_caption else name
     picture = picture_of(item, input_format)
     return name, as_jpeg(picture and draw_label(picture, label, data), side)

@@ -3,7 +3,7 @@
 import colorsys
 import contextlib
 import io
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,16 @@ def as_jpeg(picture: Image.Image | None, side: int = SIDE) -> bytes | None:
     picture = picture.resize([max(round(each * scale), 1) for each in picture.size])
     picture.save(file := io.BytesIO(), "JPEG", quality=85)
     return file.getvalue()
+
+
+def in_a_grid(pictures: Sequence[Image.Image], columns: int = 4, side: int = 320) -> Image.Image:
+    """In rows, each with `side` pixels along its longer side."""
+    size = [max(round(x * side / max(pictures[0].size)), 1) for x in pictures[0].size]
+    columns = min(columns, len(pictures))
+    sheet = Image.new("RGB", (columns * size[0], -(-len(pictures) // columns) * size[1]), "white")
+    for n, picture in enumerate(pictures):
+        sheet.paste(picture.resize(size), (n % columns * size[0], n // columns * size[1]))
+    return sheet
 
 
 def distinct_colours(count: int) -> np.ndarray:

@@ -5,7 +5,7 @@ import itertools
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -18,14 +18,14 @@ from vit_jax.data.image.decoding import decode
 from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.data.input_format import InputFormat
 from vit_jax.data.loader import Batch, evaluation_batches, prefetch
-from vit_jax.data.media import IMAGES, VIDEOS
+from vit_jax.data.media import IMAGES, VIDEOS, Media
 from vit_jax.data.unreadable import Faults, tolerating
 from vit_jax.io.files import PathLike, any_path
 from vit_jax.models.common.head import Head
 from vit_jax.runtime.compiling import jit_forward
 from vit_jax.tasks.common import evaluating, losses
 from vit_jax.tasks.common.features import features
-from vit_jax.tasks.common.outputs import names_of
+from vit_jax.tasks.common.outputs import names_of, save_picture, targets_for
 from vit_jax.tasks.common.pictures import Results, picture_of
 from vit_jax.tasks.common.predictor import Predictor, Result
 from vit_jax.training.evaluation import Evaluator
@@ -39,7 +39,12 @@ class Pretrained(Predictor):
     """Call it on a batch of what `preprocess` gives, such as images [N, H, W, C], for its output.
 
     A subclass usually defines `predictions` with the help of `outputs`, and `measure`.
+
+    Attributes:
+      media: the files that it takes, if not those of `preprocess`, as for a model of frames.
     """
+
+    media: ClassVar[Media | None] = None
 
     @property
     def multi_label(self) -> bool:
@@ -148,9 +153,40 @@ class Pretrained(Predictor):
                 yield name, item, picture
         check_all_read(failed, len(items))
 
+    def one_by_one(
+        self, inputs: Any, out: PathLike | None, ending: str, answer: Callable[[Any], Result]
+    ) -> Iterator[Result]:
+        """`file` and the `answer` for each input. It fails as `outputs` does.
+
+        With `out`, that folder gets each one's `picture`, whose name has that `ending`.
+        """
+        items = self.items_of(inputs)
+        named = dict(zip(names_of(items), items, strict=True))
+        targets = None if out is None else targets_for([*named], out, ending)
+        with tolerating(1.0):
+            faults, failed = Faults(len(items), "It is left out"), []
+        for number, (name, item) in enumerate(named.items()):
+            try:
+                result = {"file": name if name is item else None, **answer(item)}
+            except UserError as error:
+                faults.note(number, error)
+                failed.append(name)
+                continue
+            if targets:
+                save_picture(self.picture(item, result), targets[name][0])
+                result["picture"] = str(targets[name][0])
+            yield result
+        check_all_read(failed, len(items))
+
+    def title(self, result: Result) -> str:
+        """The first line of a prediction in words."""
+        return f"{result['file'] or ''}" + (
+            f" -> {result['picture']}" if "picture" in result else ""
+        )
+
     def items_of(self, inputs: Any) -> list[Any]:
         """With each folder replaced by the files below it that this model can read."""
-        media, items = self.preprocess.media, []
+        media, items = self.media or self.preprocess.media, []
         is_batch = media == IMAGES and getattr(inputs, "ndim", 0) == 4
         given = inputs if is_batch or isinstance(inputs, list | tuple | Iterator) else [inputs]
         for item in given:

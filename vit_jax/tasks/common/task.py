@@ -238,7 +238,10 @@ class ModelTask(Task):
         if self.earlier and spec.body.sized_by_source:
             if not self.saved:
                 log.info(f"{self.config.init} sets the model's size, whatever the config says.")
-            given = {x: given[x] for x in spec.defaults if x in given and spec.is_for_training(x)}
+            sizes = {
+                x for x in find_model(self.earlier.model).defaults if not spec.is_for_training(x)
+            }
+            given = {x: given[x] for x in spec.defaults if x in given and x not in sizes}
         given |= spec.body.options_for(self.preprocessing)
         if self.earlier:
             size, is_new = getattr(self.preprocessing, "resolution", None), not self.keeps_head

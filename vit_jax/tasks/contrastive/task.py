@@ -14,8 +14,8 @@ from vit_jax.core.errors import UserError
 from vit_jax.core.fields import Count, Fields, one_of
 from vit_jax.core.log import log
 from vit_jax.core.trees import Variables
-from vit_jax.data.captions.reading import open_captions
-from vit_jax.data.columns import ColumnFields, Columns
+from vit_jax.data.captions.reading import CaptionColumns, open_captions
+from vit_jax.data.columns import Columns
 from vit_jax.data.dataset import Dataset
 from vit_jax.data.loader import Batch
 from vit_jax.data.text.tokenizer import Tokenizer
@@ -35,11 +35,6 @@ from vit_jax.weights.description import IN_MEMORY, Arrays, Description
 _MOST_SCALE = 100  # Of the softmax loss, as in CLIP.
 _VOCABULARY_PHOTOS, _ALIGNED_PHOTOS = 500_000, 10_000
 _TRAINED_RATE, _TRAINED_EPOCHS, _NEW_EPOCHS = 2e-5, 10, 100
-
-
-class CaptionColumns(ColumnFields):
-    file: str | None = None  # The column of the files. None: found by the table's contents.
-    caption: str | None = None  # The column of the captions. None: found by its name.
 
 
 @register_task("image_text")

@@ -42,6 +42,7 @@ class BoxPredictor(Pretrained):
 
     reads: ClassVar[tuple[str, ...]] = ("boxes",)
     metrics: ClassVar[tuple[str, ...]] = ("ap", "ap50")
+    reader: ClassVar[Any] = staticmethod(open_boxes)
 
     @classmethod
     def from_stored(cls, stored: Stored, *others: Any, **changes: Any) -> Self:
@@ -88,9 +89,7 @@ class BoxPredictor(Pretrained):
                 self._save_results(results, any_path(out))
 
     def lines(self, result: Result) -> Iterable[str]:
-        yield f"{result['file'] or ''}" + (
-            f" -> {result['picture']}" if "picture" in result else ""
-        )
+        yield self.title(result)
         for each in result["objects"]:
             yield "  {:6.1%}  {}  ({:.0f}, {:.0f}) to ({:.0f}, {:.0f})".format(
                 each["score"], each["label"], *each["box"]
@@ -121,8 +120,6 @@ class BoxPredictor(Pretrained):
         """
         checked("threshold", threshold, Share)
         data = self.open_data(dataset, None, columns)
-        for note in data.notes:
-            log.info(note)
         examples: Any
         examples, seen = evaluating.to_score(self.description, data, split, include_seen)
         result = self.score(evaluator := self.evaluator(examples, batch))
@@ -135,12 +132,18 @@ class BoxPredictor(Pretrained):
     def open_data(
         self, dataset: PathLike, tfds_data_dir: Any = None, columns: Any = None
     ) -> Dataset:
-        data = open_boxes(dataset, Columns.of_model(self.description.columns, columns, ROLES))
+        data = self.reader(dataset, Columns.of_model(self.description.columns, columns, ROLES))
+        for note in data.notes:
+            log.info(note)
         return data.knowing(self.description.memory or Memory(is_partial=True))
 
     def evaluator(self, examples: Any, batch: int | None) -> Any:
-        usual = jax.device_count() * (1 if jax.default_backend() == "cpu" else 4)
-        return scoring.BoxEvaluator(self.detect, self.description, examples, batch or usual)
+        return scoring.BoxEvaluator(
+            self.detect, self.description, examples, self.usual_batch(batch)
+        )
+
+    def usual_batch(self, given: int | None) -> int:
+        return given or jax.device_count() * (1 if jax.default_backend() == "cpu" else 4)
 
     def detect(self, variables: Variables, batch: Batch) -> Any:
         return self.model.apply(variables, model_input(self.preprocess, batch), batch["size"])
@@ -160,17 +163,21 @@ class BoxPredictor(Pretrained):
         return Program(self.model.apply, inputs, {"canvas": canvas})
 
     def _objects(self, picture: Any, threshold: float, most: int | None) -> list[Result]:
-        view, size = self.description.preprocessing, picture.size[::-1]
-        row = canvases.on_canvas(view.decode(picture), view)
-        found = jax.device_get(self._detect(self.variables, {k: x[None] for k, x in row.items()}))
-        found = scoring.in_file_pixels({k: x[0] for k, x in found.items()}, row["size"], size)
-        found = {name: x[found["scores"] >= threshold][:most] for name, x in found.items()}
+        found, seen = self.look_at(picture)
+        found = scoring.in_file_pixels(found, seen, picture.size[::-1], threshold, most)
         rows = zip(*(found[x].tolist() for x in ("labels", "scores", "boxes")), strict=True)
         objects = [dict(index=n, label=self.labels[n], score=x, box=box) for n, x, box in rows]
-        masks = scoring.masks_of(found, size) if "masks" in found else []
-        return [
-            x | {"mask": mask} if mask else x for x, mask in itertools.zip_longest(objects, masks)
-        ]
+        pairs = itertools.zip_longest(objects, found.get("masks", ()))
+        return [x | {"mask": mask} if mask else x for x, mask in pairs]
+
+    def look_at(self, picture: Any) -> tuple[Any, np.ndarray]:
+        view = self.description.preprocessing
+        row = canvases.on_canvas(view.decode(picture), view)
+        return self.detect_one(row), row["size"]
+
+    def detect_one(self, row: Batch) -> Any:
+        found = jax.device_get(self._detect(self.variables, {k: x[None] for k, x in row.items()}))
+        return {name: x[0] for name, x in found.items()}
 
     def _save_results(self, results: list[Result], out: Path) -> None:
         """COCO numbers its images as their files are named."""
@@ -197,9 +204,7 @@ class BoxPredictor(Pretrained):
 
 def model_input(view: Any, batch: Batch) -> jax.Array:
     """Normalised, with exact zeros in the padding."""
-    images, (rows, columns) = (
-        view.normalize(batch["input"]),
-        np.indices(batch["input"].shape[1:3], sparse=True),
-    )
-    is_real = (rows < batch["size"][:, :1, None]) & (columns < batch["size"][:, 1:, None])
-    return jnp.where(is_real[..., None], images, 0)
+    images, sizes = view.normalize(batch["input"]), batch["size"]
+    rows, columns = np.indices(images.shape[-3:-1], sparse=True)
+    is_real = (rows < sizes[:, :1, None]) & (columns < sizes[:, 1:, None])
+    return jnp.where(jnp.expand_dims(is_real, (*range(1, images.ndim - 3), -1)), images, 0)

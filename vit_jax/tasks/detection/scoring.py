@@ -1,8 +1,9 @@
 """COCO's average precision, from pycocotools, in the pixels of each file."""
 
 import contextlib
+import functools
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,19 +41,24 @@ class Outcome(NamedTuple):
     wrong: list[int]
 
 
-def in_file_pixels(found: Found, seen: Any, size: tuple[int, int]) -> dict[str, np.ndarray]:
-    """Without the empty slots. `seen` is the size at which the model saw the image."""
-    own = {name: np.asarray(x)[np.asarray(found["scores"]) > 0] for name, x in found.items()}
-    return own | {"boxes": own["boxes"] * np.tile(np.divide(size, seen)[::-1], 2)}
+def in_file_pixels(
+    found: Found, seen: Any, size: tuple[int, int], least: float = 0, most: int | None = None
+) -> dict[str, np.ndarray]:
+    """Without the empty slots, and with each mask as run lengths.
+
+    `seen` is the size at which the model saw the image.
+    """
+    kept = np.flatnonzero((found["scores"] > 0) & (found["scores"] >= least))[:most]
+    own, scale = {k: x[kept] for k, x in found.items()}, np.tile(np.divide(size, seen)[::-1], 2)
+    if "masks" in own:
+        pairs = zip(own["masks"], own.pop("mask_frames", own["boxes"]) * scale, strict=True)
+        masks = [outlines.as_run_lengths(outlines.pasted(*pair, size)) for pair in pairs]
+        own["masks"] = np.array(masks, object)
+    return own | {"boxes": own["boxes"] * scale}
 
 
-def masks_of(found: Found, size: tuple[int, int]) -> list[dict[str, Any]]:
-    pairs = zip(found["masks"], found["boxes"], strict=True)
-    return [outlines.as_run_lengths(outlines.pasted(*pair, size)) for pair in pairs]
-
-
-class BoxEvaluator:
-    """Call it with the variables and the mesh. `found` and `outcomes` are then by image."""
+class Scanner:
+    """Runs `detect` on examples, in batches of one canvas each."""
 
     def __init__(
         self,
@@ -65,45 +71,59 @@ class BoxEvaluator:
         for place, objects in enumerate(examples.objects):
             groups.setdefault(canvases.canvas_for(objects.size, view.resolution), []).append(place)
 
-        def row(example: tuple[Any, Objects]) -> Batch:
-            return canvases.on_canvas(checked_picture(*example, view), view)
-
         def measure(variables: Variables, batch: Batch) -> Any:
             return detect(variables, batch) | {"seen": batch["size"]}
 
+        self.description, self.examples = description, examples
         self._groups = [
-            (places, Collector(examples.take(np.array(places)), row, measure, batch=batch))
+            (places, Collector(examples.take(np.array(places)), self.row, measure, batch=batch))
             for places in groups.values()
         ]
-        self._names, self._examples = description.names, examples
 
-    def __call__(self, variables: Variables, mesh: Mesh) -> dict[str, Any]:
-        self.found: dict[int, Found] = {}
+    def row(self, example: tuple[Any, Any]) -> Batch:
+        view = self.description.preprocessing
+        return canvases.on_canvas(checked_picture(*example, view), view)
+
+    def scan(self, variables: Variables, mesh: Mesh) -> Iterator[tuple[int, Found, Any]]:
+        """The place of each readable example, what was found, and the size that the model saw."""
         for places, collector in self._groups:
             try:
-                rows = collector.rows(variables, mesh)
+                for index, row in collector.each(variables, mesh):
+                    yield places[index], row, row.pop("seen")
             except UserError:
                 if len(places) > 1 or not tolerance().share:  # One may always be unreadable.
                     raise
-                continue
-            index, seen = rows.pop("index"), rows.pop("seen")
-            for row, place in enumerate(np.array(places)[index].tolist()):
-                own, size = {k: x[row] for k, x in rows.items()}, self._examples.objects[place].size
-                self.found[place] = in_file_pixels(own, seen[row], size)
-        truth = {place: self._examples.objects[place] for place in sorted(self.found)}
+
+
+class BoxEvaluator(Scanner):
+    """Call it with the variables and the mesh. `found` and `outcomes` are then by image."""
+
+    def __call__(self, variables: Variables, mesh: Mesh) -> dict[str, Any]:
+        objects = self.examples.objects
+        self.found: dict[int, Found] = {
+            place: in_file_pixels(own, seen, objects[place].size)
+            for place, own, seen in self.scan(variables, mesh)
+        }
+        truth = {place: objects[place] for place in sorted(self.found)}
         scored = compare(truth, self.found, "bbox")
-        self.outcomes, result = _outcomes(scored, truth), _precisions(scored)
-        precision = scored.eval["precision"][..., 0, -1]
-        names = [self._names[label] for label in scored.params.catIds]
-        by_class = {name: _mean(precision[..., n]) for n, name in enumerate(names)}
-        if all("masks" in x for x in self.found.values()) and not self._examples.without_masks():
-            masks = _precisions(compare(truth, self.found, "segm"))
+        self.outcomes, result = _outcomes(scored, truth), precisions(scored)
+        if all("masks" in x for x in self.found.values()) and not self.examples.without_masks():
+            masks = precisions(compare(truth, self.found, "segm"))
             result |= {f"mask_{name}": masks[name] for name in ("ap", "ap50")}
-        return result | {"class_ap": by_class} | counts(len(truth), len(self._examples))
+        by_class = class_precisions(scored, self.description.names)
+        return result | {"class_ap": by_class} | counts(len(truth), len(objects))
 
 
-def compare(truth: Mapping[int, Objects], found: Mapping[int, Found], kind: str) -> COCOeval:
-    """`kind` is "bbox" or "segm". An annotation's `place` is that among its image's."""
+def compare(
+    truth: Mapping[int, Objects],
+    found: Mapping[int, Found],
+    kind: str,
+    overlaps: Mapping[int, np.ndarray] | None = None,
+) -> COCOeval:
+    """`kind` is "bbox" or "segm". An annotation's `place` is that among its image's.
+
+    `overlaps` has each image's IoUs [found, objects], to take the place of those of the boxes.
+    """
     wanted, given = list[dict[str, Any]](), list[dict[str, Any]]()
     for image, objects in truth.items():
         own, is_masks = found[image], kind == "segm"
@@ -111,9 +131,10 @@ def compare(truth: Mapping[int, Objects], found: Mapping[int, Found], kind: str)
             mask = is_masks and outlines.as_run_lengths(outlines.mask_of(objects, n))
             more = dict(area=objects.areas[n], iscrowd=int(objects.ignored[n]), segmentation=mask)
             wanted.append(row | more)
-        masks = masks_of(own, objects.size) if is_masks else []
         for n, row in enumerate(_annotations(image, own["boxes"], own["labels"])):
-            given.append(row | dict(score=float(own["scores"][n]), segmentation=masks and masks[n]))
+            given.append(
+                row | dict(score=float(own["scores"][n]), segmentation=is_masks and own["masks"][n])
+            )
     classes = [dict(id=label) for label in sorted({row["category_id"] for row in wanted})]
     images = [dict(id=n, height=x.size[0], width=x.size[1]) for n, x in truth.items()]
 
@@ -127,9 +148,19 @@ def compare(truth: Mapping[int, Objects], found: Mapping[int, Found], kind: str)
         scored = COCOeval(as_coco(wanted), as_coco(given), kind)
         # COCO's limit would put a ceiling on the score of crowded images.
         scored.params.maxDets = [max(_USUAL_MOST, *(len(x.labels) for x in truth.values()))]
+        if overlaps is not None:
+            scored.computeIoU = functools.partial(_given_overlaps, scored, overlaps)
         scored.evaluate()
         scored.accumulate()
     return scored
+
+
+def _given_overlaps(scored: COCOeval, overlaps: Any, image: int, label: int) -> Any:
+    best_first = sorted(scored._dts[image, label], key=lambda each: -each["score"])
+    rows, columns = ([x["place"] for x in own] for own in (best_first, scored._gts[image, label]))
+    return (
+        overlaps[image][rows[: scored.params.maxDets[-1]]][:, columns] if rows and columns else []
+    )
 
 
 def as_xywh(box: Any) -> list[float]:
@@ -145,7 +176,12 @@ def _annotations(image: int, boxes: np.ndarray, labels: np.ndarray) -> list[dict
     ]
 
 
-def _precisions(scored: COCOeval) -> dict[str, float]:
+def class_precisions(scored: COCOeval, names: Sequence[str]) -> dict[str, float]:
+    precision = scored.eval["precision"][..., 0, -1]
+    return {names[x]: _mean(precision[..., n]) for n, x in enumerate(scored.params.catIds)}
+
+
+def precisions(scored: COCOeval) -> dict[str, float]:
     precision = scored.eval["precision"][..., -1]  # By IoU, recall, class and size.
     at = dict(ap=precision[..., 0], ap50=precision[0, ..., 0], ap75=precision[5, ..., 0])
     at |= {f"ap_{size}": precision[..., n] for n, size in enumerate(_SIZES, 1)}

@@ -9,6 +9,7 @@ from typing import Any
 
 import grain
 import numpy as np
+from flax.traverse_util import flatten_dict
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 from PIL import Image
@@ -19,19 +20,19 @@ from vit_jax.core.log import log
 from vit_jax.core.trees import Variables, is_within, named_leaves
 from vit_jax.data.boxes import canvas as canvases
 from vit_jax.data.boxes.augment import BoxAugmentation, blank_objects
-from vit_jax.data.boxes.dataset import has_boxes, open_boxes
+from vit_jax.data.boxes.dataset import has_boxes
 from vit_jax.data.columns import Columns
 from vit_jax.data.dataset import Dataset, Examples
 from vit_jax.data.loader import Batch, training_batches
 from vit_jax.data.summary import Inspection
 from vit_jax.layers.roles import Roles
 from vit_jax.models.common.inheriting import backbone_in, computing_options
-from vit_jax.models.common.registry import find_model, split_name
+from vit_jax.models.common.registry import find_model
 from vit_jax.models.heads.detectors.base import Detector
 from vit_jax.tasks.common import inspecting
 from vit_jax.tasks.common.budget import derive_small_batches
 from vit_jax.tasks.common.classes import Classes, choose_classes, place_classes
-from vit_jax.tasks.common.images import FileColumns, ImageTask
+from vit_jax.tasks.common.images import FileColumns
 from vit_jax.tasks.detection.drawing import with_labels
 from vit_jax.tasks.detection.predictor import IDS, BoxPredictor
 from vit_jax.tasks.detection.steps import BoxTask
@@ -59,39 +60,37 @@ class BoxColumns(FileColumns):
 class Detection(BoxTask):
     """The config's `resolution` has the shorter side of an image, and the most for its longer."""
 
-    class Config(
-        ImageTask.Config, without=("tfds_data_dir", "stretch", "preprocess.crop_fraction")
-    ):
+    class Config(BoxTask.Config, without=("tfds_data_dir", "stretch")):
         best_metric: str | None = "ap"
         columns: BoxColumns = BoxColumns()
         augment: Fields = BoxAugmentation()
-        # Learn the objects' masks too. None: if the model and the data have them.
+        # Learn the objects' masks too. None: if the data has them, and `init` or a new head too.
         masks: bool | None = None
         # A factor on the rate of the classes' layers. None: 10 if only they are new, and else 1.
         class_lr_scale: Amount | None = 1.0
-        small_head: bool | None = False  # Fewer and narrower layers. None: for a new head on a CPU.
+        # The same for DETR's mask head. None: 10 if it is new on a trained detector, and else 1.
+        mask_lr_scale: Amount | None = 1.0
 
     Predictor = BoxPredictor
     recipe = "detect"
     train: Any
 
     def open_data(self) -> Dataset:
-        return open_boxes(self.given_dataset(), Columns.of_run(self.config, self.saved))
+        return self.Predictor.reader(self.given_dataset(), Columns.of_run(self.config, self.saved))
 
-    def choose_model(self) -> str:
-        head, backbone = split_name(super().choose_model())
-        if not head and self.earlier and (old := backbone_in(self.earlier)["head"]):
-            heads = (x for x in (old, "detr") if _is_detector(x) and find_model(x).takes_head(old))
-            head = next(heads, None)
-        head = head or (_WITH_MASKS if self.config.masks else _USUAL_HEAD)
-        self.suit_machine(name := f"{head}_{backbone}" if backbone else head)
-        return name
+    def choose_head(self) -> str:
+        old = self.earlier and backbone_in(self.earlier)["head"]
+        heirs = (
+            x for x in (old, "detr") if old and _is_detector(x) and find_model(x).takes_head(old)
+        )
+        return next(heirs, _WITH_MASKS if self.config.masks else _USUAL_HEAD)
 
     def find_classes(self, data: Dataset, train: Examples) -> Classes:
         earlier = self.earlier
         if self.saved:
             return Classes(earlier.num_classes, earlier.labels, place_classes(data, earlier), True)
-        offered = earlier if self.continues and not self.config.reset_head else None
+        may_keep = self.continues and not (self.has_new_head or self.config.reset_head)
+        offered = earlier if may_keep else None
         if self.config.keep_head:
             return choose_classes(data, train, offered, keep=True)
         if untrained := sorted({*range(len(data.classes))} - {*train.classes_present().tolist()}):
@@ -106,13 +105,18 @@ class Detection(BoxTask):
             spec = find_model(self.config.model.name)
             inherited = {} if self.has_new_head else computing_options(self.earlier)
             usual = {**spec.defaults, **inherited, **self.head_options}
-            self._choose_masks(spec.name, usual)
+            if "masks" in self.config:
+                self._choose_masks(spec.name, usual)
             self._make_room(getattr(spec.kind, "capacities", ()), usual)
         if self.saved or (self.classes.kept and self.earlier.task):
             fields["extras"] = self.earlier.extras
         elif self.data and not self.classes.kept:
-            fields["extras"] = {IDS: [self.data.ids[name] for name in self.data.classes]}
+            fields["extras"] = self.extras()
         return super().new_description(**fields)
+
+    def extras(self) -> dict[str, Any]:
+        """What the description of a model for these classes holds besides."""
+        return {IDS: [self.data.ids[name] for name in self.data.classes]}
 
     def derive(self) -> None:
         def on_cpu(cores: int) -> int:
@@ -120,15 +124,18 @@ class Detection(BoxTask):
                 _NEW_MACS * self.model.cpu_effort if self.has_new_head else _TRAINED_MACS
             )
             macs *= 2 if config.dtype == "bfloat16" else 1
-            return min(int(macs / self.count_macs()), 24 * config.train_size)
+            return min(int(macs / self.count_macs()), 24 * size)
 
-        config = self.config
+        config, size = self.config, self.count_views()
         self._check_room()
-        images = min(max(50 * config.train_size, 16_000), 12 * max(config.train_size, 100_000))
-        derive_small_batches(config, "images", images, on_cpu)
+        usual = min(max(50 * size, 16_000), 12 * max(size, 100_000))
+        derive_small_batches(config, self.unit, usual, on_cpu)
         set_unset(config, freeze_batch_norm=bool(config.init))
         set_unset(config, head_lr_scale=(5.0 if config.init else 1.0))
         set_unset(config, class_lr_scale=1.0 if self.has_new_head or self.keeps_head else 10.0)
+        has_masks = any(name.startswith("params/mask_head/") for name in self.first_arrays)
+        if "mask_lr_scale" in config:
+            set_unset(config, mask_lr_scale=1.0 if self.has_new_head or has_masks else 10.0)
         rate = self.model.usual_rate / config.head_lr_scale
         set_unset(config, base_lr=float(f"{rate:.3g}"))
         params = named_leaves(self.abstract_variables["params"])
@@ -136,16 +143,21 @@ class Detection(BoxTask):
         set_unset(config, frozen=tuple(first) if config.init and not config.lora.rank else ())
         super().derive()
 
+    def count_views(self) -> int:
+        """How many examples make a pass over the data."""
+        return self.config.train_size
+
     def roles(self) -> Roles:
         roles, scale = super().roles(), self.config.class_lr_scale
         rates = dict.fromkeys(self.model.class_layers, scale)
+        rates["mask_head"] = self.config.get("mask_lr_scale", 1.0)
         return dataclasses.replace(roles, rates={**roles.rates, **rates})
 
     def batches(self) -> grain.MapDataset[Batch]:
         how = dict(batch=self.config.batch, seed=self.config.seed)
         parts = {canvas: self.train.take(places) for canvas, places in self._canvases.items()}
         streams = [
-            training_batches(x, functools.partial(self._row, k), **how) for k, x in parts.items()
+            training_batches(x, functools.partial(self.row_on, k), **how) for k, x in parts.items()
         ]
         return grain.MapDataset.mix(streams, [*map(len, parts.values())])
 
@@ -154,14 +166,13 @@ class Detection(BoxTask):
         row: Batch = canvases.padded(
             self.preprocessing.decode(Image.new("L", (1, 1))), canvas, self.preprocessing
         )
-        row |= blank_objects(self._slots, self.config.masks) | {"seed": np.uint32(0)}
+        row |= blank_objects(self._slots, self.model.mask_side) | {"seed": np.uint32(0)}
         return {name: np.asarray(x)[None] for name, x in row.items()}
 
     def evaluators(self) -> list[Any]:
         def flat(score: Any, variables: Variables, mesh: Mesh) -> dict[str, Any]:
             result = score(variables, mesh)
-            by_class = {f"class_ap/{name}": x for name, x in result.pop("class_ap").items()}
-            return {name: x for name, x in (result | by_class).items() if not np.isnan(x)}
+            return {name: x for name, x in flatten_dict(result, sep="/").items() if not np.isnan(x)}
 
         return [functools.partial(flat, each) for each in super().evaluators()]
 
@@ -185,8 +196,9 @@ class Detection(BoxTask):
     def draw_label(picture: Image.Image, label: Any, data: Any) -> Image.Image:
         return with_labels(picture, label, data.classes)
 
-    def _row(self, canvas: canvases.Size, example: Any, rng: np.random.Generator) -> Batch:
-        row = self.augment(example, self.preprocessing, canvas, self._slots, self.config.masks, rng)
+    def row_on(self, canvas: canvases.Size, example: Any, rng: np.random.Generator) -> Batch:
+        sizes = canvas, self._slots, self.model.mask_side
+        row = self.augment(example, self.preprocessing, *sizes, rng)
         return row | {"seed": rng.integers(2**32, dtype=np.uint32)}
 
     @functools.cached_property
@@ -199,13 +211,17 @@ class Detection(BoxTask):
 
     @functools.cached_property
     def _slots(self) -> int:
-        return max(self.train.most_objects, 1) if self.data else _PLANNED_SLOTS
+        room = (getattr(self.model, option) for option in self.model.capacities)
+        return max(self.train.most_objects, 1) if self.data else min(_PLANNED_SLOTS, *room)
 
     def _choose_masks(self, name: str, usual: Mapping[str, Any]) -> None:
         config, lacking = self.config, self.train.without_masks() if self.data else []
-        set_unset(config, masks=config.model.get("masks", "masks" in usual and not lacking))
+        is_usual = "masks" in usual and (usual["masks"] or self.has_new_head)
+        set_unset(config, masks=config.model.get("masks", is_usual and not lacking))
         if config.masks and "masks" not in usual:
-            raise UserError(f"{name} gives no masks. Take --config.model.name={_WITH_MASKS}.")
+            raise UserError(
+                f"{name} gives no masks. Take --config.model.name=detr or {_WITH_MASKS}."
+            )
         if config.masks and lacking:
             raise UserError(
                 f"Some objects of {len(lacking):,} images have no mask, as in {lacking[0]}. Add "

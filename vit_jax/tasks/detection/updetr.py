@@ -20,11 +20,9 @@ from vit_jax.data.memory import Memory
 from vit_jax.data.sources.layouts import ROLES, open_dataset
 from vit_jax.io.files import PathLike
 from vit_jax.layers.boxes.geometry import iou
-from vit_jax.models.common.registry import split_name
 from vit_jax.tasks.common import evaluating
 from vit_jax.tasks.common.budget import derive_small_batches
 from vit_jax.tasks.common.classes import Classes
-from vit_jax.tasks.common.images import ImageTask
 from vit_jax.tasks.common.predictor import Predictor, Program, Result
 from vit_jax.tasks.detection.predictor import BoxPredictor, model_input
 from vit_jax.tasks.detection.steps import BoxTask
@@ -81,11 +79,9 @@ class CropFinder(BoxPredictor):
             canvas = canvases.canvas_for((1, 1), view.resolution)
             row = canvases.on_canvas(view.decode(picture), view, canvas)
             row["patches"] = patch[None].repeat(model.crops, 0)
-            found = jax.device_get(
-                self._detect(self.variables, {k: x[None] for k, x in row.items()})
-            )
-            best, scale = found["scores"][0].argmax(), np.tile(picture.size / row["size"][::-1], 2)
-            box, score = (found["boxes"][0, best] * scale).tolist(), found["scores"][0, best].item()
+            found = self.detect_one(row)
+            best, scale = found["scores"].argmax(), np.tile(picture.size / row["size"][::-1], 2)
+            box, score = (found["boxes"][best] * scale).tolist(), found["scores"][best].item()
             return [dict(index=0, label="crop", score=score, box=box)]
 
         return self.write(inputs, out, find)
@@ -152,30 +148,18 @@ class CropFinding(BoxTask):
     """The backbone is frozen, so it needs trained weights. Labels are not read."""
 
     class Config(
-        ImageTask.Config,
-        without=(
-            "num_classes",
-            "reset_head",
-            "keep_head",
-            "columns.label",
-            "preprocess.crop_fraction",
-        ),
+        BoxTask.Config, without=("num_classes", "reset_head", "keep_head", "columns.label")
     ):
         best_metric: str | None = "iou"
         frozen: Any = ("backbone",)
         augment: Fields = CropAugmentation()
-        small_head: bool | None = False  # Fewer and narrower layers. None: for a new head on a CPU.
 
     Predictor = CropFinder
+    head = "updetr"
 
     def open_data(self) -> Dataset:
         columns = Columns.of_run(self.config, self.saved).aiming_at(None)
         return open_dataset(self.given_dataset(), self.config.tfds_data_dir, columns=columns)
-
-    def choose_model(self) -> str:
-        name = f"updetr_{split_name(super().choose_model())[1]}".rstrip("_")
-        self.suit_machine(name, dict(crop_side=64))
-        return name
 
     def find_classes(self, data: Dataset, train: Examples) -> Classes:
         return Classes(0, None, np.arange(len(data.classes)), kept=self.continues)
@@ -194,7 +178,3 @@ class CropFinding(BoxTask):
 
     def more_inputs(self, batch: Batch) -> dict[str, Any]:
         return {"patches": self.preprocessing.normalize(batch["patches"])}
-
-    @classmethod
-    def suits(cls, dataset: str, fields: Mapping[str, Any]) -> float:
-        return 0

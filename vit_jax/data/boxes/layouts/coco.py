@@ -1,6 +1,7 @@
 """COCO's JSON, as COCO itself, CVAT, Roboflow, Label Studio and FiftyOne lay it out."""
 
 import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +22,22 @@ def recognises(files: Files) -> bool:
 
 
 def read(files: Files) -> Reading | None:
-    reading, sources = Reading("COCO", []), dict[str, list[Path]]()
-    for file in _candidates(files):
+    return read_each(_candidates(files), files, Reading("COCO", []), add_images)
+
+
+def read_each(
+    candidates: Iterable[Path], files: Files, reading: Reading, add: Callable[..., None]
+) -> Reading | None:
+    """`add` takes the arguments of `add_images`, for each file that is laid out as COCO's."""
+    sources = dict[str, list[Path]]()
+    for file in candidates:
         content = parse_json(file, limits.LABEL_BYTES)
-        if isinstance(content, dict) and {"images", "annotations", "categories"} <= content.keys():
+        if isinstance(content, dict) and {"annotations", "categories"} <= content.keys():
             words = file.stem, *reversed(files.find.folders_of(str(file)))
             split = next(filter(None, (split_within(x)[0] for x in words)), "all")
             sources.setdefault(split, []).append(file)
             with settings_of(file):
-                _add(reading, content, file, split, files)
+                add(reading, content, file, split, files)
     found = [file for each in sources.values() for file in each]
     if len(found) > len(sources) or (found[1:] and "all" in sources):
         raise UserError(
@@ -46,17 +54,16 @@ def _candidates(files: Files) -> list[Path]:
     return [file for file in found if files.named or not _OTHER_TASKS.match(file.name)]
 
 
-def _add(reading: Reading, content: Any, file: Path, split: str, files: Files) -> None:
-    names = _by_id(content["categories"], "categories", file)
-    names = {
-        key: class_name(str(each["name"] if each["name"] is not None else ""))
-        for key, each in names.items()
-    }
-    images = _by_id(content["images"], "images", file)
+def add_images(reading: Reading, content: Any, file: Path, split: str, files: Files) -> None:
+    if "images" not in content and "videos" in content:
+        raise UserError(f"{file} lists videos. Train on them with --config=detect:video.")
+    names, images = names_in(content, file), by_id(content["images"], "images", file)
     entries, used = {key: list[Entry]() for key in images}, set[str]()
     for number, each in enumerate(content["annotations"], 1):
         where = f"Annotation {number:,} of {file}"
-        image, category = _id(each["image_id"]), _id(each["category_id"])
+        if "segments_info" in each:
+            raise UserError(f"{file} lists segments. Train on them with --config=detect:panoptic.")
+        image, category = as_id(each["image_id"]), as_id(each["category_id"])
         if image not in images or category not in names:
             kind, key = ("image", image) if image not in images else ("category", category)
             raise UserError(f"{where} has the {kind}_id {key}, which the file does not list.")
@@ -85,14 +92,20 @@ def _add(reading: Reading, content: Any, file: Path, split: str, files: Files) -
         reading.images.append(Labelled(path, split, entries[key], str(file), size))
 
 
-def _id(value: Any) -> str:
+def names_in(content: Any, file: Path) -> dict[str, str]:
+    """Of the categories, by their ids."""
+    listed = by_id(content["categories"], "categories", file)
+    return {k: class_name(str("" if x["name"] is None else x["name"])) for k, x in listed.items()}
+
+
+def as_id(value: Any) -> str:
     """7, "7" and 7.0 are one."""
     return str(value).removesuffix(".0")
 
 
-def _by_id(rows: Any, what: str, file: Path) -> dict[str, Any]:
+def by_id(rows: Any, what: str, file: Path) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for row in rows:
-        if found.setdefault(_id(row["id"]), row) != row:
+        if found.setdefault(as_id(row["id"]), row) != row:
             raise UserError(f"Two {what} of {file} have the id {row['id']}. Give each its own.")
     return found

@@ -30,13 +30,19 @@ def read(files: Files) -> Reading | None:
     return Reading("numbered masks", images, notes=notes, frame="upright")
 
 
-def _entries(file: str, image: str) -> list[Entry]:
+def object_masks(file: str, image: str) -> dict[int, np.ndarray]:
+    """bool [H, W] for each object's number."""
     values, present, _ = read_mask(file, None, image)
-    objects, entries = [x for x in present.tolist() if x], []
+    objects = [x for x in present.tolist() if x]
     if objects[1:] and objects == [*range(1, len(objects)), _OUTLINE] and len(objects) < _OUTLINE:
         objects.pop()
-    for number in objects:
-        rows, columns = np.nonzero(mask := values == number)
+    return {number: values == number for number in objects}
+
+
+def _entries(file: str, image: str) -> list[Entry]:
+    entries = []
+    for mask in object_masks(file, image).values():
+        rows, columns = np.nonzero(mask)
         box = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
         entries.append(Entry("object", box, outline=as_run_lengths(mask), area=len(rows)))
     return entries

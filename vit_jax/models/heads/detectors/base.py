@@ -21,7 +21,8 @@ from vit_jax.models.common.head import Head
 from vit_jax.models.common.model import Options
 
 # By falling score: `boxes` [N, K, 4] in the input's pixels, `scores` and `labels` [N, K], and
-# perhaps `masks` [N, K, S, S], the chances within each box. A score of 0 marks an empty slot.
+# perhaps `masks` [N, K, h, w], the chances within each box, or else within each of `mask_frames`
+# [N, K, 4]. A score of 0 marks an empty slot.
 Found = dict[str, Array]
 Losses = dict[str, Array]  # [N] each, with their weights.
 
@@ -79,6 +80,11 @@ class Detector(Head, abc.ABC):
     detector_width: Count = 256
     detections: Count = 100
 
+    @property
+    def mask_side(self) -> int:
+        """That of `Targets.masks`; 0 if it learns none."""
+        return 0
+
     def __call__(self, images: Array, sizes: Any = None, train: bool = False) -> Found:
         sizes = whole(images) if sizes is None else sizes
         return self.decode(self.outputs(images, sizes, train), sizes)
@@ -118,7 +124,10 @@ class Detector(Head, abc.ABC):
 
     def levels(self, images: Array, strides: Sequence[int], train: bool) -> list[Array]:
         """A map at each stride. Where the backbone has none, its nearest is resized, as a ViT's."""
-        maps, levels = self.backbone_maps(images, train)[::-1], []
+        return self.fitted(self.backbone_maps(images, train), images, strides)
+
+    def fitted(self, maps: Sequence[Array], images: Array, strides: Sequence[int]) -> list[Array]:
+        maps, levels = maps[::-1], []
         for n, shape in enumerate(Grid.over(images.shape[1:3], strides).shapes):
             nearest = np.argmin([abs(np.log(x.shape[1] / shape[0])) for x in maps])
             levels.append(resize_maps(self.normed(maps[nearest], f"map_norm_{n}"), shape))
@@ -138,18 +147,23 @@ class Detector(Head, abc.ABC):
 
     @nn.nowrap
     def check(self) -> None:
-        if not self.num_classes and self.gives == Detector.gives:
+        if self.class_layers and not self.num_classes:
             raise UserError("A detector needs classes. For its features, call feature_maps.")
 
 
 def best(boxes: Array, scores: Array, size: Array, count: int) -> Found:
     """The best pairs of a box and a class, for the arguments of `Detector.best_apart`."""
-    top, pairs = jax.lax.top_k(scores.ravel(), min(count, scores.size))
-    places, labels = jnp.divmod(pairs, scores.shape[1])
+    top, places, labels = best_pairs(scores, count)
     chosen = boxes[places] if boxes.ndim == 2 else boxes[places, labels]
     return dict(boxes=clip(chosen, size), scores=top, labels=labels)
 
 
+def best_pairs(scores: Array, count: int) -> tuple[Array, Array, Array]:
+    """The highest of `scores` [P, classes], their places and their classes."""
+    top, pairs = jax.lax.top_k(scores.ravel(), min(count, scores.size))
+    return top, *jnp.divmod(pairs, scores.shape[1])
+
+
 def whole(images: Array) -> Array:
     """The sizes of images without padding."""
-    return jnp.broadcast_to(np.int32(images.shape[1:3]), (images.shape[0], 2))
+    return jnp.broadcast_to(np.int32(images.shape[-3:-1]), (images.shape[0], 2))

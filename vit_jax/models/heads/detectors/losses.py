@@ -37,3 +37,10 @@ def overlap_sum(boxes: Array, owners: Array, objects: Array, weights: Any = 1) -
 def smooth_sum(errors: Array, counted: Array) -> Array:
     """The L1 of the `errors` [P, K] that are `counted` [P]. Below 1/9 it is a square."""
     return 9 * optax.huber_loss(errors, delta=1 / 9).sum(where=counted[:, None])
+
+
+def mask_terms(logits: Array, wanted: Array) -> tuple[Array, Array]:
+    """[R] each, for `logits` and `wanted` [R, H, W]: the mean focal loss, and the dice loss."""
+    chances = jax.nn.sigmoid(logits)
+    shared, both = (chances * wanted).sum((1, 2)), (chances + wanted).sum((1, 2))
+    return focal(logits, wanted).mean((1, 2)), 1 - (2 * shared + 1) / (both + 1)

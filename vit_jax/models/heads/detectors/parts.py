@@ -6,6 +6,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from vit_jax.layers.convolution import Conv
@@ -85,3 +86,15 @@ def dense(x: Array, width: Any, name: str, **more: Any) -> Array:
 
 def layer_norm(x: Array, name: str) -> Array:
     return nn.LayerNorm(1e-5, dtype=x.dtype, name=name)(x)
+
+
+def enlarged(x: Array, size: Sequence[int]) -> Array:
+    """[..., h, w, C] -> [..., *size, C], each cell from its nearest."""
+    for axis, side in zip((-3, -2), size, strict=True):
+        old = x.shape[axis]  # The gradient of a gather is slow.
+        x = (
+            x.take(np.arange(side) * old // side, axis)
+            if side % old
+            else x.repeat(side // old, axis)
+        )
+    return x

@@ -17,7 +17,7 @@ from vit_jax.models.heads.detectors.base import Detector, Found, Losses, Targets
 from vit_jax.models.heads.detectors.losses import focal, focal_sum, overlap_sum
 from vit_jax.weights.adapt import Adaptation
 
-_L1, _OVERLAP = 5, 2  # The weights, in the loss and in the matching alike.
+L1, OVERLAP = 5, 2  # The weights, in the loss and in the matching alike.
 
 
 class Guesses(NamedTuple):
@@ -68,7 +68,7 @@ class SetDetector(Detector):
 
         def match(logits: Array, boxes: Array, own: Targets) -> Array:
             apart = jnp.abs(self.l1_form(own.boxes)[:, None] - self.l1_form(boxes)).sum(-1)
-            cost = _L1 * apart - _OVERLAP * generalised_iou(own.boxes[:, None], boxes)
+            cost = L1 * apart - OVERLAP * generalised_iou(own.boxes[:, None], boxes)
             cost += self.class_weight * self.class_cost(logits).T[own.labels]
             return one_to_one(cost + extra, own.real)
 
@@ -83,8 +83,8 @@ class SetDetector(Detector):
             apart = jnp.abs(self.l1_form(boxes) - self.l1_form(own.boxes[owners])).sum(-1)
             return dict(
                 class_loss=self.class_weight * self.class_loss(logits, owners, own),
-                l1_loss=_L1 * apart.sum(where=owners >= 0) / usual,
-                overlap_loss=_OVERLAP * overlap_sum(boxes, owners, own.boxes) / usual,
+                l1_loss=L1 * apart.sum(where=owners >= 0) / usual,
+                overlap_loss=OVERLAP * overlap_sum(boxes, owners, own.boxes) / usual,
             )
 
         each = _by_layer(losses)(guesses.logits, (guesses.boxes, owners), _relative(targets, sizes))

@@ -87,6 +87,10 @@ class CascadeRcnn(Detector):
     tower_depth: Whole = 4
     mask_depth: Count = 4
 
+    @property
+    def mask_side(self) -> int:
+        return 4 * _MASK_CROP * self.masks
+
     @nn.compact
     def __call__(self, images: Array, sizes: Any = None, train: bool = False) -> Found:
         sizes = whole(images) if sizes is None else sizes
@@ -182,7 +186,7 @@ def stage_losses(logits: Array, boxes: Array, owners: Array, own: Targets) -> Lo
 
 
 def mask_loss(logits: Array, boxes: Array, owners: Array, own: Targets) -> Array:
-    wanted = mask_crops(own.masks[owners], own.boxes[owners], boxes, logits.shape[-1]) >= 0.5
+    wanted = mask_crops(own.masks[owners], own.boxes[owners], boxes, logits.shape[-2:]) >= 0.5
     each = optax.sigmoid_binary_cross_entropy(logits, wanted).mean((1, 2))
     return each.sum(where=owners >= 0) / jnp.maximum((owners >= 0).sum(), 1)
 

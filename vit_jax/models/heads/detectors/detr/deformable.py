@@ -22,7 +22,7 @@ from vit_jax.layers.roles import Roles
 from vit_jax.models.common.registry import register_head
 from vit_jax.models.heads.detectors import parts
 from vit_jax.models.heads.detectors.base import Losses, Targets
-from vit_jax.models.heads.detectors.detr.model import check_waves
+from vit_jax.models.heads.detectors.detr.body import check_waves
 from vit_jax.models.heads.detectors.detr.positions import cell_positions, real_cells, waves
 from vit_jax.models.heads.detectors.sets import Guesses, SetDetector, for_each_image
 

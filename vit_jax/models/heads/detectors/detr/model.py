@@ -1,113 +1,65 @@
-"""DETR (Carion et al., 2020): learned queries read a Transformer's view of the last map."""
+"""DETR (Carion et al., 2020), with its mask head."""
+
+import functools
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
-from vit_jax.core.errors import UserError
-from vit_jax.core.fields import Count
-from vit_jax.layers.block import Visibility
-from vit_jax.layers.boxes.geometry import to_corners
-from vit_jax.layers.boxes.grid import in_a_row
-from vit_jax.layers.encoder import Encoder
 from vit_jax.models.common.registry import register_head
-from vit_jax.models.heads.detectors.base import Targets
-from vit_jax.models.heads.detectors.detr.positions import cell_positions, real_cells
-from vit_jax.models.heads.detectors.losses import labels_of
-from vit_jax.models.heads.detectors.parts import BoxLayers, convolved, last_layer, layer_norm
-from vit_jax.models.heads.detectors.sets import Guesses, SetDetector, for_each_image
-from vit_jax.weights.adapt import Adaptation
-
-_NO_OBJECT = 0.1  # Its weight in the cross-entropy.
+from vit_jax.models.heads.detectors.base import Found, Losses, Targets, best_pairs
+from vit_jax.models.heads.detectors.detr import masks as mask_head
+from vit_jax.models.heads.detectors.detr.body import DetrBody
+from vit_jax.models.heads.detectors.sets import Guesses, for_each_image
 
 
-class Detr(SetDetector):
-    """Its last logit stands for no object.
-
-    That one has a layer of its own, which is kept when the classes change. So a trained model goes
-    on finding objects while it learns their new names.
-
+class Detr(DetrBody):
+    """
     Attributes:
-      placed_values: also add the positions to the encoder's input. The paper's model gives them to
-        no value, and takes many epochs to learn where the things are that it attends to.
+      masks: it also gives the mask of each object, across the whole image.
     """
 
     kin = ("updetr",)
-    class_weight = 1.0
-    cpu_side = 320
-    usual_rate = 2e-4
-    small_options = dict(detector_width=128, detector_heads=4, detector_mlp_dim=256)  # noqa: RUF012
-    small_options |= dict(encoder_depth=1, decoder_depth=3, placed_values=True)
 
-    encoder_depth: Count = 6
-    placed_values: bool = False
+    masks: bool = False
+
+    def setup(self) -> None:
+        self.mask_head = mask_head.MaskHead(self.detector_heads)
+
+    @property
+    def mask_side(self) -> int:
+        return mask_head.TARGET_SIDE * self.masks
 
     @nn.compact
     def outputs(self, images: Array, sizes: Array, train: bool = False) -> Guesses:
-        last = self.backbone_maps(images, train)[-1]
-        queries = for_each_image(self.query_table(), images)
-        return self.guess(self.answer(queries, self.encode(last, images, sizes, train), train))
+        maps = self.backbone_maps(images, train)
+        seen = self.encode(x := self.project(maps[-1]), images, sizes, train)
+        tokens = self.answer(for_each_image(self.query_table(), images), seen, train)
+        if not self.masks:
+            return self.guess(tokens)
+        finer = self.fitted(maps, images, mask_head.STRIDES)
+        return self.guess(tokens)._replace(more=mask_head.Scene.of(tokens[:, -1], x, seen, finer))
 
-    def query_table(self) -> Array:
-        return self.param(
-            "query_table", nn.initializers.normal(1), (self.queries, self.detector_width)
-        )
+    def decode(self, outputs: Guesses, sizes: Array) -> Found:
+        found = super().decode(outputs, sizes)
+        if not self.masks:
+            return found
+        choose = functools.partial(best_pairs, count=self.detections)
+        _, chosen, _ = jax.vmap(choose)(self.scores(outputs.logits[:, -1]))
+        logits = jnp.float32(self.mask_head(outputs.more, chosen)[..., 0])
+        frames = jnp.broadcast_to(outputs.more.frame, found["boxes"].shape)
+        return found | dict(masks=nn.sigmoid(logits), mask_frames=frames)
 
-    def encode(self, last: Array, images: Array, sizes: Array, train: bool) -> Visibility:
-        """What the decoder sees."""
-        x = convolved(self.normed(last, "map_norm"), self.detector_width, 1, "projection")
-        positions, is_real = cell_positions(x, real_cells(x, images, sizes))
-        mask = is_real[:, None, None]
-        encoder = Encoder(self.encoder_depth, self.block_fields(), name="encoder")
-        x = in_a_row([x]) + (positions.astype(x.dtype) if self.placed_values else 0)
-        x = encoder(x, Visibility(mask, positions=positions), train=train)
-        return Visibility(context=x, context_mask=mask, context_positions=positions)
-
-    def answer(self, queries: Array, seen: Visibility, train: bool) -> Array:
-        """[N, L, Q, D]: the queries after each block. They start as zeros with their positions."""
-        decoder = Encoder(self.decoder_depth, self.block_fields(), name="decoder")
-        start, seen = jnp.zeros(queries.shape, self.dtype), seen._replace(positions=queries)
-        return layer_norm(jnp.stack(decoder.every_output(start, seen, train=train), 1), "norm")
-
-    def guess(self, tokens: Array) -> Guesses:
-        classes = last_layer(max(self.num_classes, 1), "classifier")(tokens)
-        logits = jnp.concatenate([classes, last_layer(1, "no_object")(tokens)], -1)
-        return Guesses(
-            logits, to_corners(nn.sigmoid(BoxLayers((0, 0, -1, -1), name="box")(tokens)))
-        )
-
-    @nn.nowrap
-    def scores(self, logits: Array) -> Array:
-        """Each query names only its likeliest class."""
-        chances = jax.nn.softmax(logits)[..., :-1]
-        return chances * jax.nn.one_hot(chances.argmax(-1), chances.shape[-1])
-
-    @nn.nowrap
-    def class_cost(self, logits: Array) -> Array:
-        return -jax.nn.softmax(logits)
-
-    @nn.nowrap
-    def class_loss(self, logits: Array, owners: Array, own: Targets) -> Array:
-        labels = labels_of(owners, own.labels, logits.shape[-1] - 1)
-        each = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
-        usual = _NO_OBJECT * len(logits) + (1 - _NO_OBJECT) * own.usual["objects"]
-        return (each * jnp.where(owners >= 0, 1, _NO_OBJECT)).sum() / usual
-
-    def adapt(self, fit: Adaptation) -> None:
-        super().adapt(fit)
-        fit.allow("crop_*")
-
-    @nn.nowrap
-    def check(self) -> None:
-        super().check()
-        check_waves(self.detector_width)
-
-
-def check_waves(width: int) -> None:
-    if width % 4:
-        raise UserError(f"detector_width must be a multiple of 4, not {width}.")
+    def criterion(self, outputs: Guesses, sizes: Array, targets: Targets) -> Losses:
+        """Only the last block's matched queries get masks, which spares most of that work."""
+        owners = self.match(outputs, sizes, targets)
+        losses = self.matched_losses(outputs, owners, sizes, targets)
+        if not self.masks:
+            return losses
+        chosen = mask_head.finders(owners[:, -1], targets.labels.shape[1])
+        logits = self.mask_head(outputs.more, chosen)[..., 0]
+        return losses | mask_head.mask_losses(logits, targets, outputs.more.canvas)
 
 
 register_head("detr", Detr, "resnet50")

@@ -13,7 +13,7 @@ from vit_jax.core.fields import Count
 from vit_jax.layers.boxes.geometry import clip, extent
 from vit_jax.models.common.registry import register_head
 from vit_jax.models.heads.detectors.base import Found, Losses, Targets, whole
-from vit_jax.models.heads.detectors.detr.model import Detr
+from vit_jax.models.heads.detectors.detr.body import DetrBody
 from vit_jax.models.heads.detectors.parts import dense
 from vit_jax.models.heads.detectors.sets import Guesses
 
@@ -21,7 +21,7 @@ _HIDDEN_SHARE = 0.1  # Of the queries, which in training do not learn their crop
 _OTHER_GROUP = 100  # More than any cost of a match.
 
 
-class UpDetr(Detr):
+class UpDetr(DetrBody):
     """Also takes `patches` [N, crops, crop_side, crop_side, C], and gives a box for each.
 
     Without them it looks for the image's corner. Each crop has an equal share of the queries, which
@@ -31,6 +31,7 @@ class UpDetr(Detr):
     gives = "crops"
     kin = ("detr",)
     class_layers = ()
+    small_options = DetrBody.small_options | dict(crop_side=64)
 
     crops: Count = 10
     crop_side: Count = 128
@@ -57,7 +58,8 @@ class UpDetr(Detr):
         if train:
             shape = *asked.shape[:2], 1
             asked *= jax.random.bernoulli(self.make_rng("dropout"), 1 - _HIDDEN_SHARE, shape)
-        seen = self.encode(last, images, sizes, train)._replace(mask=groups[:, None] == groups)
+        seen = self.encode(self.project(last), images, sizes, train)
+        seen = seen._replace(mask=groups[:, None] == groups)
         tokens = self.answer(self.query_table() + asked, seen, train)
         hidden = nn.relu(dense(tokens, self.detector_width, "crop_hidden"))
         rebuilt = dense(hidden, wanted.shape[-1], "crop_features")

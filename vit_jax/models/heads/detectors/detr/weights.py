@@ -73,6 +73,14 @@ DETR = [
     *linear("class_labels_classifier", "classifier"),
     *linear("bbox_predictor.layers.{k}", "box/layer_{k}"),
 ]
+_MASK_HEAD = [
+    *to_heads("bbox_attention.q_linear", "mask_head/query"),
+    *to_heads("bbox_attention.k_linear", "mask_head/key"),
+    *conv("mask_head.lay{n}", "mask_head/conv_{n}"),
+    *norm("mask_head.gn{n}", "mask_head/norm_{n}"),
+    *conv("mask_head.adapter{n}", "mask_head/lateral_{n}"),
+    *conv("mask_head.out_lay", "mask_head/out"),
+]
 DEFORMABLE = [
     *_SHARED,
     *conv("input_proj.{n}.0", "projection_{n}"),
@@ -90,7 +98,12 @@ DEFORMABLE = [
 
 
 def read_detr(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
-    found = _read("detr", DETR, {}, config, read_arrays, source)
+    def bare() -> Arrays:
+        """With masks, the names have one more scope."""
+        return {name.removeprefix("model."): x for name, x in read_arrays().items()}
+
+    masks = _class_of(config, source, "ForObjectDetection", "ForSegmentation") == "ForSegmentation"
+    found = _read("detr", [*DETR, *_MASK_HEAD], {"masks": masks}, config, bare, source)
     for part, rank in (("kernel", 2), ("bias", 1)):
         both = required(found.arrays, name := f"params/classifier/{part}", rank, source)
         found.arrays.update({name: both[..., :-1], f"params/no_object/{part}": both[..., -1:]})
@@ -98,6 +111,7 @@ def read_detr(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
 
 
 def read_deformable(config: Config, read_arrays: ReadArrays, source: str) -> Imported:
+    _class_of(config, source, "ForObjectDetection")
     require_settings(config, source, num_feature_levels=4)
     refine, two_stage = config.get("with_box_refine", False), config.get("two_stage", False)
     options = dict(refine=refine, two_stage=two_stage, norm_groups=32)
@@ -128,18 +142,34 @@ def write_detr(options: Config, description: Description, arrays: Arrays) -> Wri
     for part in ("kernel", "bias"):
         both = own[name := f"params/classifier/{part}"], own.pop(f"params/no_object/{part}")
         own[name] = np.concatenate(both, -1)
+    of_masks = {name: own.pop(name) for name in [*own] if name.startswith("params/mask_head/")}
     named = rename_back(own, DETR, "transformers") | {_BACKBONE + k: x for k, x in backbone.items()}
     named = {re.sub("^(?!class_labels|bbox_)", "model.", name): x for name, x in named.items()}
+    stages, kind = [f"stage{n + 1}" for n in range(len(inner["depths"]))], "ObjectDetection"
+    if options["masks"]:
+        if len(stages) != 4:
+            raise cannot_hold("transformers", f"{description.model} with masks on {stages}")
+        named, kind = {f"detr.{name}": x for name, x in named.items()}, "Segmentation"
+        named |= rename_back(of_masks, _MASK_HEAD, "transformers")
     view, config = description.preprocessing, {x: options[ours] for ours, x in _SIZES.items()}
     config |= {f"decoder_{x}": config[f"encoder_{x}"] for x in _ALIKE[:2]}
-    inner |= dict(out_features=[f"stage{len(inner['depths'])}"], num_channels=view.channels)
-    config |= dict(model_type="detr", architectures=["DetrForObjectDetection"])
+    inner |= dict(
+        out_features=stages if options["masks"] else stages[-1:], num_channels=view.channels
+    )
+    config |= dict(model_type="detr", architectures=[f"DetrFor{kind}"])
     config |= dict(backbone_config=inner, use_timm_backbone=False, num_channels=view.channels)
     size = dict(shortest_edge=min(view.resolution), longest_edge=max(view.resolution))
     spared = "widths", "detections"
     return Written(
         config, named, spared=spared, processor="Detr", settings={"size": size}, counters=False
     )
+
+
+def _class_of(config: Config, source: str, *endings: str) -> str:
+    name = (config.get("architectures") or endings)[0]
+    if not name.endswith(endings):
+        raise UserError(f"{source} is a {name}, and only one {' or '.join(endings)} is imported.")
+    return next(each for each in endings if name.endswith(each))
 
 
 def _read(
@@ -149,10 +179,6 @@ def _read(
     require_settings(config, source, dilation=False)
     alike = {f"decoder_{x}": config[f"encoder_{x}"] for x in _ALIKE if f"encoder_{x}" in config}
     require_settings(config, source, **alike)
-    if not (kind := (config.get("architectures") or ["ForObjectDetection"])[0]).endswith(
-        "Detection"
-    ):
-        raise UserError(f"{source} is a {kind}, and only the one ForObjectDetection is imported.")
     own: Arrays = {}
 
     def read_backbone() -> Arrays:

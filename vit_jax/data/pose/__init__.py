@@ -1,0 +1,1 @@
+"""Joints and meshes in 3D, and the inputs that they are found from."""

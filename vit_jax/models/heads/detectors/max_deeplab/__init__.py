@@ -1,0 +1,1 @@
+"""MaX-DeepLab: panoptic segmentation without boxes."""

@@ -1,0 +1,1 @@
+"""Models of joints and meshes in 3D."""

@@ -1,0 +1,1 @@
+"""Captions for photos, and for the events of videos."""

@@ -1,0 +1,1 @@
+"""Several tasks at once, whose models share some of their parts."""

@@ -1,0 +1,1 @@
+"""Joints and meshes in 3D, from photos, point clouds or keypoints."""
