@@ -127,7 +127,7 @@ def sparse_rcnn_coco() -> ConfigDict:
 def detr_masks_coco() -> ConfigDict:
     """DETR's mask head for 25 epochs on COCO, over the frozen detector in `init`, on v3-32.
 
-    Carion et al. (2020). The paper's, for things and stuff together: 43.4 PQ, and 31.1 mask AP.
+    Carion et al. (2020). The paper's, for things and stuff together: 43.4 PQ.
     """
     config = _detr("detr_resnet50")
     config.update(masks=True, batch=32, epochs=25, base_lr=1e-5, decay_at=(0.6,), keep_head=True)

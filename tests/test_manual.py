@@ -15,6 +15,7 @@ from box_helpers import tiny, write_coco
 from helpers import ROOT, SMALL, SMALL_FAMILIES, random_net, write_class_folders, write_image
 from PIL import Image
 from pretraining_helpers import TEXT, VIT, write_captions
+from scene_helpers import write_davis, write_events, write_panoptic, write_poses
 from sound_helpers import tone, write_sound
 from text_helpers import toy_pairs, write_split
 from video_helpers import write_video
@@ -112,7 +113,9 @@ def home(tmp_path_factory):
 # In the order in which they build on each other. The other pages' commands need a pod's data.
 RUN = ("README", "finetuning", "weights", "analysis", "translation", "bert")
 RUN += ("classification", "exploring", "leaks", "segmentation", "video", "perceiver", "experiments")
-RUN_SLOWLY = ("pretraining", "captions", "detection")
+RUN_SLOWLY = ("pretraining", "captions", "detection", "masks", "pose", "captioning", "multitask")
+STAND_INS = dict(masks=dict(people=write_coco, scenes=write_panoptic, davis=write_davis))
+STAND_INS |= dict(pose=dict(hands=write_poses), captioning=dict(activities=write_events))
 
 
 @pytest.mark.long
@@ -121,17 +124,20 @@ RUN_SLOWLY = ("pretraining", "captions", "detection")
 )
 def test_a_page_runs_as_it_is_written_but_for_two_steps(name, home, monkeypatch):
     monkeypatch.chdir(home)
+    if name in ("captions", "captioning", "multitask") and not Path("captioned").exists():
+        write_captions(Path("captioned"))
+    for folder, write in STAND_INS.get(name, {}).items():
+        write(Path(folder))
     if name == "captions":
-        small = dict(dataset=write_captions(Path("captioned")), model=VIT | TEXT, resolution=8)
+        small = dict(dataset="captioned", model=VIT | TEXT, resolution=8)
         vit_jax.train("contrastive", "runs/stand-in", total_steps=1, **small)
         vit_jax.export("runs/stand-in", "google/siglip-base-patch16-224")
         seq2seq.export(random_bert(None), "sentence-transformers/all-MiniLM-L6-v2", "transformers")
-    if name == "detection":
+    if name in ("detection", "masks", "multitask") and not Path("bccd").exists():
         model, options = tiny("detr")
         small = dict(dataset=write_coco(Path("bccd")), model={"name": model, **options})
         vit_jax.train("detect", "runs/detr", total_steps=1, resolution=64, **small)
         vit_jax.export("runs/detr", "facebook/detr-resnet-50", "transformers")
-        write_coco(Path("people"))
     (page,), scope, ran = (page for page in PAGES if page.stem == name), {}, 0
     for kind, block in blocks(page):
         if kind == "python":
@@ -142,6 +148,9 @@ def test_a_page_runs_as_it_is_written_but_for_two_steps(name, home, monkeypatch)
             if words[0] != "plan":  # The tests of planning have the compiler's part.
                 monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(piped.encode())))
                 short = ["--config.total_steps=2"] * (words[0] in ("train", "sweep"))
+                if "--config=multitask:unit" in words:  # The sizes of the stand-in's decoder.
+                    sizes = dict(width=16, depth=2, heads=2, mlp_dim=16).items()
+                    short += (f"--config.tasks.texts.model.decoder_{k}={x}" for k, x in sizes)
                 assert module.main(words + short) == 0
                 ran += 1
     assert ran
