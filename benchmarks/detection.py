@@ -16,11 +16,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from contenders.protocol import Case
 from figures import Figure, command, run_named, timed_training
 from race import against_transformers
 
+from vit_jax.layers.boxes.geometry import iou
 from vit_jax.runtime.precision import compute_dtype
+from vit_jax.tasks.detection.updetr import random_crops
 
 DETR, BACKBONE = "facebook/detr-resnet-50", "timm/resnet18.a1_in1k"
 HEADS = ("atss", "reppoints", "cascade_rcnn", "sparse_rcnn", "deformable_detr")
@@ -66,13 +69,16 @@ def crops(scratch: Path, data: Path) -> Iterator[Figure]:
     runs: Any = {"untrained": dict(total_steps=1, base_lr=0.0), "trained": {}}
     found = {}
     for name, fields in runs.items():
-        fields = dict(fields, init=BACKBONE, dataset=data)
+        fields = dict(fields, init=BACKBONE, dataset=data, eval_split="holdout")
         found[name], duration = timed_training(
             "vit_jax", "detect:updetr", scratch / name, 20, **fields
         )
     before, after = (found[name]["eval/iou"] for name in runs)
     yield Figure("IoU, untrained", f"{before:.3f}")
     yield from (at_least("IoU, trained", after, 1.5 * before), duration)
+    boxes = random_crops(100_000, np.random.default_rng(0))
+    fixed = max(iou(np.array([x, x, 1 - x, 1 - x]), boxes).mean() for x in np.arange(0, 0.4, 0.02))
+    yield at_least("against the best fixed box", after, float(fixed))
 
 
 def coco(scratch: Path, data: Path) -> Iterator[Figure]:

@@ -40,6 +40,13 @@ class CropAugmentation(Fields):
     color_jitter: Share = 0.4  # Change each crop's brightness, contrast and saturation by so much.
 
 
+def random_crops(count: int, rng: np.random.Generator) -> np.ndarray:
+    """[count, 4], from 0 to 1."""
+    sides = rng.uniform(_LEAST_CROP, 1, (count, 2))
+    starts = rng.random((count, 2)) * (1 - sides)
+    return np.concatenate([starts, starts + sides], -1)
+
+
 def with_crops(
     item: Any, view: Any, model: Any, augment: CropAugmentation, rng: np.random.Generator
 ) -> Batch:
@@ -47,9 +54,7 @@ def with_crops(
     picture, canvas = view.decode(item), canvases.canvas_for((1, 1), view.resolution)
     size = canvases.fitted(picture.size[::-1], view.resolution, rng.uniform(augment.min_scale, 1))
     size = canvases.within(size, canvas)[::-1]
-    sides = rng.uniform(_LEAST_CROP, 1, (model.crops, 2))
-    starts = rng.random((model.crops, 2)) * (1 - sides)
-    shares, patches = np.concatenate([starts, starts + sides], -1), []
+    shares, patches = random_crops(model.crops, rng), []
     for box in shares * (picture.size * 2):
         patch = picture.resize((model.crop_side,) * 2, view.filter, tuple(box))
         for name, amount in randaugment.draw_jitter(augment.color_jitter, rng):
@@ -172,6 +177,15 @@ class CropFinding(BoxTask):
         derive_small_batches(config, "images", 60 * config.train_size, on_cpu)
         set_unset(config, base_lr=self.model.usual_rate * (3 if config.small_head else 0.5))
         super().derive()
+
+    def init(self, key: jax.Array) -> Variables:
+        """A query attends from the start to the cells like its crop. That is slow to learn."""
+        variables = super().init(key)
+        params = variables["params"]
+        params["crop_projection"]["kernel"] = params["projection"]["kernel"][0, 0]
+        for block in params["decoder"].values():
+            block["cross_attention"]["key"] = dict(block["cross_attention"]["query"])
+        return variables
 
     def as_row(self, example: tuple[Any, Any], rng: np.random.Generator) -> Batch:
         return with_crops(example[0], self.preprocessing, self.model, self.augment, rng)
