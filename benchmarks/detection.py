@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from contenders.protocol import Case
 from figures import Figure, command, run_named, timed_training
@@ -76,8 +77,8 @@ def crops(scratch: Path, data: Path) -> Iterator[Figure]:
     before, after = (found[name]["eval/iou"] for name in runs)
     yield Figure("IoU, untrained", f"{before:.3f}")
     yield from (at_least("IoU, trained", after, 1.5 * before), duration)
-    boxes = random_crops(100_000, np.random.default_rng(0))
-    fixed = max(iou(np.array([x, x, 1 - x, 1 - x]), boxes).mean() for x in np.arange(0, 0.4, 0.02))
+    boxes: Any = random_crops(100_000, np.random.default_rng(0))
+    fixed = max(iou(jnp.array([x, x, 1 - x, 1 - x]), boxes).mean() for x in np.arange(0, 0.4, 0.02))
     yield at_least("against the best fixed box", after, float(fixed))
 
 

@@ -78,7 +78,7 @@ def crossing(root: Path, frames: int = 6, side: int = 64) -> Path:
             colours, radii = rng.uniform(0, 255, (2, 3)), side * rng.uniform(0.13, 0.19, 2)
             across = rng.uniform(0.15, 0.3, (2, 2)) + 0.55 * (1 - np.eye(2))
             ends = side * np.stack([across, rng.uniform(0.25, 0.75, (2, 2))], -1)
-            for moment, centres in enumerate(np.linspace(*ends, frames)):
+            for moment, centres in enumerate(np.linspace(ends[0], ends[1], frames)):
                 pixels, ids = rng.normal(128, 12, (side, side, 3)), np.zeros((side, side))
                 for n, centre in enumerate(centres):
                     mask = shape_mask("disc", centre, radii[n], side)

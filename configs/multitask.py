@@ -1,10 +1,17 @@
 """Several tasks at once, whose models share parts. `tasks.NAME.recipe` adds a task."""
 
+import importlib
+
 from ml_collections import ConfigDict
 
-from vit_jax.configs import bert, detect, finetune
 from vit_jax.core.errors import check_choice
 from vit_jax.tasks.multitask.task import Multitask
+
+_UNIT = dict(
+    boxes=("detect", "own_data", "detr"),
+    images=("finetune", "own_data", "unit"),
+    texts=("bert", "classify", "bert_unit"),
+)
 
 
 def own_tasks() -> ConfigDict:
@@ -19,10 +26,10 @@ def unit() -> ConfigDict:
 
     Hu and Singh (2021). `boxes` and `images` start from a DETR, and `texts` from a BERT.
     """
-    config, tasks = own_tasks(), dict(boxes=detect.own_data(), images=finetune.own_data())
-    tasks["texts"] = bert.classify()
-    for task, model in zip(tasks.values(), ("detr", "unit", "bert_unit"), strict=True):
-        task.model.name = model
+    config, tasks = own_tasks(), {}
+    for name, (module, recipe, model) in _UNIT.items():
+        tasks[name] = getattr(importlib.import_module(f"vit_jax.configs.{module}"), recipe)()
+        tasks[name].model.name = model
     tasks["images"].update(
         resolution=224, probe=False, base_lr=4e-5, head_lr_scale=5.0, layer_decay=1.0
     )

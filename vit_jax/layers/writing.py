@@ -34,8 +34,8 @@ def next_visibility(module: Any, parents: Array, index: Array | int) -> tuple[Vi
     itself = jnp.arange(slots) == index * beam + jnp.arange(beam)[:, None]
     ancestors = jnp.take_along_axis(ancestors, parents[..., None], axis=1) | itself
     module.put_variable("cache", "ancestors", ancestors)
-    source = module.get_variable("cache", "source")
-    return Visibility(ancestors[:, None], *source, slot=index * beam), slots // beam
+    context, mask = module.get_variable("cache", "source")
+    return Visibility(ancestors[:, None], context, mask, slot=index * beam), slots // beam
 
 
 class Writer(nn.Module):

@@ -70,13 +70,14 @@ class EventPredictor(CaptionPredictor):
         self, rows: Sequence[Batch], examples: Sequence[Any], findings: Findings | None
     ) -> Result:
         found = [self._events(row) for row in rows]
-        for (file, _), events in zip(examples, found, strict=True) if findings else ():
-            findings.rows += ({"file": file, **each} for each in events)  # type: ignore[union-attr]
+        if findings:
+            pairs = zip(examples, found, strict=True)
+            findings.rows += [{"file": file, **each} for (file, _), own in pairs for each in own]
         return scoring.of_events(found, [accounts for _, accounts in examples])
 
     def describe(self, variables: Variables, inputs: Any, beam: int = BEAM) -> dict[str, jax.Array]:
         """`spans` [N, K, 2] as shares of the video, `scores` [N, K] and `ids` [N, K, L]."""
-        found = self.model.apply(variables, inputs)
+        found: Any = self.model.apply(variables, inputs)
         masked, scores = found["features"], found["scores"]
         ids = super().describe(variables, masked.reshape(-1, *masked.shape[2:]), beam)["ids"]
         spans = found["spans"] / self.model.video_frames

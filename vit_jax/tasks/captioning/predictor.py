@@ -43,7 +43,7 @@ class CaptionPredictor(Pretrained):
     metrics = ("cider", "bleu")
     reader: ClassVar[Any] = staticmethod(reading.open_captions)
 
-    def predictions(  # type: ignore[override]
+    def predictions(
         self, inputs: Any, *, out: PathLike | None = None, beam: int = BEAM
     ) -> Iterator[Result]:
         """For each: `file` and `caption`. With `out`, that folder gets a `picture` of both."""
@@ -60,7 +60,7 @@ class CaptionPredictor(Pretrained):
     def picture(self, item: Any, result: Result) -> Any:
         return with_text(self.preprocess.decode(item), [result["caption"]])
 
-    def evaluate(  # type: ignore[override]
+    def evaluate(
         self,
         dataset: PathLike,
         *,

@@ -16,7 +16,6 @@ from vit_jax.core.trees import Variables, named_leaves
 from vit_jax.data.dataset import Dataset, Examples
 from vit_jax.data.image.decoding import decode
 from vit_jax.data.image.preprocessing import Preprocessing
-from vit_jax.data.input_format import InputFormat
 from vit_jax.data.loader import Batch, evaluation_batches, prefetch
 from vit_jax.data.media import IMAGES, VIDEOS, Media
 from vit_jax.data.unreadable import Faults, tolerating
@@ -57,7 +56,7 @@ class Pretrained(Predictor):
         return self.description.regression
 
     @property
-    def preprocess(self) -> InputFormat:
+    def preprocess(self) -> Any:
         """A file or an array -> one input of the model, such as float32 [H, W, C]."""
         return self.description.preprocessing
 

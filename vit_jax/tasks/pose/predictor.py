@@ -42,9 +42,7 @@ class PosePredictor(Pretrained):
 
     reads = ("poses",)
 
-    def predictions(  # type: ignore[override]
-        self, inputs: Any, *, out: PathLike | None = None
-    ) -> Iterator[Result]:
+    def predictions(self, inputs: Any, *, out: PathLike | None = None) -> Iterator[Result]:
         """For each: `file`, `joints` [J, 3] in metres from the first, and `vertices` or `corners`.
 
         A photo also gives the joints' `pixels`, and a cloud the `root`, its first joint's place.
@@ -70,7 +68,7 @@ class PosePredictor(Pretrained):
             result, self.preprocess.decode(item) if "pixels" in result else None
         )
 
-    def evaluate(  # type: ignore[override]
+    def evaluate(
         self,
         dataset: PathLike,
         *,
@@ -109,7 +107,8 @@ class PosePredictor(Pretrained):
             return views.BY_KIND[self.preprocess.kind](*example, self.preprocess)
 
         def measure(variables: Variables, batch: Batch) -> Any:
-            found = _rooted(self.model.apply(variables, self.preprocess.normalize(batch["input"])))
+            given: Any = self.model.apply(variables, self.preprocess.normalize(batch["input"]))
+            found = _rooted(given)
             wanted = {name: x for name, x in _rooted(batch).items() if name in found}
             return found | {f"true_{name}": x for name, x in wanted.items()}
 

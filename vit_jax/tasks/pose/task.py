@@ -107,7 +107,8 @@ class PoseTask(HeadTask):
         row = views.BY_KIND[self.preprocessing.kind](
             *example, self.preprocessing, self.augment, rng
         )
-        return {k: x for k, x in row.items() if k not in IN_SPACE or getattr(self.model, k, 0)}
+        unused = {*IN_SPACE} - {name for name in IN_SPACE if getattr(self.model, name, None)}
+        return {name: x for name, x in row.items() if name not in unused}
 
     def largest_batch(self) -> Batch:
         counts = {name: getattr(self.model, name, 0) for name in IN_SPACE}
@@ -145,7 +146,10 @@ class PoseFromPhotos(PoseTask):
             log.info(
                 "The run learns the joints alone. For the mesh, add --config.template=FILE.obj."
             )
-        self.default_options(vertices=wanted)
+        has_pixels = not self.data or self.train.count("pixels") > 0
+        self.default_options(vertices=wanted, camera=has_pixels)
+        if config.model.camera and not has_pixels:
+            raise UserError("model.camera needs the data's _K.json or _uv.json. Leave it unset.")
         return super().new_description(**fields)
 
     def reference(self) -> dict[str, Any]:
@@ -164,9 +168,8 @@ class PoseFromPhotos(PoseTask):
         return found | {"template": template / np.sqrt(np.square(template).mean())}
 
     def largest_batch(self) -> Batch:
-        has_pixels = not self.data or "pixels" in self.train.targets[0]
         pixels = {"pixels": np.zeros((1, self.model.joints, 2), np.float32)}
-        return super().largest_batch() | (pixels if has_pixels else {})
+        return super().largest_batch() | (pixels if self.model.camera else {})
 
     @classmethod
     def suits(cls, dataset: str, fields: Mapping[str, Any]) -> float:

@@ -73,7 +73,7 @@ class MaskedTransformer(Writing):
         spans = as_spans(self.anchors(), proposals.steps).clip(0, self.video_frames)
         scores = nn.sigmoid(proposals.logits) * (spans[..., 1] > spans[..., 0])
         apart = functools.partial(
-            suppress, groups=np.zeros(spans.shape[1]), overlap=_SUPPRESSED, count=self.events
+            suppress, groups=jnp.zeros(spans.shape[1]), overlap=_SUPPRESSED, count=self.events
         )
         chosen, scores = jax.vmap(apart)(as_boxes(spans), scores)
         masked, _ = self.masked(features, proposals, chosen)

@@ -130,7 +130,7 @@ class Detector(Head, abc.ABC):
         maps, levels = maps[::-1], []
         for n, shape in enumerate(Grid.over(images.shape[1:3], strides).shapes):
             nearest = np.argmin([abs(np.log(x.shape[1] / shape[0])) for x in maps])
-            levels.append(resize_maps(self.normed(maps[nearest], f"map_norm_{n}"), shape))
+            levels.append(resize_maps(self.normed(maps[int(nearest)], f"map_norm_{n}"), shape))
         return levels
 
     def normed(self, x: Array, name: str) -> Array:

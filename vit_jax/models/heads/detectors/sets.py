@@ -42,7 +42,7 @@ class SetDetector(Detector):
       l1_form: takes corners to the form in which the L1 loss compares boxes.
     """
 
-    capacities = ("detections", "queries")
+    capacities: ClassVar[tuple[str, ...]] = ("detections", "queries")
     class_weight: ClassVar[float] = 2.0
     l1_form: ClassVar[Any] = staticmethod(to_centres)
     cpu_effort = 2.0  # Each object teaches only one query, so it learns slowly.

@@ -32,7 +32,7 @@ class PoseModel(Model):
 
     def losses(self, inputs: Array, wanted: Poses, train: bool = False) -> Losses:
         found = self(inputs, train)
-        return self.criterion(found, wanted, self.variables[REFERENCE])
+        return self.criterion(found, wanted, dict(self.variables[REFERENCE]))
 
     @staticmethod
     def criterion(found: Poses, wanted: Poses, reference: Poses) -> Losses:

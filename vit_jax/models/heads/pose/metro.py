@@ -15,6 +15,7 @@ from vit_jax.models.common.head import Head
 from vit_jax.models.common.model import check_heads
 from vit_jax.models.common.registry import register_head
 from vit_jax.models.heads.pose.base import Losses, PoseModel, Poses, coordinates, from_root
+from vit_jax.weights.adapt import Adaptation
 
 _HIDDEN = 0.01  # What a masked token holds.
 
@@ -24,6 +25,7 @@ class Metro(PoseModel, Head):
 
     Attributes:
       vertices: of the mesh; 0 for joints alone. A quarter of them get a token.
+      camera: it also gives `pixels`.
       mesh_widths, mesh_depth: of each encoder. The next one reads half its width.
       masked_share: in training, up to this share of the tokens does not see the photo.
     """
@@ -33,6 +35,7 @@ class Metro(PoseModel, Head):
     usual_rate = 1e-4
 
     vertices: Whole = 0
+    camera: bool = True
     mesh_widths: Counts = (1024, 256, 64)
     mesh_depth: Count = 4
     mesh_heads: Count = 4
@@ -57,10 +60,12 @@ class Metro(PoseModel, Head):
             x = jnp.where(jax.random.uniform(second, (*shape, 1)) < share, _HIDDEN, x)
         for n, width in enumerate(self.mesh_widths):
             x = self._narrowed(x, width, n, train)
-        camera = coordinates(x.reshape(-1, count * 3), "camera")[:, None]
         found = {"joints": joints + unit * x[:, : self.joints]}
         if self.vertices:
             found |= self._mesh(unit * x[:, self.joints :])
+        if not self.camera:
+            return found
+        camera = coordinates(x.reshape(-1, count * 3), "camera")[:, None]
 
         def pixels(joints: Array) -> Array:
             return (1 + camera[..., :1]) / 2 * joints[..., :2] / unit + camera[..., 1:]
@@ -97,13 +102,13 @@ class Metro(PoseModel, Head):
             return (found[first] - second) / reference["unit"]
 
         joints = [x for x in ("joints", "mesh_joints") if x in found]
-        losses = {
+        losses: dict[str, Any] = {
             "joint_loss": sum(
                 jnp.square(from_root(x := error(name, wanted["joints"]), x)).mean((1, 2))
                 for name in joints
             )
         }
-        if "pixels" in wanted:
+        if "pixels" in found:
             pixels = (found[name.replace("joints", "pixels")] for name in joints)
             losses["pixel_loss"] = sum(
                 jnp.square(x - wanted["pixels"]).mean((1, 2)) for x in pixels
@@ -113,6 +118,10 @@ class Metro(PoseModel, Head):
             errors = error("vertices", wanted["vertices"]), error("coarse", coarse)
             losses["vertex_loss"] = sum(jnp.abs(x).mean((1, 2)) for x in errors) / 2
         return losses
+
+    def adapt(self, fit: Adaptation) -> None:
+        super().adapt(fit)
+        fit.allow("camera")
 
     @nn.nowrap
     def check(self) -> None:

@@ -81,7 +81,7 @@ class VisTr(DetrBody):
         queries, visible = for_each_image(table.swapaxes(0, 1).reshape(-1, width), clips), seen
         if self.own_frame:
             own = np.eye(frames, dtype=bool).repeat(self.queries, 0).repeat(places.shape[1], 1)
-            visible = seen._replace(context_mask=seen.context_mask & own)
+            visible = seen._replace(context_mask=jnp.asarray(seen.context_mask) & own)
         tokens = self.answer(queries, visible, train)
         tokens = tokens.reshape(count, -1, frames, self.queries, width).swapaxes(1, 2)
         tokens = tokens.reshape(-1, *tokens.shape[2:])
@@ -134,7 +134,8 @@ class VisTr(DetrBody):
 
         wanted = targets.boxes / extent(sizes)[:, None, None]
         by_layer = jax.vmap(jax.vmap(match, (1, 1, None, None)))
-        return by_layer(*map(self._by_clip, outputs[:2]), targets.labels, wanted)
+        logits, boxes = self._by_clip(outputs.logits), self._by_clip(outputs.boxes)
+        return by_layer(logits, boxes, targets.labels, wanted)
 
     def _masks(self, scene: mask_head.Scene, chosen: Array) -> Array:
         """Logits [N, T, K, h, w], for the queries `chosen` [N * T, K]."""
