@@ -51,6 +51,8 @@ def test_a_perfect_answer_scores_one_however_many_objects_there_are():
     ].min() == pytest.approx(1)
     nothing = {7: {name: x[:0] for name, x in found[7].items()}}
     assert scoring.compare(truth, nothing, "bbox").eval["precision"].max() == 0
+    bare = {7: Objects((120, 120), boxes[:0], labels[:0], labels[:0] > 0, labels[:0])}
+    assert np.isnan(scoring.precisions(scoring.compare(bare, found, "bbox"))["ap"])
 
 
 def test_the_room_for_objects_grows_with_the_data_or_is_refused(tmp_path):

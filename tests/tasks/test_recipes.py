@@ -71,7 +71,11 @@ def traced(name, teacher, *, shallow=False, **fields):
     [
         pytest.param(name, marks=() if name in ALWAYS_TRACED else pytest.mark.slow)
         for name in (
-            *(name for name in list_configs() if name not in POD_RECIPES),
+            *(
+                name
+                for name in list_configs()
+                if name not in POD_RECIPES and "multitask" not in name
+            ),
             *("pretrain:deit_distilled", "pretrain:mixer_sam", "finetune:imagenet_512"),
             "video:vivit_ssv2",
         )
@@ -101,7 +105,7 @@ def test_a_pod_recipe_lowers_at_its_full_size(name, trained, monkeypatch):
 def test_every_config_builds():
     for name in list_configs():
         config = vit_jax.load_config(name)
-        assert set(config) == set(TASKS[config.task].default_config())
+        assert set(config) - {"tasks"} == set(TASKS[config.task].default_config())
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,18 @@ from typing import Any
 
 from vit_jax.core.errors import UserError, unknown
 from vit_jax.core.trees import modules_above
+from vit_jax.io.files import PathLike, any_path
 from vit_jax.weights.description import Description, Stored
 
 MARK = "#"  # As in `runs/all#cells`.
 KEY = "members"  # Among a description's extras. Each has its `meaning` and its `homes`.
+
+
+def split(source: PathLike) -> tuple[PathLike, str | None]:
+    """The run, and the task that `source` names. A path that exists is taken as it is."""
+    whole, _, name = str(source).rpartition(MARK)
+    is_member = whole and not any_path(source).exists() and any_path(whole).exists()
+    return (whole, name) if is_member else (source, None)
 
 
 def choose(stored: Stored, name: str | None) -> Stored:

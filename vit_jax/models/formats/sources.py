@@ -10,7 +10,7 @@ from vit_jax.core.errors import UserError, settings_of
 from vit_jax.core.fields import Count, checked
 from vit_jax.data.image.preprocessing import Resolution, parse_size
 from vit_jax.io import limits
-from vit_jax.io.files import PathLike, any_path, no_such_path, read_json
+from vit_jax.io.files import PathLike, any_path, is_here, no_such_path, read_json
 from vit_jax.models.common.registry import is_users_own
 from vit_jax.models.formats import npz, timm
 from vit_jax.models.formats.converting import nearest
@@ -32,16 +32,19 @@ def read_source(source: PathLike, grid: Resolution | None = None, average: int =
     if held := IN_MEMORY.get(str(source)):
         # Copied, since training reuses the memory of the arrays that it is given.
         return dataclasses.replace(held, arrays={k: v.copy() for k, v in held.arrays.items()})
-    whole, _, member = str(source).rpartition(members.MARK)
-    is_member = whole and not any_path(source).exists() and any_path(whole).exists()
-    source = whole if is_member else source
+    source, member = members.split(source)
     with settings_of(source):
         is_one = checked("average", average, Count) == 1
         stored = _read(source, grid) if is_one else native.read_average(any_path(source), average)
-        stored = members.choose(stored, member if is_member else None)
+        stored = members.choose(stored, member)
         if not is_users_own(stored.description.model):  # Its options may mean anything.
             check_declared(stored.source, stored.description.options, stored.arrays)
     return stored
+
+
+def is_at_hand(source: str) -> bool:
+    """Whether reading it needs no download."""
+    return source in IN_MEMORY or is_here(str(members.split(source)[0]))
 
 
 def check_declared(source: str, options: Mapping[str, Any], arrays: Arrays) -> None:

@@ -16,9 +16,9 @@ from vit_jax.core.trees import Variables, named_leaves
 from vit_jax.data.image import mixing
 from vit_jax.data.image.augment import Augmentation
 from vit_jax.data.loader import Batch
-from vit_jax.io.files import is_here
 from vit_jax.layers.roles import Roles
 from vit_jax.models.common.backbone import BOTH_HEADS
+from vit_jax.models.formats.sources import is_at_hand
 from vit_jax.tasks.classification import (
     budget,
     distillation,
@@ -35,7 +35,7 @@ from vit_jax.tasks.common.images import ImageTask
 from vit_jax.training.config import set_unset
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Loss, Task, register_task
-from vit_jax.weights.description import IN_MEMORY, Arrays
+from vit_jax.weights.description import Arrays
 
 
 class FewShotFields(Fields):
@@ -66,7 +66,7 @@ class Classification(ImageTask):
     @classmethod
     def for_plan(cls, config: ConfigDict) -> Task:
         teacher = config.get("teacher.source")
-        if teacher and not (teacher in IN_MEMORY or is_here(teacher)):
+        if teacher and not is_at_hand(teacher):
             raise UserError(f"A plan downloads nothing, and {teacher} is not on this machine.")
         return cls(config)
 

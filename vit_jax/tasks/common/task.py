@@ -15,7 +15,6 @@ from vit_jax.core.trees import Variables, named_leaves, whole_modules
 from vit_jax.data.dataset import can_choose_by
 from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.data.sources.tfds import for_any_directory
-from vit_jax.io.files import is_here
 from vit_jax.layers.intermediates import LOSSES, SOWN
 from vit_jax.layers.roles import Roles
 from vit_jax.models.common import shapes
@@ -23,12 +22,12 @@ from vit_jax.models.common.inheriting import backbone_in, inherit_arrays, inheri
 from vit_jax.models.common.model import Model
 from vit_jax.models.common.registry import find_model, listed_specs, split_name
 from vit_jax.models.common.spec import ModelSpec
-from vit_jax.models.formats.sources import read_source
+from vit_jax.models.formats.sources import is_at_hand, read_source
 from vit_jax.tasks.common.pretrained import Pretrained
 from vit_jax.training.config import TrainerConfig
 from vit_jax.training.optim.gradients import as_parts
 from vit_jax.training.task import TASKS, Task
-from vit_jax.weights.description import IN_MEMORY, Arrays, Description
+from vit_jax.weights.description import Arrays, Description
 
 _LOOPS = {"scan": 12, "remat": 24}  # Left as None, each is on beyond so many blocks.
 
@@ -70,7 +69,7 @@ class ModelTask(Task):
         self.check_given()
         if config.lora.rank and not (config.init or planning):
             raise UserError("LoRA adapts trained weights. Add --config.init=SOURCE.")
-        if planning and config.init and not (config.init in IN_MEMORY or is_here(config.init)):
+        if planning and config.init and not is_at_hand(config.init):
             if not config.model.name:
                 raise UserError(
                     f"A plan downloads nothing, and {config.init} is not on this machine. Name its "

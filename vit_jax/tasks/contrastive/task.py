@@ -19,7 +19,7 @@ from vit_jax.data.columns import Columns
 from vit_jax.data.dataset import Dataset
 from vit_jax.data.loader import Batch
 from vit_jax.data.text.tokenizer import Tokenizer
-from vit_jax.io.files import is_here
+from vit_jax.models.formats.sources import is_at_hand
 from vit_jax.runtime import hosts
 from vit_jax.tasks.common.contrast import sigmoid_sums, softmax_sums, unit
 from vit_jax.tasks.common.pretraining import PretrainingTask, spread_of
@@ -30,7 +30,7 @@ from vit_jax.tasks.contrastive.text_init import read_tower
 from vit_jax.training.config import set_unset
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Loss, Task, register_task
-from vit_jax.weights.description import IN_MEMORY, Arrays, Description
+from vit_jax.weights.description import Arrays, Description
 
 _MOST_SCALE = 100  # Of the softmax loss, as in CLIP.
 _VOCABULARY_PHOTOS, _ALIGNED_PHOTOS = 500_000, 10_000
@@ -62,7 +62,7 @@ class Contrastive(PretrainingTask):
 
     @classmethod
     def for_plan(cls, config: ConfigDict) -> Task:
-        if (text := config.text_init) and not (text in IN_MEMORY or is_here(text)):
+        if (text := config.text_init) and not is_at_hand(text):
             raise UserError(f"A plan downloads nothing, and {text} is not on this machine.")
         return cls(config)
 
