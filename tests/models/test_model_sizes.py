@@ -103,7 +103,8 @@ def test_the_manuals_table_has_every_family():
     shown = {find_model(name).kind for name, *_ in manuals_rows()}
     kinds = {find_model(name).kind for name in vit_jax.list_models()}
     # Other tests register models of their own.
-    assert shown == {kind for kind in kinds if kind.__module__.startswith("vit_jax.")} - {Model}
+    kinds = {kind for kind in kinds if kind.__module__.startswith("vit_jax.")} - {Model}
+    assert shown == {kind for kind in kinds if kind.gives != "poses"}  # Those have their own page.
 
 
 @pytest.mark.slow

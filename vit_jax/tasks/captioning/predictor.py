@@ -77,12 +77,10 @@ class CaptionPredictor(Pretrained):
         For events also their `recall` and `precision`, and `recall50` at an IoU of 0.5.
         """
         data = self.open_data(dataset, None, columns)
-        split = split or evaluating.default_split(data)
-        examples, seen = evaluating.examples_for(data, split, include_seen=include_seen)
-        log.info(
-            "\n".join(
-                [*data.notes, f"Describing {len(examples):,} of {data.name}, split {split!r}."]
-            )
+        for note in data.notes:
+            log.info(note)
+        examples, seen = evaluating.to_score(
+            self.description, data, split, include_seen, "examples"
         )
         evaluator = self.evaluator(examples, batch, checked("beam", beam, Count), findings)
         return self.score(evaluator) | {"seen": seen}

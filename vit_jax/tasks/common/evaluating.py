@@ -69,13 +69,14 @@ def examples_for(
 
 
 def to_score(
-    description: Description, data: Dataset, split: str | None, include_seen: bool
+    description: Description, data: Dataset, split: str | None, include_seen: bool, plural: str = ""
 ) -> tuple[Examples, int | None]:
     """As `examples_for`, but labelled with the model's own indices."""
     split = split or default_split(data)
     examples, seen = examples_for(data, split, include_seen=include_seen)
-    examples = examples.relabel(place_classes(data, description, examples.classes_present()))
-    plural = description.preprocessing.media.plural
+    if data.classes or description.num_classes:
+        examples = examples.relabel(place_classes(data, description, examples.classes_present()))
+    plural = plural or description.preprocessing.media.plural
     log.info(f"Evaluating {len(examples):,} {plural} of {data.name}, split {split!r}.")
     return examples, seen
 

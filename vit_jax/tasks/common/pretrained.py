@@ -214,7 +214,8 @@ class Pretrained(Predictor):
     ) -> Result:
         """The mean of each value of `measure`, with `count` and `seen`. See `vit_jax.evaluate`."""
         data = self.open_data(dataset, tfds_data_dir, columns)
-        examples, seen = evaluating.to_score(self.description, data, split, include_seen)
+        plural = self.media.plural if self.media else ""
+        examples, seen = evaluating.to_score(self.description, data, split, include_seen, plural)
         return self.score(self.evaluator(examples, batch)) | {"seen": seen}
 
     def open_data(

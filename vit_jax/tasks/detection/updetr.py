@@ -1,5 +1,6 @@
 """UP-DETR's pretraining: from images alone, DETR learns to find random crops of each."""
 
+import dataclasses
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -20,10 +21,10 @@ from vit_jax.data.memory import Memory
 from vit_jax.data.sources.layouts import ROLES, open_dataset
 from vit_jax.io.files import PathLike
 from vit_jax.layers.boxes.geometry import iou
-from vit_jax.tasks.common import evaluating
 from vit_jax.tasks.common.budget import derive_small_batches
 from vit_jax.tasks.common.classes import Classes
 from vit_jax.tasks.common.predictor import Predictor, Program, Result
+from vit_jax.tasks.common.pretrained import Pretrained
 from vit_jax.tasks.detection.predictor import BoxPredictor, model_input
 from vit_jax.tasks.detection.steps import BoxTask
 from vit_jax.training.config import set_unset
@@ -91,27 +92,13 @@ class CropFinder(BoxPredictor):
 
         return self.write(inputs, out, find)
 
-    def evaluate(  # type: ignore[override]
-        self,
-        dataset: PathLike,
-        *,
-        split: str | None = None,
-        batch: int | None = None,
-        tfds_data_dir: PathLike | None = None,
-        include_seen: bool = False,
-        columns: Mapping[str, str] | None = None,
-    ) -> Result:
-        """The mean `iou` with which it finds crops, `count` and `seen`. They are seeded."""
-        data = self.open_data(dataset, tfds_data_dir, columns)
-        split = split or evaluating.default_split(data)
-        examples, seen = evaluating.examples_for(data, split, include_seen=include_seen)
-        return self.score(self.evaluator(examples, batch)) | {"seen": seen}
+    evaluate = Pretrained.evaluate  # type: ignore[assignment]
 
     def open_data(
         self, dataset: PathLike, tfds_data_dir: Any = None, columns: Any = None
     ) -> Dataset:
         chosen = Columns.of_model(self.description.columns, columns, ROLES).aiming_at(None)
-        data = open_dataset(dataset, tfds_data_dir, columns=chosen)
+        data = dataclasses.replace(open_dataset(dataset, tfds_data_dir, columns=chosen), classes=())
         return data.knowing(self.description.memory or Memory(is_partial=True))
 
     def evaluator(self, examples: Any, batch: int | None) -> Any:

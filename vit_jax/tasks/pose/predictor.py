@@ -8,7 +8,6 @@ import numpy as np
 from jax.sharding import Mesh
 
 from vit_jax.core.errors import UserError
-from vit_jax.core.log import log
 from vit_jax.core.trees import Variables
 from vit_jax.data.columns import Columns
 from vit_jax.data.dataset import Dataset
@@ -85,9 +84,7 @@ class PosePredictor(Pretrained):
         what the training data's mean pose gets. Vertices give `mpvpe`, and corners `corner_error`.
         """
         data = self.open_data(dataset, None, columns)
-        split = split or evaluating.default_split(data)
-        examples, seen = evaluating.examples_for(data, split, include_seen=include_seen)
-        log.info(f"Evaluating {len(examples):,} poses of {data.name}, split {split!r}.")
+        examples, seen = evaluating.to_score(self.description, data, split, include_seen)
         return self.score(self.evaluator(examples, batch, findings)) | {"seen": seen}
 
     def open_data(

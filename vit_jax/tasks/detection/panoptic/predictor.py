@@ -1,6 +1,6 @@
 """A loaded model of panoptic segmentation."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ from vit_jax.core.trees import Variables
 from vit_jax.data.boxes import outlines
 from vit_jax.data.boxes.dataset import open_segments
 from vit_jax.io.files import PathLike
-from vit_jax.tasks.common import evaluating
 from vit_jax.tasks.common.predictor import Result
+from vit_jax.tasks.common.pretrained import Pretrained
 from vit_jax.tasks.detection.panoptic.quality import Segments, quality, tally
 from vit_jax.tasks.detection.predictor import BoxPredictor
 from vit_jax.tasks.detection.scoring import Found, Scanner
@@ -37,20 +37,7 @@ class PanopticPredictor(BoxPredictor):
         """As a detector's. The `objects` do not overlap, and each says whether it `is_thing`."""
         return self.write(inputs, out, self._segments)
 
-    def evaluate(  # type: ignore[override]
-        self,
-        dataset: PathLike,
-        *,
-        split: str | None = None,
-        batch: int | None = None,
-        tfds_data_dir: PathLike | None = None,
-        include_seen: bool = False,
-        columns: Mapping[str, str] | None = None,
-    ) -> Result:
-        """`pq`, `sq`, `rq`, `pq_things`, `pq_stuff` and `class_pq` from 0 to 1; `count`, `seen`."""
-        data = self.open_data(dataset, None, columns)
-        examples, seen = evaluating.to_score(self.description, data, split, include_seen)
-        return self.score(self.evaluator(examples, batch)) | {"seen": seen}
+    evaluate = Pretrained.evaluate  # type: ignore[assignment]
 
     def evaluator(self, examples: Any, batch: int | None) -> Any:
         scanner = Scanner(self.detect, self.description, examples, self.usual_batch(batch))

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -21,9 +21,9 @@ from vit_jax.data.loader import Batch
 from vit_jax.data.media import VIDEOS
 from vit_jax.data.video.decoding import open_video
 from vit_jax.io.files import PathLike
-from vit_jax.tasks.common import evaluating
 from vit_jax.tasks.common.pictures import distinct_colours, in_a_grid
 from vit_jax.tasks.common.predictor import Program, Result
+from vit_jax.tasks.common.pretrained import Pretrained
 from vit_jax.tasks.detection.drawing import Mark, marked, short
 from vit_jax.tasks.detection.predictor import BoxPredictor
 from vit_jax.tasks.detection.video import scoring
@@ -83,20 +83,7 @@ class TrackPredictor(BoxPredictor):
                 shown.append(marked(self.preprocess.decode(frame), marks))
         return in_a_grid(shown)
 
-    def evaluate(  # type: ignore[override]
-        self,
-        dataset: PathLike,
-        *,
-        split: str | None = None,
-        batch: int | None = None,
-        tfds_data_dir: PathLike | None = None,
-        include_seen: bool = False,
-        columns: Mapping[str, str] | None = None,
-    ) -> Result:
-        """YouTube-VIS's `ap`, `ap50`, `ap75` and `class_ap`; DAVIS's `mean_iou`; and more."""
-        data = self.open_data(dataset, None, columns)
-        examples, seen = evaluating.to_score(self.description, data, split, include_seen)
-        return self.score(self.evaluator(examples, batch)) | {"seen": seen}
+    evaluate = Pretrained.evaluate  # type: ignore[assignment]
 
     def evaluator(self, examples: Any, batch: int | None) -> Any:
         videos, view, frames = examples.objects, self.preprocess, self.model.clip_frames
