@@ -84,7 +84,7 @@ def updetr_imagenet() -> ConfigDict:
 
 
 def cascade_rcnn_coco() -> ConfigDict:
-    """Cascade Mask R-CNN with Swin-T on COCO for 36 epochs, on v3-16.
+    """Cascade Mask R-CNN with Swin-T on COCO for 36 epochs, on v3-8.
 
     Liu et al. (2021). The paper's: 50.5 AP, and 43.7 for the masks; 46.3 and 40.1 with ResNet-50.
     """
@@ -94,7 +94,7 @@ def cascade_rcnn_coco() -> ConfigDict:
 
 
 def atss_coco() -> ConfigDict:
-    """ATSS with Swin-T on COCO for 36 epochs, on v3-16.
+    """ATSS with Swin-T on COCO for 36 epochs, on v3-8.
 
     Liu et al. (2021). The paper's: 47.2 AP; 43.5 with ResNet-50.
     """
@@ -102,7 +102,7 @@ def atss_coco() -> ConfigDict:
 
 
 def reppoints_coco() -> ConfigDict:
-    """RepPoints v2 with Swin-T on COCO for 36 epochs, on v3-16.
+    """RepPoints v2 with Swin-T on COCO for 36 epochs, on v3-8.
 
     Liu et al. (2021). The paper's, with another neck and other losses: 50.0 AP; 46.5 with
     ResNet-50.
@@ -114,7 +114,7 @@ def reppoints_coco() -> ConfigDict:
 
 
 def sparse_rcnn_coco() -> ConfigDict:
-    """Sparse R-CNN with Swin-T on COCO for 36 epochs, on v3-16.
+    """Sparse R-CNN with Swin-T on COCO for 36 epochs, on v3-8.
 
     Liu et al. (2021). The paper's: 47.9 AP; 44.5 with ResNet-50.
     """
