@@ -13,6 +13,7 @@ from vit_jax.core.trees import named_leaves
 from vit_jax.layers import search
 from vit_jax.models.heads.captioners import events
 from vit_jax.models.heads.detectors.base import Targets
+from vit_jax.models.heads.detectors.detr.masks import MaskHead, Scene
 from vit_jax.models.heads.detectors.max_deeplab.losses import Slots, image_losses
 from vit_jax.models.heads.detectors.sets import Guesses
 from vit_jax.models.heads.pose.metro import Metro
@@ -39,6 +40,16 @@ def test_max_deeplab():
     ids, labels = rng.choice([-1, 0, 1, 3], 90), np.array([2, 0, 1, 2, -1])  # Segment 2 is hidden.
     found = jax.jit(image_losses)(slots, ids[:, None] == np.arange(5), labels)
     assert found == pytest.approx(plain.max_deeplab(*slots, ids, labels), rel=2e-5)
+
+
+@pytest.mark.slow
+def test_a_new_mask_head_tells_its_queries_apart():
+    rng, head = np.random.default_rng(0), MaskHead(4)
+    finer = [drawn(rng, 1, 12, 12, 4)] * 3
+    maps = drawn(rng, 2, 1, 12, 12, 32)
+    inputs = Scene(drawn(rng, 1, 2, 32), *maps, np.ones((1, 144), bool), finer), np.int32([[0, 1]])
+    masks = jax.jit(lambda *x: head.apply(head.init(jax.random.key(0), *x), *x))(*inputs)[0]
+    assert (masks[0] - masks[1]).std() > 0.2 * masks.std()
 
 
 def test_vistr_matches_whole_tracks():

@@ -69,12 +69,20 @@ class MaskHead(nn.Module):
         shared = jnp.broadcast_to(scene.projected[:, None], (*maps.shape[:-1], width))
         x = jnp.concatenate([shared, maps], -1).reshape(-1, *maps.shape[2:4], width + self.heads)
         x = _refined(_refined(x, x.shape[-1], 1), width // 2, 2)
+        if self.is_initializing():
+            self._amplify_attention(math.prod(maps.shape[2:]))
         for n, finer in enumerate(scene.finer, 1):
             skip = convolved(finer, x.shape[-1], 1, f"lateral_{n}")
             x = enlarged(x, skip.shape[1:3]).reshape(*lead, *skip.shape[1:]) + skip[:, None]
             x = _refined(x.reshape(-1, *skip.shape[1:]), max(x.shape[-1] // 2, 1), n + 2)
         x = convolved(x, self.outputs, 3, "out")
         return x.reshape(*lead, *x.shape[1:])
+
+    def _amplify_attention(self, weights: int) -> None:
+        """A query's `weights` add up to 1, so an ordinary kernel would hardly feel them."""
+        layer = self.get_variable("params", "conv_1")
+        kernel = layer["kernel"].at[:, :, -self.heads :].multiply(4 * weights)
+        self.put_variable("params", "conv_1", {**layer, "kernel": kernel})
 
     def _attention(self, queries: Array, scene: Scene) -> Array:
         """[N, K, h, w, heads]. One softmax spans the cells of all heads."""
