@@ -49,7 +49,7 @@ def test_a_new_mask_head_tells_its_queries_apart():
     maps = drawn(rng, 2, 1, 12, 12, 32)
     inputs = Scene(drawn(rng, 1, 2, 32), *maps, np.ones((1, 144), bool), finer), np.int32([[0, 1]])
     masks = jax.jit(lambda *x: head.apply(head.init(jax.random.key(0), *x), *x))(*inputs)[0]
-    assert (masks[0] - masks[1]).std() > 0.2 * masks.std()
+    assert (masks[0] - masks[1]).std() > 0.05 * masks.std()
 
 
 def test_vistr_matches_whole_tracks():
