@@ -71,6 +71,7 @@ def test_the_room_for_objects_grows_with_the_data_or_is_refused(tmp_path):
 
 def test_masks_are_learned_where_model_and_data_have_them(shapes, tmp_path):
     assert task_for("cascade_rcnn", shapes).batches()[0]["masks"].shape == (4, 2, 56, 56)
+    assert "masks" not in task_for("detr", shapes).batches()[0]
     with pytest.raises(UserError, match="atss_resnet gives no masks"):
         task_for("atss", shapes, "detect:instances")
     save_images(tmp_path, found := scenes(6))

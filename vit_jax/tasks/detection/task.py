@@ -64,7 +64,7 @@ class Detection(BoxTask):
         best_metric: str | None = "ap"
         columns: BoxColumns = BoxColumns()
         augment: Fields = BoxAugmentation()
-        # Learn the objects' masks too. None: if the data has them, and `init` or a new head too.
+        # Learn masks too. None: if the data has them, and the model is Cascade or has them.
         masks: bool | None = None
         # A factor on the rate of the classes' layers. None: 10 if only they are new, and else 1.
         class_lr_scale: Amount | None = 1.0
@@ -216,8 +216,8 @@ class Detection(BoxTask):
 
     def _choose_masks(self, name: str, usual: Mapping[str, Any]) -> None:
         config, lacking = self.config, self.train.without_masks() if self.data else []
-        is_usual = "masks" in usual and (usual["masks"] or self.has_new_head)
-        set_unset(config, masks=config.model.get("masks", is_usual and not lacking))
+        is_usual = usual.get("masks") or (self.has_new_head and find_model(name).kind.usually_masks)
+        set_unset(config, masks=config.model.get("masks", bool(is_usual) and not lacking))
         if config.masks and "masks" not in usual:
             raise UserError(
                 f"{name} gives no masks. Take --config.model.name=detr or {_WITH_MASKS}."

@@ -64,6 +64,7 @@ class Detector(Head, abc.ABC):
       cpu_side: the shorter side of the images there.
       cpu_effort: a factor on the work that such a head gets there.
       usual_rate: the learning rate of a new head.
+      usually_masks: a new head learns masks unasked, if the data has them.
       detections: the K results for each image.
     """
 
@@ -76,6 +77,7 @@ class Detector(Head, abc.ABC):
     cpu_side: ClassVar[int] = 256
     cpu_effort: ClassVar[float] = 1.0
     usual_rate: ClassVar[float] = 1e-3
+    usually_masks: ClassVar[bool] = False
 
     detector_width: Count = 256
     detections: Count = 100

@@ -80,6 +80,7 @@ class CascadeRcnn(Detector):
     capacities = ("detections", "proposals")
     small_options = dict(detector_width=64, proposals=100, samples=64)  # noqa: RUF012
     small_options |= dict(tower_depth=1, mask_depth=2)
+    usually_masks = True
 
     masks: bool = False
     proposals: Count = 1000

@@ -37,7 +37,7 @@ class DetrBody(SetDetector):
     cpu_side = 320
     usual_rate = 2e-4
     small_options = dict(detector_width=128, detector_heads=4, detector_mlp_dim=256)  # noqa: RUF012
-    small_options |= dict(encoder_depth=1, decoder_depth=3, placed_values=True)
+    small_options |= dict(encoder_depth=1, decoder_depth=3)
 
     encoder_depth: Count = 6
     placed_values: bool = False

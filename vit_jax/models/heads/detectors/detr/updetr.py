@@ -31,7 +31,7 @@ class UpDetr(DetrBody):
     gives = "crops"
     kin = ("detr",)
     class_layers = ()
-    small_options = DetrBody.small_options | dict(crop_side=64)
+    small_options = DetrBody.small_options | dict(crop_side=64, placed_values=True)
 
     crops: Count = 10
     crop_side: Count = 128

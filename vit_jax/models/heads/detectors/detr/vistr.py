@@ -38,6 +38,7 @@ class VisTr(DetrBody):
     capacities = ("queries",)
     cpu_side = 128
     small_options = DetrBody.small_options | dict(decoder_depth=2, clip_frames=4, own_frame=True)
+    small_options |= dict(placed_values=True)
 
     detector_width: Count = 384
     queries: Count = 10
