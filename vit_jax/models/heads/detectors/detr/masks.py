@@ -80,7 +80,7 @@ class MaskHead(nn.Module):
 
     def _amplify_attention(self, weights: int) -> None:
         """A query's `weights` add up to 1, so an ordinary kernel would hardly feel them."""
-        layer = self.get_variable("params", "conv_1")
+        layer: Any = self.get_variable("params", "conv_1")
         kernel = layer["kernel"].at[:, :, -self.heads :].multiply(4 * weights)
         self.put_variable("params", "conv_1", {**layer, "kernel": kernel})
 
