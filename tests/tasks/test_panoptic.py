@@ -5,7 +5,7 @@ import json
 import numpy as np
 import numpy_scenes as plain
 import pytest
-from box_helpers import save
+from box_helpers import as_coco, save, scenes
 from hypothesis import given
 from hypothesis import strategies as st
 from scene_helpers import write_panoptic
@@ -60,11 +60,24 @@ def test_slots_of_stuff_are_joined_and_padding_is_cut():
 def test_segments_are_read_with_their_pixels(tmp_path):
     data = open_segments(write_panoptic(tmp_path), Columns())
     assert data.classes == ("blue", "red", "wall", "floor") and data.stuff == {"wall", "floor"}
+    assert data.splits["val"][0][0] == str(tmp_path / "val2017/s1_0.png")
     segments = Segments.of(data.splits["val"].objects[0])
     assert segments.labels[segments.numbers[[0, -1], 0] - 1].tolist() == [2, 3]
     assert segments.numbers.all() and len(segments.labels) == 4
     with pytest.raises(UserError, match="detect:panoptic"):
         open_boxes(tmp_path / "annotations/panoptic_val2017.json", Columns())
+
+
+def test_a_picture_of_segments_never_stands_in_for_its_photo(tmp_path):
+    photo = write_panoptic(tmp_path, val=2) / "val2017/s0_0.png"
+    (content := as_coco(scenes(1)))["images"][0]["file_name"] = "s0_0.jpg"
+    save(tmp_path / "annotations/instances_val2017.json", content)
+    photo = photo.rename(photo.with_suffix(".jpg"))
+    assert open_boxes(tmp_path, Columns()).splits["val"][0][0] == str(photo)
+    photo.unlink()
+    for reader in (open_boxes, open_segments):
+        with pytest.raises(UserError, match="not below"):
+            reader(tmp_path, Columns())
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from vit_jax.core.errors import UserError, a_few, settings_of
 from vit_jax.data.boxes.layouts.files import Files
 from vit_jax.data.boxes.objects import Entry, Labelled, Reading, numbers
 from vit_jax.data.media import IMAGES
-from vit_jax.data.names import class_name, split_within
+from vit_jax.data.names import class_name, mentions_masks, split_within
 from vit_jax.data.sources.tables.finding import Finder
 from vit_jax.io import limits
 from vit_jax.io.files import parse_json
@@ -81,15 +81,24 @@ def add_images(reading: Reading, content: Any, file: Path, split: str, files: Fi
     if split == "test" and not used:
         reading.notes.append(f"{file.name} has no objects, so its labels count as withheld.")
         return
-    beside = Finder(file.parent, IMAGES)
+    # A folder of annotations may hold masks with the names of the photos.
+    beside = files.find if mentions_masks(file.parent.name) else Finder(file.parent, IMAGES)
     for key, image in images.items():
         name = str(image.get("file_name") or image["coco_url"])
         # Some tools write the path that the image had on their own server.
         tries = ((x, y) for y in (name, re.split(r"[/\\]", name)[-1]) for x in (beside, files.find))
-        if not (path := next(filter(None, (find(x, file, split) for find, x in tries)), None)):
+        found = filter(None, (find(x, file, split) for find, x in tries))
+        if not (path := next((x for x in found if not _is_mask(x, name, files)), None)):
             raise UserError(f"{file} lists the image {name!r}, which is not below {files.root}.")
         size = float(image.get("width") or 0), float(image.get("height") or 0)
         reading.images.append(Labelled(path, split, entries[key], str(file), size))
+
+
+def _is_mask(path: str, name: str, files: Files) -> bool:
+    """Where a photo is missing, the search for its name may find its mask."""
+    folders = files.find.folders_of(path)
+    is_among_masks = any(mentions_masks(x) or "panoptic" in x.lower() for x in folders)
+    return is_among_masks and path.lower().endswith(".png") and not name.lower().endswith(".png")
 
 
 def names_in(content: Any, file: Path) -> dict[str, str]:

@@ -41,6 +41,9 @@ def _add(reading: Reading, content: Any, file: Path, split: str, files: Files) -
     coco.add_images(
         reading, content | dict(annotations=segments, images=images), file, split, files
     )
+    pictures = {each["segmentation"].file for each in segments}
+    if lost := [each.file for each in reading.images if each.file in pictures]:
+        raise UserError(f"The photo of the segments in {lost[0]} is not below {files.root}.")
     names = coco.names_in(content, file)
     for each in content["categories"]:
         if "isthing" not in each:
