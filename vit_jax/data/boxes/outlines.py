@@ -40,10 +40,21 @@ def mask_of(objects: Objects, index: int) -> np.ndarray:
     assert objects.outlines is not None
     size = objects.size[::-1] if objects.orientation > 4 else objects.size
     if isinstance(outline := objects.outlines[index], list):
-        outline = coco_masks.merge(coco_masks.frPyObjects([x.tolist() for x in outline], *size))
+        outline = from_polygons(outline, size)
     mask = _painted(outline, size) if isinstance(outline, Painted) else coco_masks.decode(outline)
     turn = TURNS.get(objects.orientation)
     return mask if turn is None else np.asarray(Image.fromarray(mask).transpose(turn))
+
+
+def from_polygons(polygons: list[np.ndarray], size: tuple[int, int]) -> Any:
+    """Their union, as run lengths."""
+    return coco_masks.merge(coco_masks.frPyObjects([x.tolist() for x in polygons], *size))
+
+
+def box_around(mask: np.ndarray) -> list[int]:
+    """(x0, y0, x1, y1), for a mask that is not empty."""
+    rows, columns = np.nonzero(mask)
+    return [int(x) for x in (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)]
 
 
 def _painted(outline: Painted, size: tuple[int, int]) -> np.ndarray:

@@ -138,19 +138,8 @@ class Pretrained(Predictor):
 
     def pictures(self, items: Sequence[Any]) -> Iterator[tuple[str, Any, Image.Image]]:
         """The name, the item and the whole RGB picture of each. It fails as `outputs` does."""
-        with tolerating(1.0):
-            faults, failed = Faults(len(items), "It is left out"), []
-        for number, (name, item) in enumerate(
-            dict(zip(names_of(items), items, strict=True)).items()
-        ):
-            try:
-                picture = decode(item, 3, self.description.preprocessing.value_range)
-            except UserError as error:
-                faults.note(number, error)
-                failed.append(name)
-            else:
-                yield name, item, picture
-        check_all_read(failed, len(items))
+        value_range = self.description.preprocessing.value_range
+        return _each_readable(items, lambda item: decode(item, 3, value_range))
 
     def one_by_one(
         self, inputs: Any, out: PathLike | None, ending: str, answer: Callable[[Any], Result]
@@ -160,22 +149,13 @@ class Pretrained(Predictor):
         With `out`, that folder gets each one's `picture`, whose name has that `ending`.
         """
         items = self.items_of(inputs)
-        named = dict(zip(names_of(items), items, strict=True))
-        targets = None if out is None else targets_for([*named], out, ending)
-        with tolerating(1.0):
-            faults, failed = Faults(len(items), "It is left out"), []
-        for number, (name, item) in enumerate(named.items()):
-            try:
-                result = {"file": name if name is item else None, **answer(item)}
-            except UserError as error:
-                faults.note(number, error)
-                failed.append(name)
-                continue
+        targets = None if out is None else targets_for(names_of(items), out, ending)
+        for name, item, found in _each_readable(items, answer):
+            result = {"file": name if name is item else None, **found}
             if targets:
                 save_picture(self.picture(item, result), targets[name][0])
                 result["picture"] = str(targets[name][0])
             yield result
-        check_all_read(failed, len(items))
 
     def title(self, result: Result) -> str:
         """The first line of a prediction in words."""
@@ -287,6 +267,23 @@ class Pretrained(Predictor):
     @functools.cached_property
     def _feature_maps(self) -> Callable[[Variables, Any], list[jax.Array]]:
         return jit_forward(functools.partial(self.model.apply, method="feature_maps"))
+
+
+def _each_readable(
+    items: Sequence[Any], read: Callable[[Any], Any]
+) -> Iterator[tuple[str, Any, Any]]:
+    """The name, the item and what `read` gives. Those that fail are an error at the end."""
+    with tolerating(1.0):
+        faults, failed = Faults(len(items), "It is left out"), []
+    for number, (name, item) in enumerate(dict(zip(names_of(items), items, strict=True)).items()):
+        try:
+            found = read(item)
+        except UserError as error:
+            faults.note(number, error)
+            failed.append(name)
+        else:
+            yield name, item, found
+    check_all_read(failed, len(items))
 
 
 def check_all_read(failed: Sequence[str], count: int) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 from vit_jax.core.errors import UserError
 from vit_jax.data.boxes.layouts.files import Files
 from vit_jax.data.boxes.objects import Entry, Labelled, Reading
-from vit_jax.data.boxes.outlines import as_run_lengths
+from vit_jax.data.boxes.outlines import as_run_lengths, box_around
 from vit_jax.data.masks.pairing import find_pairs
 from vit_jax.data.masks.reading import read_mask
 from vit_jax.runtime import hosts
@@ -40,9 +40,7 @@ def object_masks(file: str, image: str) -> dict[int, np.ndarray]:
 
 
 def _entries(file: str, image: str) -> list[Entry]:
-    entries = []
-    for mask in object_masks(file, image).values():
-        rows, columns = np.nonzero(mask)
-        box = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
-        entries.append(Entry("object", box, outline=as_run_lengths(mask), area=len(rows)))
-    return entries
+    return [
+        Entry("object", box_around(mask), outline=as_run_lengths(mask), area=int(mask.sum()))
+        for mask in object_masks(file, image).values()
+    ]

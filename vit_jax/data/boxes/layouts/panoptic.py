@@ -3,13 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from vit_jax.core.errors import UserError
 from vit_jax.data.boxes.layouts import coco
 from vit_jax.data.boxes.layouts.files import Files, left_out
 from vit_jax.data.boxes.objects import Painted, Reading
-from vit_jax.data.boxes.outlines import painted_numbers
+from vit_jax.data.boxes.outlines import box_around, painted_numbers
 
 LAYOUTS = "Segments come from COCO's panoptic JSON, with its folder of PNG files beside it."
 
@@ -61,7 +59,7 @@ def _picture(name: str, listing: Path) -> str:
 
 
 def _box(painted: Painted) -> list[int]:
-    rows, columns = np.nonzero(painted_numbers(painted.file) == painted.number)
-    if not len(rows):
+    if not (mask := painted_numbers(painted.file) == painted.number).any():
         raise UserError(f"No pixel of {painted.file} belongs to its segment {painted.number}.")
-    return [int(x) for x in (columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1)]
+    x0, y0, x1, y1 = box_around(mask)
+    return [x0, y0, x1 - x0, y1 - y0]

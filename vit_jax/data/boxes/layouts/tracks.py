@@ -96,7 +96,7 @@ def _add(reading: Reading, content: Any, file: Path, split: str, files: Files) -
 def _run_lengths(outline: Any, size: tuple[int, int], where: str) -> Any:
     found = outlines.checked(outline, size, where)
     if isinstance(found, list):
-        found = coco_masks.merge(coco_masks.frPyObjects([x.tolist() for x in found], *size))
+        found = outlines.from_polygons(found, size)
     return found if found and coco_masks.area(found) else None
 
 

@@ -1,5 +1,6 @@
 """Image captioning: a decoder reads the cells of a backbone's last map."""
 
+import abc
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -16,8 +17,8 @@ from vit_jax.models.common.model import Options, check_heads
 from vit_jax.models.common.registry import register_head
 
 
-class Writing(Head):
-    """A subclass defines `context`: what the decoder reads, as [N, S, caption_width].
+class Writing(Head, abc.ABC):
+    """A head with a decoder that writes text.
 
     Attributes:
       caption_length: the most tokens of a caption, with the one that ends it.
@@ -43,8 +44,9 @@ class Writing(Head):
         self.image_norm = nn.LayerNorm(dtype=self.dtype)
         self.projection = Linear(self.caption_width, dtype=self.dtype)
 
+    @abc.abstractmethod
     def context(self, source: Array, train: bool = False) -> Array:
-        raise NotImplementedError
+        """What the decoder reads, as [N, S, caption_width]."""
 
     def start(self, source: Array, beam: int, length: int) -> None:
         """With `step`, for `search.decode`."""

@@ -1,5 +1,6 @@
 """What all pose models take and give."""
 
+import abc
 from typing import Any
 
 import flax.linen as nn
@@ -16,10 +17,10 @@ Poses = dict[str, Array]  # `joints` [N, J, 3] in metres, and perhaps more.
 Losses = dict[str, Array]  # [N] each, with their weights.
 
 
-class PoseModel(Model):
+class PoseModel(Model, abc.ABC):
     """Within, lengths are in units of the mean pose's size, so that a hand and a body learn alike.
 
-    A subclass defines `__call__`, and `criterion`, which compares its `Poses` with a batch's.
+    A subclass defines `__call__`, which gives `Poses`.
     """
 
     gives = "poses"
@@ -35,8 +36,9 @@ class PoseModel(Model):
         return self.criterion(found, wanted, dict(self.variables[REFERENCE]))
 
     @staticmethod
+    @abc.abstractmethod
     def criterion(found: Poses, wanted: Poses, reference: Poses) -> Losses:
-        raise NotImplementedError
+        """Compares what was `found` with a batch's poses."""
 
 
 def coordinates(x: Array, name: str, count: Any = 3) -> Array:

@@ -63,8 +63,7 @@ class PanopticPredictor(BoxPredictor):
         segments, scores = as_segments(*self.look_at(picture), picture.size[::-1], self.description)
         found, stuff = [], self.description.extras.get(STUFF, ())
         for number, label in enumerate(segments.labels.tolist(), 1):
-            rows, columns = np.nonzero(mask := segments.numbers == number)
-            box = [float(x) for x in (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)]
+            box = [*map(float, outlines.box_around(mask := segments.numbers == number))]
             named = dict(index=label, label=self.labels[label], score=scores[number - 1], box=box)
             more = dict(
                 is_thing=self.labels[label] not in stuff, mask=outlines.as_run_lengths(mask)
