@@ -234,7 +234,7 @@ def test_mistakes_are_named(tmp_path, run, scenes, trained, colours, capsys):
         (["evaluate", workdir, f"--dataset={scenes}", "--ignore-label=7"], "has the label 255"),
         (["evaluate", trained, f"--dataset={colours}", "--flip"], "Unknown option 'flip'"),
         (["predict", trained, photo, f"--out={tmp_path}"], "This vit takes: top_k"),
-        (["predict", workdir, tmp_path, f"--out={tmp_path}"], "would get the same mask"),
+        (["predict", workdir, tmp_path, f"--out={tmp_path}"], "would get the same file"),
     ):
         assert main(list(map(str, words))) == 2
         assert message in capsys.readouterr().err
