@@ -22,7 +22,12 @@ class TextTask(ModelTask):
         return self.has_fields("train_size")
 
     def choose_model(self) -> str:
-        return self.earlier.model if self.earlier else self.config.model.name
+        """That of `init`, unless the config names one that is built on it."""
+        name, earlier = self.config.model.name, self.earlier
+        adds = (
+            name and earlier and find_model(earlier.model).kind in find_model(name).kind.__mro__[1:]
+        )
+        return earlier.model if earlier and not adds else name
 
     def new_description(self, **fields: Any) -> Description:
         """Call it before the data is read, since it checks the model's options."""
