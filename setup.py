@@ -84,6 +84,8 @@ setup(
         "parity": [
             "torch==2.14.1",
             "torchvision==0.29.1",
+            "diffusers",
+            "scikit-image",
             "timm>=1.0.32,<2",
             "transformers>=5.27,<6",
         ],

@@ -164,9 +164,11 @@ def events(scratch: Path, data: Path) -> Iterator[Figure]:
 
 def unit(scratch: Path, data: Path) -> Iterator[Figure]:
     """Alone, a task has the same recipe and takes the same steps."""
-    steps, metrics = 200, dict(boxes="ap50", images="accuracy", texts="accuracy")
+    steps, metrics = 150, dict(boxes="ap50", images="accuracy", texts="accuracy")
     sources = dict(boxes=("bccd", DETR), images=("flowers", DETR), texts=("sst2", BERT))
-    fields: dict[str, Any] = {"total_steps": steps, "tasks.images.batch": 4}
+    fields: dict[str, Any] = {"total_steps": steps, "tasks.boxes.resolution": "192x256"}
+    fields |= {"tasks.images.batch": 8, "tasks.images.resolution": 96}
+    fields |= {"tasks.texts.batch": 16, "tasks.texts.max_length": 32}
     for name, (folder, init) in sources.items():
         fields |= {f"tasks.{name}.dataset": data / folder, f"tasks.{name}.init": init}
     together, duration = timed_training("vit_jax", "multitask:unit", scratch / "all", 20, **fields)

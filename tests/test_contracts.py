@@ -33,6 +33,9 @@ TINY |= TINY_HEAD | dict(decoder_depth=1)
 TINY |= dict(path_depth=1, clip_frames=2, mesh_depth=1, mesh_heads=2) | {"mesh_widths[]": (8, 4)}
 TINY |= dict(caption_width=8, caption_depth=1, caption_heads=2, caption_mlp_dim=8, event_depth=1)
 TINY |= dict(video_frames=4, events=2)
+TINY |= dict(features=4, head_kernel=3, texture_width=2, reference_margin=1, critic_width=8)
+TINY |= dict(critic_depth=1, stage_depth=1, latent_width=4, code_width=4, codes=8, span=24)
+TINY |= dict(noise_width=4, mlp_ratio=1) | {"splits[]": (1, 2)}
 FIELDS = dict(batch=4, resolution=16, frames=2, vocab_size=80, max_length=16, points=16)
 NAMES = [f"{label}/{n}" for label in "ab" for n in range(5)]
 
@@ -137,12 +140,17 @@ DATA |= dict(noisy_student=images, meta_pseudo_labels=images)
 DATA |= dict(detection=boxes, crop_finding=photos_alone)
 DATA |= dict(panoptic=segments, tracking=tracks, captioning=captions, dense_captioning=events)
 DATA |= dict(pose=poses, pose_from_points=poses_of_clouds, pose_from_keypoints=poses_of_keypoints)
+DATA |= dict(restoration=photos_alone, reference_restoration=photos_alone, video_inpainting=videos)
+DATA |= dict(vqgan=photos_alone, transgan=photos_alone, pixel_generation=images)
+DATA |= dict(code_generation=images, text_to_image=captions)
 # With the slow tests.
 IN_TURN = ("moco", "igpt", "noisy_student", "meta_pseudo_labels", "crop_finding", "panoptic")
 IN_TURN += ("tracking", "captioning", "dense_captioning", "pose", "pose_from_points")
-IN_TURN += ("pose_from_keypoints",)
+IN_TURN += ("pose_from_keypoints", "restoration", "reference_restoration", "video_inpainting")
+IN_TURN += ("vqgan", "transgan", "pixel_generation", "code_generation", "text_to_image")
 PREDICTING = dict(image_text={"labels": ["red", "blue"]}, detection={"threshold": 0.0})
 PREDICTING |= dict(crop_finding={"crop": np.zeros((5, 5, 3), np.uint8)})
+PREDICTING |= dict(video_inpainting={"masks": np.eye(16, dtype=bool)})
 
 
 def suits(task, spec):
@@ -182,6 +190,12 @@ def tiny_run(task, model, root):
         teacher = root.with_name("teacher")
         vit_jax.train(TASKS["classification"].default_config(), teacher, **SHORT | fields)
         fields["teacher"] = {"source": teacher}
+    if "adversarial" in config:
+        fields["adversarial"] = 0.1
+    if (spec := registry.find_model(model)).head and spec.body.gives == "reconstructions":
+        fields["init"] = root.with_name("codes")
+        first, own, _ = tiny_run("vqgan", "vqgan", root.with_name("photos"))
+        vit_jax.train(first, fields["init"], **SHORT | own)
     if "unlabelled" in config:
         fields["unlabelled"] = photos_alone(root.with_name("more"))[0]
     return config, fields, inputs

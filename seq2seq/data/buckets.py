@@ -12,7 +12,7 @@ from vit_jax.core.tokens import pad
 from vit_jax.data.loader import Batch, Source, training_batches
 
 _GOOD_PADDING = 0.19
-_MOST_BUCKETS = 16
+MOST_BUCKETS = 16
 
 Shape = tuple[int, ...]  # The length that each side of an example is padded to.
 
@@ -28,8 +28,8 @@ class Bucket(Source, Protocol):
 B = TypeVar("B", bound=Bucket)
 
 
-def into_buckets(examples: B, unit: str) -> list[B]:
-    buckets = [examples.take(members) for members in choose_buckets(examples.lengths)]
+def into_buckets(examples: B, unit: str, most: int = MOST_BUCKETS) -> list[B]:
+    buckets = [examples.take(members) for members in choose_buckets(examples.lengths, most)]
     log.info(
         f"{len(examples):,} {unit} in {len(buckets)} length bucket(s), with "
         f"{padding_share(buckets):.1%} of padding."
@@ -37,7 +37,7 @@ def into_buckets(examples: B, unit: str) -> list[B]:
     return buckets
 
 
-def choose_buckets(lengths: np.ndarray) -> list[np.ndarray]:
+def choose_buckets(lengths: np.ndarray, most: int = MOST_BUCKETS) -> list[np.ndarray]:
     """Lengths [examples, sides] -> each bucket's indices. It cuts until under 19% is padding.
 
     Each round makes the one cut, by the length of one side or of the longest,
@@ -64,7 +64,7 @@ def choose_buckets(lengths: np.ndarray) -> list[np.ndarray]:
         return cost(members) - sum(map(cost, parts)), parts
 
     buckets = [np.arange(len(shapes))]
-    while len(buckets) < _MOST_BUCKETS:
+    while len(buckets) < most:
         if 1 - lengths.sum() / sum(map(cost, buckets)) < _GOOD_PADDING:
             break
         cuts = [best_cut(bucket) for bucket in buckets]

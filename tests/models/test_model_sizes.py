@@ -104,7 +104,7 @@ def test_the_manuals_table_has_every_family():
     kinds = {find_model(name).kind for name in vit_jax.list_models()}
     # Other tests register models of their own.
     kinds = {kind for kind in kinds if kind.__module__.startswith("vit_jax.")} - {Model}
-    assert shown == {kind for kind in kinds if kind.gives != "poses"}  # Those have their own page.
+    assert shown == {kind for kind in kinds if kind.gives == "classes"}  # Others have their pages.
 
 
 @pytest.mark.slow

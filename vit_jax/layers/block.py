@@ -47,6 +47,7 @@ class Block(nn.Module):
 
     Attributes:
       pre_norm: normalise each branch's input; otherwise, the sum after it.
+      sandwich: a second norm ends each branch, as in CogView.
       layer_scale: if not 0, each branch is scaled by a learned vector that starts at this value.
       init_std: of the kernels; 0 for Xavier's.
       dropout: on each branch's output. `mlp_dropout` is on the MLP's hidden units.
@@ -80,6 +81,7 @@ class Block(nn.Module):
     rotation: Callable[[Array], Array] | None = None
     gated_mlp: bool = False
     mlp_inner_norm: bool = False
+    sandwich: bool = False
 
     @nn.compact
     def __call__(self, x: Array, visibility: Visibility, drop_rate: DropRate, train: bool) -> Array:
@@ -103,7 +105,9 @@ class Block(nn.Module):
     ) -> Array:
         """`x` plus `branch`, with its norm, dropout, scale and stochastic depth."""
         norm = self.new_norm(f"{name}_norm", train)
-        y = dropout(self, branch(norm(x) if self.pre_norm else x), self.dropout, train)
+        y = branch(norm(x) if self.pre_norm else x)
+        y = self.new_norm(f"{name}_end_norm", train)(y) if self.sandwich else y
+        y = dropout(self, y, self.dropout, train)
         y = drop_branch(
             self, scale_channels(self, f"{name}_scale", y, self.layer_scale), rate, train
         )

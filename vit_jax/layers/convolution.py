@@ -30,6 +30,7 @@ class Conv(nn.Module):
         That is weight standardisation (Qiao et al., 2019).
       groups: the channels fall into so many groups, which do not meet.
       init_std: of the kernel; 0 for He's.
+      spectral: the kernel is divided by its largest singular value (Miyato et al., 2018).
     """
 
     features: int
@@ -41,6 +42,7 @@ class Conv(nn.Module):
     groups: int = 1
     use_bias: bool = False
     init_std: float = 0.0
+    spectral: bool = False
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -51,6 +53,8 @@ class Conv(nn.Module):
         kernel = self.param("kernel", init, shape)
         if self.deviation:
             kernel = (kernel - kernel.mean((0, 1, 2))) / self.deviation(kernel.var((0, 1, 2)))
+        if self.spectral:
+            kernel /= _largest_singular_value(kernel.reshape(-1, self.features))
         # Multiply-adds are counted on initialisation, which therefore takes the plain path.
         compute = plainly if self.is_initializing() else convolve
         y = compute(x.astype(self.dtype), kernel, self.stride, self._padding(x.shape[1:3]))
@@ -62,6 +66,34 @@ class Conv(nn.Module):
         if self.same:
             return tuple(jax.lax.padtype_to_pads(sides, [self.size] * 2, [self.stride] * 2, "SAME"))
         return ((self.size // 2, (self.size - 1) // 2),) * 2
+
+
+def _largest_singular_value(matrix: Array) -> Array:
+    """By squaring its Gram matrix, so that no vector need be carried from step to step."""
+    power = jax.lax.stop_gradient(matrix.T @ matrix)
+    for _ in range(5):
+        power /= jnp.trace(power)
+        power @= power
+    vector = power[jnp.diagonal(power).argmax()]
+    return jnp.linalg.norm(matrix @ vector) / jnp.linalg.norm(vector)
+
+
+def plain_conv(
+    x: Array, features: int, name: str, size: int = 3, gain: float = 1.0, **fields: Any
+) -> Array:
+    """With a bias, for a stack without norms. At a `gain` of 1 it keeps the variance."""
+    std = gain * (size**2 * x.shape[-1]) ** -0.5
+    return Conv(
+        features, size, use_bias=True, init_std=std, name=name, **{"dtype": x.dtype, **fields}
+    )(x)
+
+
+def residual_convs(x: Array, count: int, name: str, size: int = 3) -> Array:
+    """So many units of two convolutions without a norm, as in EDSR (Lim et al., 2017)."""
+    for n in range(count):
+        y = nn.relu(plain_conv(x, x.shape[-1], f"{name}_{n}_first", size))
+        x += plain_conv(y, x.shape[-1], f"{name}_{n}_second", size, gain=0.3)
+    return x
 
 
 def depthwise(x: Array, size: int, name: str, **fields: Any) -> Array:

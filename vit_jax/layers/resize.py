@@ -7,6 +7,7 @@ import math
 from functools import partial
 from typing import Any
 
+import einops
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -48,6 +49,28 @@ def resize_maps(maps: Array, size: tuple[int, ...], *, align_corners: bool = Fal
     if maps.shape[1:3] == tuple(size):
         return maps
     return _mix_sides(maps, *map(matrix, maps.shape[1:3], size))
+
+
+def bicubic_maps(maps: Array, size: tuple[int, ...]) -> Array:
+    """[N, h, w, C] -> [N, *size, C], as Pillow's bicubic `resize`."""
+
+    def matrix(old: int, new: int) -> np.ndarray:
+        indices, weights = _antialiased_taps(old, new)
+        return (np.eye(old)[indices.astype(int).clip(0, old - 1)] * weights[..., None]).sum(1)
+
+    return (
+        maps if maps.shape[1:3] == size else _mix_sides(maps, *map(matrix, maps.shape[1:3], size))
+    )
+
+
+def to_space(maps: Array, factor: int) -> Array:
+    """The pixel shuffle: [N, h, w, factor^2 * C] -> [N, factor * h, factor * w, C]."""
+    return einops.rearrange(maps, "n h w (y x c) -> n (h y) (w x) c", y=factor, x=factor)
+
+
+def to_depth(maps: Array, factor: int) -> Array:
+    """Undoes `to_space`."""
+    return einops.rearrange(maps, "n (h y) (w x) c -> n h w (y x c)", y=factor, x=factor)
 
 
 def pool_maps(maps: Array, cells: int) -> Array:

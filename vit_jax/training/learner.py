@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from vit_jax.core.errors import a_few, check_choice
-from vit_jax.core.fields import Several, checked
+from vit_jax.core.fields import Count, Several, Whole, checked
 from vit_jax.core.log import log
 from vit_jax.core.trees import Variables, named_leaves, replace_leaves, select
 from vit_jax.data.loader import Batch
@@ -47,6 +47,13 @@ class Learner:
         for field, value in objective.optimizer.items():
             check_choice("field of an objective's optimizer", field, fields)
             settings[field] = checked(field, value, fields[field][0])
+        start, every = (
+            checked("start", objective.start, Whole),
+            checked("every", objective.every, Count),
+        )
+        if start or every > 1:
+            settings.total_steps = max(-((start - settings.total_steps) // every), 1)
+            settings.warmup_steps = min(settings.warmup_steps // every, settings.total_steps)
         self._optimizer = optimizers.create_optimizer(settings, params, self.trainable, roles)
 
     def init(self, variables: Variables) -> Any:
@@ -56,7 +63,17 @@ class Learner:
         self, variables: Variables, state: Any, batch: Batch, key: Array, step: Array, where: Any
     ) -> tuple[Variables, Any, dict[str, Mean]]:
         """The new variables, the optimizer's state and the means. `where` has their shardings."""
+        start, every = self._objective.start, self._objective.every
+        learn = functools.partial(self._update, variables, state, batch, key, step, where)
+        if not start and every == 1:
+            return learn()
+        no_means = jax.tree.map(jnp.zeros_like, jax.eval_shape(learn)[2])
+        is_due = (step >= start) & ((step - start) % every == 0)
+        return jax.lax.cond(is_due, learn, lambda: (variables, state, no_means))
 
+    def _update(
+        self, variables: Variables, state: Any, batch: Batch, key: Array, step: Array, where: Any
+    ) -> tuple[Variables, Any, dict[str, Mean]]:
         def of_rows(params: Params, collections: Variables, *rows: Any) -> gradients.Sums:
             differentiated = jax.grad(self._loss, has_aux=True)
             grads, (means, updated) = differentiated(params, variables | collections, step, *rows)
@@ -98,7 +115,7 @@ class Learner:
         macs, held = 3 * macs_of(self._whole_loss), variables.keys() - {"params", "batch_stats"}
         if held or len(self.trainable) < len(jax.tree.leaves(variables["params"])):
             macs = min(macs, macs_of(jax.grad(self._whole_loss, has_aux=True)))
-        return macs * (2 if self._config.sam.rho else 1)
+        return macs * (2 if self._config.sam.rho else 1) // self._objective.every
 
     def _params(self, variables: Variables) -> Params:
         leaves = named_leaves(variables["params"])

@@ -49,6 +49,8 @@ class Objective:
       optimizer: the config's fields that differ for it, such as `{"base_lr": 4e-4}`.
       whole_batch: its loss compares examples with each other, so it always gets the whole batch.
       roles: for its optimizer, if they are not the task's.
+      start, every: it rests for `start` steps, and then trains once in `every`. Its schedule spans
+        the steps in which it trains.
     """
 
     loss: Callable[..., Loss]
@@ -56,6 +58,8 @@ class Objective:
     optimizer: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     whole_batch: bool = False
     roles: Roles | None = None
+    start: int = 0
+    every: int = 1
 
 
 class Task(abc.ABC):

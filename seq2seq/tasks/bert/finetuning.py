@@ -19,7 +19,7 @@ from seq2seq.models.bert.extras import BertExtras
 from seq2seq.tasks.bert import scoring
 from seq2seq.tasks.bert.task import BertTask
 from vit_jax.core.errors import UserError, a_few, check_choice
-from vit_jax.core.fields import Several
+from vit_jax.core.fields import Count, Several
 from vit_jax.core.log import log
 from vit_jax.core.machine import usable_cores
 from vit_jax.core.trees import Variables
@@ -53,6 +53,8 @@ class Finetuning(BertTask):
         # Predict numbers, not classes. None: if labels have fractions.
         regression: bool | None = None
         metric: str | None = None  # `accuracy`, `f1`, `matthews`, `spearman` or `pearson`.
+        # The most lengths that batches are padded to. The step is compiled for each.
+        length_buckets: Count = buckets.MOST_BUCKETS
 
     recipe = "bert:classify"
 
@@ -107,7 +109,7 @@ class Finetuning(BertTask):
             Rows.encode(each, targets.encode(each), vocabulary, config.max_length)
             for each in (train, held_out)
         )
-        self.buckets = buckets.into_buckets(rows, "examples")
+        self.buckets = buckets.into_buckets(rows, "examples", config.length_buckets)
         self._longest = max(bucket.length for bucket in self.buckets)
         self._resolve_metric(targets)
         self._derive_steps(sum(len(each) * each.length for each in self.buckets) / len(rows))

@@ -65,6 +65,20 @@ def decode(image: ImageLike, channels: int = 3, value_range: Range | None = None
         return _as_shown(stored, channels, value_range)
 
 
+def decode_layers(
+    image: ImageLike, value_range: Range | None = None
+) -> tuple[Image.Image, Image.Image | None, bytes | None]:
+    """To write it again: its upright RGB or grey, and any opacity and ICC profile."""
+    with opened(image) as stored:
+        channels = 1 if Image.getmodebase(stored.mode) == "L" and stored.mode != "P" else 3
+        profile = stored.info.get("icc_profile") if stored.mode not in ("CMYK", "LAB") else None
+        if not stored.has_transparency_data or depth.deep_values(stored) is not None:
+            return _as_shown(stored, channels, value_range), None, profile
+        layers = turned_upright(stored).convert("RGBA")
+        layers.info = {}
+        return layers.convert("L" if channels == 1 else "RGB"), layers.getchannel("A"), profile
+
+
 def decode_crop(
     image: ImageLike,
     channels: int,
@@ -140,7 +154,7 @@ def opened(image: ImageLike) -> Iterator[Image.Image]:
     if isinstance(image, str | os.PathLike) and cloud.is_remote(image):
         image = Encoded(read_part(os.fspath(image)), os.fspath(image))
     if not isinstance(image, str | os.PathLike | Encoded):
-        yield image if isinstance(image, Image.Image) else _from_array(np.asarray(image))
+        yield image if isinstance(image, Image.Image) else as_picture(np.asarray(image))
         return
     file = io.BytesIO(image.data) if isinstance(image, Encoded) else image
     name = image.name if isinstance(image, Encoded) else image
@@ -167,7 +181,8 @@ def _mend_colour_key(stored: Image.Image) -> None:
         stored.info["transparency"] = key * _KEY_SCALES[mode]
 
 
-def _from_array(array: np.ndarray) -> Image.Image:
+def as_picture(array: np.ndarray) -> Image.Image:
+    """Of uint8 [H, W] or [H, W, C]."""
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
     has_image_shape = array.ndim >= 2 and array.shape[2:] in ((), (3,), (4,))

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from jax import Array
 
 from vit_jax.layers.roles import Roles
+from vit_jax.models.common.backbone import Backbone
 from vit_jax.models.common.model import Model
 from vit_jax.weights.adapt import Adaptation
 
@@ -19,11 +20,13 @@ class Head(Model):
     Attributes:
       dense: it reads the feature maps of images of any size.
       kin: the other heads whose weights it takes over too. Its `adapt` says what may differ.
+      stands_on: the class that its backbone must have.
       backbone_scope: what the names of the backbone's parameters start with.
     """
 
     dense: ClassVar[bool] = False
     kin: ClassVar[tuple[str, ...]] = ()
+    stands_on: ClassVar[type] = Backbone
     backbone_scope: ClassVar[str] = "backbone/"
 
     backbone: Any = None

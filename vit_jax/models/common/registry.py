@@ -146,9 +146,11 @@ def _in_a_family(name: str) -> ModelSpec | None:
 def _on_backbone(head: str, name: str) -> ModelSpec:
     factory, usual = _heads[head]
     backbone = find_model(name or usual)
-    if backbone.backbone or not issubclass(backbone.kind, Backbone):
-        raise UserError(f"{backbone.name} is no vit_jax.Backbone, so {head} cannot be put on it.")
     spec = ModelSpec(f"{head}_{backbone.name}", factory, head, backbone)
+    if backbone.backbone or not issubclass(backbone.kind, spec.kind.stands_on):
+        raise UserError(
+            f"{backbone.name} is no {spec.kind.stands_on.__name__}, so {head} cannot be put on it."
+        )
     if shared := sorted(spec.own_options & backbone.own_options):
         raise UserError(f"{head} and {backbone.name} both have the option {shared[0]}. Rename one.")
     if spec.kind.dense and (backbone.kind.exact_input or backbone.kind.takes != Backbone.takes):

@@ -96,7 +96,10 @@ def _read_repository(repository: Repository) -> Stored:
     config = read_json(repository.require("config.json"))
     if "architecture" in config:
         return timm.read(repository, config)
-    if not isinstance(kind := config.get("model_type"), str) or kind not in READERS:
+    if (
+        not isinstance(kind := config.get("model_type", config.get("_class_name")), str)
+        or kind not in READERS
+    ):
         like = nearest(str(kind), READERS)
         raise UserError(
             f"{repository.name} has model_type {kind!r} in its config.json, for which there is no "

@@ -11,6 +11,7 @@ from jax import Array
 from vit_jax.core.errors import UserError
 from vit_jax.core.trees import Variables
 from vit_jax.layers.linear import kernel_init
+from vit_jax.layers.sampling import OPEN, sample
 from vit_jax.models.common.head import Head
 from vit_jax.models.common.registry import register_head
 from vit_jax.models.igpt.model import PALETTE, ImageGPT
@@ -55,18 +56,10 @@ class NextPixel(Head):
             inputs = previous, index, grid
             return self.apply(own | cache, *inputs, method="next_logits", mutable="cache")
 
-        def draw(
-            carry: tuple[Variables, Array], index: Array
-        ) -> tuple[tuple[Variables, Array], Array]:
-            logits, cache = step(*carry, index)
-            drawn = jax.random.categorical(jax.random.fold_in(key, index), logits)
-            chosen = jnp.where(index < given, ids[:, index], drawn)
-            return (cache, chosen), chosen
-
-        start = jnp.full(len(images), self.backbone.colours)
-        _, drawn = jax.lax.scan(draw, (step({}, start, 0)[1], start), jnp.arange(grid[0] * grid[1]))
+        start, kept = jnp.full(len(images), self.backbone.colours), jnp.arange(ids.shape[1]) < given
+        drawn = sample(step, start, jnp.where(kept, ids, OPEN), jax.random.split(key, len(images)))
         colours = jnp.asarray(own[PALETTE]["backbone"]["palette"]["colours"])
-        return colours[drawn.T].reshape(images.shape)
+        return colours[drawn].reshape(images.shape)
 
     @nn.nowrap
     def check(self) -> None:

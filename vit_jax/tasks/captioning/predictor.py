@@ -1,6 +1,5 @@
 """A loaded model that writes a caption for a photo."""
 
-import base64
 import functools
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -25,14 +24,13 @@ from vit_jax.io.files import PathLike
 from vit_jax.layers import search
 from vit_jax.runtime.compiling import jit_forward
 from vit_jax.tasks.captioning import scoring
-from vit_jax.tasks.common import evaluating
+from vit_jax.tasks.common import evaluating, vocabularies
 from vit_jax.tasks.common.findings import MOST_SHOWN, Findings, name_of
 from vit_jax.tasks.common.pictures import as_jpeg, label_font
 from vit_jax.tasks.common.predictor import Program, Result
 from vit_jax.tasks.common.pretrained import Pretrained
 from vit_jax.training.evaluation import Collector, counts
 
-VOCABULARY = "vocabulary"  # Among a description's extras: a SentencePiece model in base64.
 BEAM = 4
 
 _ALPHA, _WIDTH, _FONT = 0.6, 480, 16
@@ -137,12 +135,11 @@ class CaptionPredictor(Pretrained):
 
     def program(self) -> Program:
         """It gives the `ids` that beam search finds."""
-        files = {"vocabulary.model": self.vocabulary.model}
-        return Program(self.describe, super().program()[1], {VOCABULARY: "vocabulary.model"}, files)
+        return Program(self.describe, super().program()[1], *vocabularies.exported(self.vocabulary))
 
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(base64.b64decode(self.description.extras[VOCABULARY]))
+        return vocabularies.of(self.description)
 
     @functools.cached_property
     def compiled(self) -> Any:

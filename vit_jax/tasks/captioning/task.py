@@ -1,6 +1,5 @@
 """Captions for photos, as a task for the shared trainer."""
 
-import base64
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -9,17 +8,16 @@ import jax
 import numpy as np
 
 from vit_jax.core.fields import Count, Fields, Rate
-from vit_jax.core.log import log
 from vit_jax.core.tokens import PAD, START, pad
 from vit_jax.core.trees import Variables
 from vit_jax.data.captions.reading import CaptionColumns
 from vit_jax.data.columns import Columns
-from vit_jax.data.dataset import Dataset, Examples
+from vit_jax.data.dataset import Dataset
 from vit_jax.data.loader import Batch
 from vit_jax.data.text.vocabulary import Vocabulary
-from vit_jax.tasks.captioning.predictor import VOCABULARY, CaptionPredictor
+from vit_jax.tasks.captioning.predictor import CaptionPredictor
+from vit_jax.tasks.common import vocabularies
 from vit_jax.tasks.common.budget import derive_small_batches
-from vit_jax.tasks.common.classes import Classes
 from vit_jax.tasks.common.heads import HeadTask
 from vit_jax.tasks.common.terms import token_losses
 from vit_jax.training.config import set_unset
@@ -27,8 +25,7 @@ from vit_jax.training.task import Loss, register_task
 from vit_jax.weights.description import Description
 
 _CPU_MACS_PER_CORE = 12e12  # Of the forward passes. A constant, so that a command gives one run.
-_SAMPLED, _WORDS_PER_PIECE = 200_000, 30
-_LONGEST = 128
+_SAMPLED = 200_000
 
 
 @register_task("captioning")
@@ -56,9 +53,6 @@ class Captioning(HeadTask):
         columns = Columns.of_run(self.config, self.saved) if "columns" in self.config else Columns()
         return self.Predictor.reader(self.given_dataset(), columns)
 
-    def find_classes(self, data: Dataset, train: Examples) -> Classes:
-        return Classes(0, None, np.zeros(1, int), kept=self.continues)
-
     def texts(self) -> list[list[str]]:
         """The captions of some training examples."""
         return [lines.split("\n") for lines in self.train.sample(_SAMPLED).lines]
@@ -69,20 +63,7 @@ class Captioning(HeadTask):
         if not self.has_new_head:
             return super().new_description(**fields, extras=self.earlier.extras)
         every = [caption for own in texts for caption in own]
-        words = sum(len(caption.split()) for caption in every)
-        least = len({*"".join(every)}) + 200
-        set_unset(
-            config, vocab_size=max(min(words // _WORDS_PER_PIECE, 8000), least) if every else 8000
-        )
-        vocabulary = Vocabulary.train([every or ["a"]], config.vocab_size)
-        self.default_options(caption_vocabulary=len(vocabulary) if every else config.vocab_size)
-        if lengths := [*map(len, vocabulary.encode(every))]:
-            self.default_options(caption_length=min(int(np.quantile(lengths, 0.99)) + 2, _LONGEST))
-            if cut := sum(each > config.model.caption_length for each in lengths):
-                log.info(
-                    f"{cut:,} captions have more tokens than model.caption_length, and are cut."
-                )
-        extras = {VOCABULARY: base64.b64encode(vocabulary.model).decode()}
+        extras = vocabularies.learn(self, every, "caption_vocabulary", "caption_length")
         return super().new_description(**fields, extras=extras)
 
     def derive(self) -> None:

@@ -1,8 +1,4 @@
-"""Learning from a teacher, as DeiT does (Touvron et al., 2021).
-
-The teacher's arrays are a collection of the run's variables, which the trainer shards, saves and
-never changes. So a resume does not need its source.
-"""
+"""Learning from a teacher, as DeiT does (Touvron et al., 2021)."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -18,21 +14,18 @@ from pydantic import Field
 
 from vit_jax.core.errors import UserError, a_few
 from vit_jax.core.fields import Fields, Number, Share, one_of
-from vit_jax.core.trees import Variables, named_leaves
+from vit_jax.core.trees import Variables
 from vit_jax.data.classes import MISSING, match_names
 from vit_jax.data.dataset import Dataset
 from vit_jax.data.image.preprocessing import parse_size
 from vit_jax.data.input_format import InputFormat
-from vit_jax.models.common import shapes
 from vit_jax.models.formats.sources import read_source
 from vit_jax.tasks.classification.predictor import Classifier
 from vit_jax.tasks.common.classes import Classes, place_classes
+from vit_jax.tasks.common.consulted import Consulted
 from vit_jax.tasks.common.losses import LOSSES, as_targets
 from vit_jax.tasks.common.predictor import find_predictor
-from vit_jax.weights.adapt import TEACHER
 from vit_jax.weights.description import Arrays, Description
-
-_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)  # As the decoder turns colour to grey.
 
 
 class TeacherFields(Fields):
@@ -45,15 +38,10 @@ class TeacherFields(Fields):
 
 
 @dataclasses.dataclass
-class Teacher:
+class Teacher(Consulted):
     """`columns` has the teacher's class for each of the student's."""
 
-    description: Description
     columns: tuple[int, ...]
-    dtype: str
-
-    def __post_init__(self) -> None:
-        self._model = Classifier.create_model(self.description, self.dtype)
 
     @classmethod
     def read(
@@ -73,7 +61,6 @@ class Teacher:
                 f"The teacher {source} takes {net.preprocess.media.plural}, and the student "
                 f"{student.media.plural}."
             )
-        arrays = named_leaves(jax.device_get(net.variables))
         if not net.labels or net.head_is_zero:
             raise UserError(f"The teacher {source} has no trained head. Fine-tune it first.")
         try:
@@ -83,8 +70,7 @@ class Teacher:
                 f"The teacher {source} does not know the student's classes, so fine-tune it on "
                 f"them first. {error}"
             ) from None
-        teacher = cls(net.description, tuple(columns.tolist()), config.dtype)
-        return teacher, {f"{TEACHER}/{name}": array for name, array in arrays.items()}
+        return cls(net.description, config.dtype, tuple(columns.tolist())), cls.arrays_of(net)
 
     def to_json(self) -> dict[str, Any]:
         return {**self.description.to_json(), "columns": self.columns}
@@ -92,33 +78,19 @@ class Teacher:
     @classmethod
     def from_json(cls, data: Mapping[str, Any], dtype: str) -> "Teacher":
         own = {name: value for name, value in data.items() if name != "columns"}
-        return cls(Description.from_json(own), tuple(data["columns"]), dtype)
-
-    def fresh(self, key: Array) -> Variables:
-        return shapes.initializer(self._model, self.description.preprocessing.shape)(key)
-
-    def placeholders(self) -> Variables:
-        abstract = shapes.abstract_variables(self._model, self.description.preprocessing.shape)
-        return jax.tree.map(jnp.zeros_like, abstract)
+        return cls(Description.from_json(own), dtype, tuple(data["columns"]))
 
     def logits(self, variables: Variables, pixels: Array) -> Array:
         """For the student's uint8 [N, H, W, C], in the teacher's own size and normalisation."""
-        return self._columns_of(self._model.apply(variables, self._seen(pixels), train=False))
+        return self._columns_of(self.model.apply(variables, self.seen(pixels), train=False))
 
     def training_pass(
         self, variables: Variables, pixels: Array, key: Array
     ) -> tuple[Array, Variables]:
         """The same with dropout, and the collections that it updates."""
         how: Any = dict(train=True, rngs={"dropout": key}, mutable=[*variables.keys() - {"params"}])
-        logits, updated = self._model.apply(variables, self._seen(pixels), **how)
+        logits, updated = self.model.apply(variables, self.seen(pixels), **how)
         return self._columns_of(logits), dict(updated)
-
-    def _seen(self, pixels: Array) -> Array:
-        view, images = self.description.preprocessing, pixels.astype(jnp.float32)
-        if images.shape[-1] > view.channels:
-            images = (images[..., None] * _LUMA).sum(-2)
-        images = jax.image.resize(images, (len(images), *view.shape), view.interpolation)
-        return view.normalize(images.clip(0, 255))
 
     def _columns_of(self, logits: Any) -> Array:
         return jnp.float32(logits)[:, np.array(self.columns)]

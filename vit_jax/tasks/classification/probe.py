@@ -20,11 +20,11 @@ from vit_jax.data.loader import Batch
 from vit_jax.layers.roles import Roles
 from vit_jax.runtime import hosts
 from vit_jax.tasks.classification import logistic
-from vit_jax.tasks.classification.distillation import TEACHER
 from vit_jax.tasks.common import losses
 from vit_jax.tasks.common.features import features
 from vit_jax.training.evaluation import Collector
 from vit_jax.training.optim.freezing import trainable_names
+from vit_jax.weights.adapt import TEACHER
 from vit_jax.weights.description import HEAD, Arrays, Description
 
 _LAYERS = (HEAD, HEAD + "distillation/")  # A distilled model averages these two.

@@ -28,13 +28,14 @@ from vit_jax.tasks.classification import (
     rates,
     scoring,
 )
-from vit_jax.tasks.classification.distillation import TEACHER, Teacher, TeacherFields
+from vit_jax.tasks.classification.distillation import Teacher, TeacherFields
 from vit_jax.tasks.classification.predictor import Classifier
 from vit_jax.tasks.common import losses
 from vit_jax.tasks.common.images import ImageTask
 from vit_jax.training.config import set_unset
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Loss, Task, register_task
+from vit_jax.weights.adapt import TEACHER
 from vit_jax.weights.description import Arrays
 
 

@@ -81,5 +81,21 @@ def to_score(
     return examples, seen
 
 
+def unlabelled_to_score(
+    data: Dataset, model: Description, split: str | None, include_seen: bool
+) -> tuple[Examples, int | None]:
+    """As `to_score`, for a model that has no use for the data's classes."""
+    data, split = (
+        data.knowing(model.memory or Memory(is_partial=True)),
+        split or default_split(data),
+    )
+    examples, seen = examples_for(data, split, include_seen=include_seen)
+    log.info(
+        f"Evaluating {len(examples):,} {model.preprocessing.media.plural} of {data.name}, "
+        f"split {split!r}."
+    )
+    return examples, seen
+
+
 def default_split(data: Dataset) -> str:
     return data.first_split("test", "val", "all", "train")

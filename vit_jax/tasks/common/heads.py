@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import jax
-from ml_collections import ConfigDict
 
 from vit_jax.core.log import log
 from vit_jax.core.trees import Variables
@@ -51,9 +50,6 @@ class HeadTask(ImageTask):
     def new_description(self, **fields: Any) -> Description:
         self.default_options(**self.head_options)
         return super().new_description(**fields)
-
-    def default_options(self, **options: Any) -> None:
-        self.config.model = ConfigDict(options | self.config.model.to_dict())
 
     def count_macs(self) -> int:
         """Of one example's forward pass in training."""

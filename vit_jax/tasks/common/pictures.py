@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageFont
 
 from vit_jax.core.errors import UserError
+from vit_jax.data.image.decoding import as_picture
 from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.data.input_format import InputFormat
 from vit_jax.data.media import IMAGES
@@ -47,6 +48,12 @@ def in_a_grid(pictures: Sequence[Image.Image], columns: int = 4, side: int = 320
     for n, picture in enumerate(pictures):
         sheet.paste(picture.resize(size), (n % columns * size[0], n // columns * size[1]))
     return sheet
+
+
+def as_sheet(images: np.ndarray, columns: int = 8) -> np.ndarray:
+    """uint8 [N, H, W, C] -> one RGB image for TensorBoard, each in its own size."""
+    pictures = [*map(as_picture, images)]
+    return np.asarray(in_a_grid(pictures, columns, max(pictures[0].size)))
 
 
 def distinct_colours(count: int) -> np.ndarray:

@@ -17,6 +17,7 @@ from vit_jax.io.files import PathLike
 from vit_jax.models.common.inheriting import inherit_arrays
 from vit_jax.models.common.registry import find_model
 from vit_jax.models.common.shapes import initializer
+from vit_jax.models.formats.sources import read_source
 from vit_jax.runtime import meshes
 from vit_jax.runtime.compiling import jit_forward
 from vit_jax.runtime.precision import rounding_once
@@ -129,6 +130,13 @@ class Predictor:
         """[N, width] for what `search` is asked. A model of images and text also takes a text."""
         return self.embed([query])
 
+    def generate(self, count: int = 16) -> np.ndarray:
+        """New images, as uint8 [count, H, W, C]."""
+        raise UserError(
+            f"A {self.description.model} makes no new images. The models of the recipes under "
+            "`generate` do. `vit-jax configs` lists those."
+        )
+
     def evaluate(self, dataset: Any) -> Result:
         raise UserError(f"{type(self).__name__} cannot be scored, since it defines no `evaluate`.")
 
@@ -201,3 +209,11 @@ def find_predictor(description: Description) -> Any:
         return getattr(task, "Predictor", Predictor)
     gives = find_model(description.model).kind.gives
     return next((x for x in predictors() if gives in vars(x).get("reads", ())), Predictor)
+
+
+def load_predictor(source: Any, **changes: Any) -> Any:
+    """For a model that helps another. `source` may be loaded already."""
+    if isinstance(source, Predictor):
+        return source
+    stored = read_source(source)
+    return find_predictor(stored.description).from_stored(stored, **changes)

@@ -13,13 +13,12 @@ from ml_collections import ConfigDict
 from vit_jax.core.errors import Collapsed, UserError
 from vit_jax.core.log import log
 from vit_jax.core.machine import usable_cores
-from vit_jax.data.dataset import Dataset, Examples
+from vit_jax.data.dataset import Examples
 from vit_jax.data.loader import Batch
 from vit_jax.models.common.inheriting import backbone_in
 from vit_jax.models.common.registry import split_name
 from vit_jax.runtime import hardware
 from vit_jax.tasks.common.budget import CPU_MACS_PER_CORE
-from vit_jax.tasks.common.classes import Classes
 from vit_jax.tasks.common.contrast import unit
 from vit_jax.tasks.common.images import PASSES_PER_STEP, ImageTask
 from vit_jax.training.config import set_unset
@@ -90,9 +89,6 @@ class PretrainingTask(ImageTask):
         most = max(min(min(size) // _PATCHES_ALONG, 8), 1)
         patch = next(n for n in range(most, 0, -1) if math.gcd(*size) % n == 0)
         return "vit", _SMALL_VIT | {"patch_size": patch}
-
-    def find_classes(self, data: Dataset, train: Examples) -> Classes:
-        return Classes(0, None, np.arange(len(data.classes)), kept=self.continues)
 
     def derive(self) -> None:
         config, devices = self.config, len(hardware.devices())

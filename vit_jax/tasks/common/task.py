@@ -155,6 +155,10 @@ class ModelTask(Task):
             return find_model(self.earlier.model).kind.gives in self.Predictor.reads
         return bool(self.earlier) and self.earlier.task in self._lineage()
 
+    def default_options(self, **options: Any) -> None:
+        """Of the model, where the config does not set them."""
+        self.config.model = ConfigDict(options | self.config.model.to_dict())
+
     def new_description(self, **fields: Any) -> Description:
         """Fills in the options in `config.model` too."""
         given = self.config.model.to_dict()

@@ -123,6 +123,7 @@ class Detection(BoxTask):
             macs = cores * (
                 _NEW_MACS * self.model.cpu_effort if self.has_new_head else _TRAINED_MACS
             )
+            macs /= 2 if config.get("masks") and not self.has_new_head else 1  # It learns fast.
             macs *= 2 if config.dtype == "bfloat16" else 1
             return min(int(macs / self.count_macs()), 24 * size)
 

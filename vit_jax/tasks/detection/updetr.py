@@ -14,7 +14,7 @@ from vit_jax.core.fields import Fields, PositiveShare, Share
 from vit_jax.core.trees import Variables
 from vit_jax.data.boxes import canvas as canvases
 from vit_jax.data.columns import Columns
-from vit_jax.data.dataset import Dataset, Examples
+from vit_jax.data.dataset import Dataset
 from vit_jax.data.image import randaugment
 from vit_jax.data.loader import Batch
 from vit_jax.data.memory import Memory
@@ -22,7 +22,6 @@ from vit_jax.data.sources.layouts import ROLES, open_dataset
 from vit_jax.io.files import PathLike
 from vit_jax.layers.boxes.geometry import iou
 from vit_jax.tasks.common.budget import derive_small_batches
-from vit_jax.tasks.common.classes import Classes
 from vit_jax.tasks.common.predictor import Predictor, Program, Result
 from vit_jax.tasks.common.pretrained import Pretrained
 from vit_jax.tasks.detection.predictor import BoxPredictor, model_input
@@ -152,9 +151,6 @@ class CropFinding(BoxTask):
     def open_data(self) -> Dataset:
         columns = Columns.of_run(self.config, self.saved).aiming_at(None)
         return open_dataset(self.given_dataset(), self.config.tfds_data_dir, columns=columns)
-
-    def find_classes(self, data: Dataset, train: Examples) -> Classes:
-        return Classes(0, None, np.arange(len(data.classes)), kept=self.continues)
 
     def derive(self) -> None:
         def on_cpu(cores: int) -> int:

@@ -235,9 +235,8 @@ class Multitask(Task):
             if x.startswith("params/")
         }
         settings = {field: task.config[field] for field in _OF_A_TASK} | dict(own.optimizer)
-        return Objective(
-            loss, whole_modules(names, every), settings, own.whole_batch, placed.roles(roles)
-        )
+        changes: Any = dict(params=whole_modules(names, every), roles=placed.roles(roles))
+        return dataclasses.replace(own, loss=loss, optimizer=settings, **changes)
 
 
 def _fresh(task: Task, key: jax.Array) -> Variables:

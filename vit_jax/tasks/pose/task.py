@@ -23,7 +23,6 @@ from vit_jax.io.files import any_path
 from vit_jax.models.heads.pose.base import REFERENCE
 from vit_jax.tasks.common import inspecting
 from vit_jax.tasks.common.budget import derive_small_batches
-from vit_jax.tasks.common.classes import Classes
 from vit_jax.tasks.common.heads import HeadTask
 from vit_jax.tasks.common.terms import as_loss
 from vit_jax.tasks.pose.drawing import on_photo
@@ -60,9 +59,6 @@ class PoseTask(HeadTask):
 
     def open_data(self) -> Dataset:
         return open_poses(self.given_dataset(), Columns(), self.input_format.media)
-
-    def find_classes(self, data: Dataset, train: Examples) -> Classes:
-        return Classes(0, None, np.zeros(0, int), kept=self.continues)
 
     def new_description(self, **fields: Any) -> Description:
         counts = {name: self.train.count(name) for name in self.parts if self.data}

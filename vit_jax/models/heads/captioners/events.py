@@ -5,7 +5,7 @@ and its end.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -14,7 +14,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from vit_jax.core.fields import Count
+from vit_jax.core.fields import Count, Rate
 from vit_jax.layers.boxes.geometry import iou
 from vit_jax.layers.boxes.matching import NONE, by_overlap
 from vit_jax.layers.boxes.suppression import suppress
@@ -45,17 +45,24 @@ class MaskedTransformer(Writing):
     Attributes:
       events: K, the most that it finds in a video.
       event_depth: the blocks of its encoder, which reads the video once, and each event again.
+      looks_dropout: the share of the training videos of which it sees only the motion.
     """
 
     gives = "events"
     cpu_side = 64
-    small_options = {**Writing.small_options, "caption_width": 96, "video_frames": 24}  # noqa: RUF012
+    small_options: ClassVar[Any] = {
+        **Writing.small_options,
+        "caption_width": 96,
+        "video_frames": 20,
+        "looks_dropout": 0.7,
+    }
 
     caption_width: Count = 1024
     caption_depth: Count = 2
     event_depth: Count = 2
     video_frames: Count = 480
     events: Count = 16
+    looks_dropout: Rate = 0.0
 
     def setup(self) -> None:
         super().setup()
@@ -85,8 +92,17 @@ class MaskedTransformer(Writing):
 
     def propose(self, frames: Array, train: bool = False) -> tuple[Array, Proposals]:
         """And the features [N, T, D] of the frames, before the encoder."""
-        pooled = self.backbone(frames.reshape(-1, *frames.shape[2:]), train)
-        features = self.projection(self.image_norm(pooled)).reshape(*frames.shape[:2], -1)
+        # The change to the next frame stands in for the paper's optical flow.
+        changes = jnp.pad(
+            abs(frames[:, 1:] - frames[:, :-1]), [(0, 0), (0, 1), *[(0, 0)] * 3], "edge"
+        )
+        both = jnp.stack([frames, changes], 2)
+        pooled = self.image_norm(self.backbone(both.reshape(-1, *frames.shape[2:]), train))
+        looks, motion = jnp.unstack(pooled.reshape(*both.shape[:3], -1), axis=2)
+        if train and self.looks_dropout:
+            shape = len(frames), 1, 1
+            looks *= jax.random.bernoulli(self.make_rng("dropout"), 1 - self.looks_dropout, shape)
+        features = self.projection(jnp.concatenate([looks, motion], -1))
         return features, self.proposer(self.context(features, train))
 
     def context(self, source: Array, train: bool = False) -> Array:

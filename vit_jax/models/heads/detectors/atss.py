@@ -16,7 +16,7 @@ from vit_jax.layers.boxes.grid import Grid, in_a_row
 from vit_jax.layers.boxes.matching import adaptively
 from vit_jax.layers.convolution import Conv
 from vit_jax.models.common.registry import register_head
-from vit_jax.models.heads.detectors.base import Detector, Found, Losses, Targets
+from vit_jax.models.heads.detectors.base import Found, Losses, OnePassDetector, Targets
 from vit_jax.models.heads.detectors.losses import focal_sum, overlap_sum
 from vit_jax.models.heads.detectors.parts import RARE, FeaturePyramid, Tower
 
@@ -32,7 +32,7 @@ class Cells(NamedTuple):
     centred: Array
 
 
-class Atss(Detector):
+class Atss(OnePassDetector):
     small_options = dict(detector_width=96, tower_depth=2)  # noqa: RUF012
 
     tower_depth: Count = 4

@@ -55,8 +55,6 @@ class Targets(NamedTuple):
 class Detector(Head, abc.ABC):
     """Images [N, H, W, C], and the height and width [N, 2] of each before padding -> `Found`.
 
-    A subclass defines `outputs`, and from those `decode` and `criterion`.
-
     Attributes:
       strides: of the maps that it works on.
       capacities: the options that limit how many objects it finds in an image.
@@ -87,13 +85,12 @@ class Detector(Head, abc.ABC):
         """That of `Targets.masks`; 0 if it learns none."""
         return 0
 
-    def __call__(self, images: Array, sizes: Any = None, train: bool = False) -> Found:
-        sizes = whole(images) if sizes is None else sizes
-        return self.decode(self.outputs(images, sizes, train), sizes)
+    @abc.abstractmethod
+    def __call__(self, images: Array, sizes: Any = None, train: bool = False) -> Found: ...
 
+    @abc.abstractmethod
     def losses(self, images: Array, sizes: Array, targets: Targets, train: bool = False) -> Losses:
         """Each term for each image. The batch's loss is the mean of their sums."""
-        return self.criterion(self.outputs(images, sizes, train), sizes, targets)
 
     @nn.nowrap
     def counts(self, canvas: Sequence[int], sizes: Array, targets: Targets) -> dict[str, Array]:
@@ -106,16 +103,6 @@ class Detector(Head, abc.ABC):
         counts, rows = self.counts(canvas, sizes, targets), len(sizes)
         means = {k: jnp.full(rows, jnp.maximum(x.sum(), 1) / rows) for k, x in counts.items()}
         return targets._replace(usual=means)
-
-    def outputs(self, images: Array, sizes: Array, train: bool = False) -> Any:
-        """What its last layers give."""
-        raise NotImplementedError
-
-    def decode(self, outputs: Any, sizes: Array) -> Found:
-        raise NotImplementedError
-
-    def criterion(self, outputs: Any, sizes: Array, targets: Targets) -> Losses:
-        raise NotImplementedError
 
     def backbone_maps(self, images: Array, train: bool) -> list[Array]:
         check_images(images)
@@ -151,6 +138,27 @@ class Detector(Head, abc.ABC):
     def check(self) -> None:
         if self.class_layers and not self.num_classes:
             raise UserError("A detector needs classes. For its features, call feature_maps.")
+
+
+class OnePassDetector(Detector):
+    """Its results and its losses both come from `outputs`, which do not depend on the targets."""
+
+    def __call__(self, images: Array, sizes: Any = None, train: bool = False) -> Found:
+        sizes = whole(images) if sizes is None else sizes
+        return self.decode(self.outputs(images, sizes, train), sizes)
+
+    def losses(self, images: Array, sizes: Array, targets: Targets, train: bool = False) -> Losses:
+        return self.criterion(self.outputs(images, sizes, train), sizes, targets)
+
+    @abc.abstractmethod
+    def outputs(self, images: Array, sizes: Array, train: bool = False) -> Any:
+        """What its last layers give."""
+
+    @abc.abstractmethod
+    def decode(self, outputs: Any, sizes: Array) -> Found: ...
+
+    @abc.abstractmethod
+    def criterion(self, outputs: Any, sizes: Array, targets: Targets) -> Losses: ...
 
 
 def best(boxes: Array, scores: Array, size: Array, count: int) -> Found:

@@ -13,7 +13,7 @@ from vit_jax.core.fields import Count, Rate
 from vit_jax.layers.boxes.geometry import extent, generalised_iou, to_centres
 from vit_jax.layers.boxes.matching import one_to_one
 from vit_jax.models.common.model import check_heads
-from vit_jax.models.heads.detectors.base import Detector, Found, Losses, Targets, best
+from vit_jax.models.heads.detectors.base import Found, Losses, OnePassDetector, Targets, best
 from vit_jax.models.heads.detectors.losses import focal, focal_sum, overlap_sum
 from vit_jax.weights.adapt import Adaptation
 
@@ -34,7 +34,7 @@ class Guesses(NamedTuple):
     more: Any = None
 
 
-class SetDetector(Detector):
+class SetDetector(OnePassDetector):
     """Every layer's guesses are matched with the objects anew, and add to the loss.
 
     Attributes:

@@ -1,6 +1,6 @@
 """METRO (Lin et al., 2021): a token for each joint and vertex, narrowed down to its place."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -28,10 +28,18 @@ class Metro(PoseModel, Head):
       camera: it also gives `pixels`.
       mesh_widths, mesh_depth: of each encoder. The next one reads half its width.
       masked_share: in training, up to this share of the tokens does not see the photo.
+      token_gates: each token scales the photo's features in its own way. In a short run, the
+        blocks do not learn to give each joint its own reading of them.
     """
 
-    cpu_side = 128
-    small_options = dict(mesh_widths=(128, 64, 32), mesh_depth=1, mesh_dropout=0.0)  # noqa: RUF012
+    cpu_side = 96
+    small_options: ClassVar[Any] = dict(
+        mesh_widths=(128, 64, 32),
+        mesh_depth=1,
+        mesh_dropout=0.0,
+        masked_share=0.0,
+        token_gates=True,
+    )
     usual_rate = 1e-4
 
     vertices: Whole = 0
@@ -41,6 +49,7 @@ class Metro(PoseModel, Head):
     mesh_heads: Count = 4
     mesh_dropout: Rate = 0.1
     masked_share: Rate = 0.3
+    token_gates: bool = False
 
     @property
     def coarse(self) -> int:
@@ -75,7 +84,12 @@ class Metro(PoseModel, Head):
 
     def _narrowed(self, x: Array, width: int, n: int, train: bool) -> Array:
         table = self.param(f"token_table_{n}", nn.initializers.normal(0.5), (x.shape[1], width))
-        y = Linear(width, dtype=self.dtype, name=f"widening_{n}")(x) + table.astype(self.dtype)
+        y = Linear(width, dtype=self.dtype, name=f"widening_{n}")(x)
+        if self.token_gates and not n:
+            y *= self.param("token_gates", nn.initializers.normal(1), table.shape).astype(
+                self.dtype
+            )
+        y += table.astype(self.dtype)
         fields: Any = dict(
             mlp_dim=4 * width, heads=self.mesh_heads, pre_norm=False, dtype=self.dtype
         )

@@ -24,10 +24,13 @@ class Unit(DetrBody):
 
     queries: Count = 25
 
-    @nn.compact
     def __call__(self, images: Array, train: bool = False) -> Any:  # type: ignore[override]
+        return self.outputs(images, whole(images), train)
+
+    @nn.compact
+    def outputs(self, images: Array, sizes: Array, train: bool = False) -> Array:
         x = self.project(self.backbone_maps(images, train)[-1])
-        seen = self.encode(x, images, whole(images), train)
+        seen = self.encode(x, images, sizes, train)
         first = self.answer(for_each_image(self.query_table(), images), seen, train)[:, -1, 0]
         hidden = jnp.float32(nn.gelu(dense(first, self.detector_width, "pre_logits")))
         return nn.Dense(self.num_classes, kernel_init=nn.initializers.zeros, name="head")(hidden)

@@ -14,7 +14,7 @@ from vit_jax.layers.block import Block, ReadingBlock, Visibility
 from vit_jax.layers.resize import resize_maps
 from vit_jax.models.common.model import check_heads
 from vit_jax.models.common.registry import register_head
-from vit_jax.models.heads.detectors.base import Detector, Found, Losses, Targets
+from vit_jax.models.heads.detectors.base import Found, Losses, OnePassDetector, Targets
 from vit_jax.models.heads.detectors.detr.body import check_waves
 from vit_jax.models.heads.detectors.detr.masks import on_canvas
 from vit_jax.models.heads.detectors.detr.positions import cell_positions, real_cells
@@ -31,7 +31,7 @@ from vit_jax.models.heads.detectors.sets import for_each_image
 _SURE_SLOT, _SURE_PIXEL = 0.7, 0.4
 
 
-class MaxDeepLab(Detector):
+class MaxDeepLab(OnePassDetector):
     """Gives each pixel's slot in `slots` [N, H, W], and `labels` and `scores` [N, detections].
 
     Slots count from 1, and 0 marks a pixel that no slot is sure of.

@@ -15,7 +15,7 @@ from vit_jax.layers.boxes.sampling import deformed_patches
 from vit_jax.layers.convolution import Conv
 from vit_jax.layers.linear import Linear, kernel_init
 from vit_jax.models.common.registry import register_head
-from vit_jax.models.heads.detectors.base import Detector, Found, Losses, Targets
+from vit_jax.models.heads.detectors.base import Found, Losses, OnePassDetector, Targets
 from vit_jax.models.heads.detectors.losses import focal_sum, smooth_sum
 from vit_jax.models.heads.detectors.parts import (
     RARE,
@@ -92,7 +92,7 @@ class Level(nn.Module):
         return *both, points, corners, foreground
 
 
-class RepPoints(Detector):
+class RepPoints(OnePassDetector):
     """The first two of a cell's points are the corners of its box."""
 
     small_options = dict(detector_width=64, tower_depth=1)  # noqa: RUF012

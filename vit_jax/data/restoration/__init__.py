@@ -1,0 +1,1 @@
+"""Good photos and videos, and the damage that a model is to undo."""

@@ -1,0 +1,139 @@
+"""Opens good photos, each perhaps with a partner: its damaged copy, or its reference."""
+
+import collections
+import dataclasses
+import hashlib
+import os
+import re
+from collections.abc import Collection
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from vit_jax.core.errors import UserError, a_few
+from vit_jax.data.columns import Columns
+from vit_jax.data.dataset import Dataset
+from vit_jax.data.image.decoding import upright_size
+from vit_jax.data.media import VIDEOS
+from vit_jax.data.names import mentions_masks
+from vit_jax.data.sources.layouts import open_dataset
+from vit_jax.data.strings import Strings
+from vit_jax.data.targeted import TargetedExamples
+
+DAMAGED = (
+    "low",
+    "lr",
+    "lowres",
+    "lq",
+    "input",
+    "inputs",
+    "noisy",
+    "rain",
+    "rainy",
+    "blur",
+    "blurry",
+    "degraded",
+    "damaged",
+)
+REFERENCES = ("ref", "refs", "reference", "references")
+_GOOD = (
+    "high",
+    "hr",
+    "highres",
+    "hq",
+    "gt",
+    "target",
+    "targets",
+    "clean",
+    "norain",
+    "sharp",
+    "groundtruth",
+    "good",
+)
+_UNTELLING = {*DAMAGED, *REFERENCES, *_GOOD, "bicubic", "unknown", "res", "images"}
+_SCALE = re.compile(r"(?i)(?<![a-z])x([1-8])(?!\d)")
+
+
+class PairedExamples(TargetedExamples):
+    """A sequence of (a good photo, its partner's file)."""
+
+    def scale(self) -> int:
+        """How many times larger the first photo is than its partner."""
+        good, partner = (upright_size(x)[0] for x in self[0])
+        return max(round(good / partner), 1)
+
+    def fingerprint(self) -> str:
+        names = "\0".join([super().fingerprint(), *map(os.path.basename, self.targets)])
+        return hashlib.sha256(os.fsencode(names)).hexdigest()[:16]
+
+
+def open_photos(
+    name: Any,
+    tfds_data_dir: Any,
+    columns: Columns,
+    words: Collection[str],
+    scales: Collection[int] = (),
+) -> Dataset:
+    """A partner has one of `words` in its path. Those of other `scales` are left out."""
+    data = open_dataset(name, tfds_data_dir, columns=columns.aiming_at(None))
+    if data.layout != "folders":
+        return data
+    splits: Any = data.splits
+    found = {k: _paired([*x.images], data.name, words, scales) for k, x in splits.items()}
+    if not any(found.values()):
+        return data
+    if alone := [split for split, pairs in found.items() if not pairs]:
+        raise UserError(f"{data.name} holds pairs, but its split {alone[0]!r} has none.")
+    paired: Any = found
+    return dataclasses.replace(data, splits=paired, layout="pairs")
+
+
+def open_videos(name: Any, columns: Columns) -> Dataset:
+    """Without any folders of masks, such as DAVIS has."""
+    data = open_dataset(name, None, VIDEOS, columns.aiming_at(None))
+    splits: Any = dict(data.splits)
+    for split, videos in splits.items():
+        parts = (PurePath(os.path.relpath(x, data.name)).parts for x in videos.images)
+        splits[split] = videos.take(np.array([not any(map(mentions_masks, x[:-1])) for x in parts]))
+    return dataclasses.replace(data, splits=splits)
+
+
+def _paired(
+    files: list[str], root: str, words: Collection[str], scales: Collection[int]
+) -> PairedExamples | None:
+    good, partners = (collections.defaultdict[Any, list[str]](list) for _ in range(2))
+    is_declared = False
+    for file in files:
+        *folders, stem = PurePath(os.path.relpath(file, root)).with_suffix("").parts
+        for scale in _SCALE.findall("/".join(folders)):  # As in X2/babyx2.png.
+            stem = re.sub(f"(?i)(?<=[a-z])x{scale}$", "", stem)
+        told = (x for part in (*folders[::-1], stem) for x in _words(part) if x in (*words, *_GOOD))
+        role, path = next(told, None), "/".join([*folders, stem])
+        is_declared |= role in _GOOD
+        key = tuple(x for x in _words(_SCALE.sub("", path)) if x not in _UNTELLING)
+        if role not in words:
+            good[key].append(file)
+        elif not scales or {*map(int, _SCALE.findall(path))} <= {*scales}:
+            partners[key].append(file)
+    if not (partners and (is_declared or good.keys() & partners.keys())):
+        return None
+    for own, other in ((good, partners), (partners, good)):
+        if twice := [x for x in own.values() if x[1:]]:
+            raise UserError(
+                f"{a_few(twice[0], 3)} belong to one pair. Keep one, or if they differ in "
+                "scale, set --config.scale."
+            )
+        if alone := [x[0] for key, x in own.items() if key not in other]:
+            raise UserError(
+                f"{root} holds pairs, but these have no partner of their name: {a_few(alone, 3)}."
+            )
+    images = Strings.of(x[0] for x in good.values())
+    return PairedExamples(
+        images, np.zeros(len(good), np.int32), targets=[partners[key][0] for key in good]
+    )
+
+
+def _words(text: str) -> list[str]:
+    text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text)
+    return [x.lstrip("0") or x[:1] for x in re.findall(r"[^\W\d_]+|\d+", text.lower())]

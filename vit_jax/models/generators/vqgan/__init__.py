@@ -1,0 +1,1 @@
+"""VQ-GAN, and the files of diffusers' `VQModel`."""

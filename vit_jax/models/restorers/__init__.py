@@ -1,0 +1,1 @@
+"""Models that mend or enlarge photos and videos."""

@@ -1,0 +1,1 @@
+"""Making new images: pixel by pixel, from codes, or by a GAN."""

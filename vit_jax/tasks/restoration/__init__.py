@@ -1,0 +1,1 @@
+"""Mending and enlarging photos, and filling holes in videos."""
