@@ -5,6 +5,7 @@ import contextlib
 import io
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -114,6 +115,7 @@ def home(tmp_path_factory):
 RUN = ("README", "finetuning", "weights", "analysis", "translation", "bert")
 RUN += ("classification", "exploring", "leaks", "segmentation", "video", "perceiver", "experiments")
 RUN_SLOWLY = ("pretraining", "captions", "detection", "masks", "pose", "captioning", "multitask")
+RUN_SLOWLY += ("restoration", "generation")
 STAND_INS = dict(masks=dict(people=write_coco, scenes=write_panoptic, davis=write_davis))
 STAND_INS |= dict(pose=dict(hands=write_poses), captioning=dict(activities=write_events))
 
@@ -124,10 +126,16 @@ STAND_INS |= dict(pose=dict(hands=write_poses), captioning=dict(activities=write
 )
 def test_a_page_runs_as_it_is_written_but_for_two_steps(name, home, monkeypatch):
     monkeypatch.chdir(home)
-    if name in ("captions", "captioning", "multitask") and not Path("captioned").exists():
+    if (
+        name in ("captions", "captioning", "multitask", "generation")
+        and not Path("captioned").exists()
+    ):
         write_captions(Path("captioned"))
     for folder, write in STAND_INS.get(name, {}).items():
         write(Path(folder))
+    if name == "restoration":
+        shutil.copytree("moves", "clips")
+        Image.fromarray(np.eye(16, dtype=bool)).save("hole.png")
     if name == "captions":
         small = dict(dataset="captioned", model=VIT | TEXT, resolution=8)
         vit_jax.train("contrastive", "runs/stand-in", total_steps=1, **small)

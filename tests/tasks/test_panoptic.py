@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scene_helpers import write_panoptic
 
+import vit_jax
 from vit_jax import UserError
 from vit_jax.data.boxes.dataset import open_boxes, open_segments
 from vit_jax.data.columns import Columns
@@ -94,3 +95,11 @@ def test_a_fault_is_named(spoil, message, tmp_path):
     spoil(content := json.loads(file.read_text()))
     with pytest.raises(UserError, match=message):
         open_segments(save(file, content), Columns())
+
+
+def test_an_empty_file_of_labels_is_not_left_out_in_silence(tmp_path):
+    (write_panoptic(tmp_path) / "annotations/panoptic_train2017.json").write_bytes(b"")
+    with pytest.raises(vit_jax.UserError, match=r"train2017\.json is an empty file"):
+        vit_jax.train(
+            "detect:panoptic", tmp_path / "run", dataset=tmp_path, model={"name": "resnet18"}
+        )

@@ -54,7 +54,7 @@ def open_events(name: Any, columns: Columns) -> Dataset:
         ):
             continue
         own = found.setdefault(split := split_within(file.stem)[0] or "all", {})
-        for key, entry in content.items():
+        for key, entry in sorted(content.items()):
             names = key, key.removeprefix("v_"), f"v_{key}"
             if video := next(filter(None, (find(x, file, split) for x in names)), None):
                 own.setdefault(video, []).append(_events(entry, f"{key!r} in {file}"))

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Collection
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,10 +21,10 @@ from vit_jax.data.sources.layouts import open_dataset
 from vit_jax.data.strings import Strings
 from vit_jax.data.targeted import TargetedExamples
 
-DAMAGED = (
+DAMAGED: tuple[str, ...] = (
     "low",
-    "lr",
     "lowres",
+    "lr",
     "lq",
     "input",
     "inputs",
@@ -32,26 +32,12 @@ DAMAGED = (
     "rain",
     "rainy",
     "blur",
-    "blurry",
-    "degraded",
-    "damaged",
 )
+DAMAGED += ("blurry", "degraded", "damaged")
 REFERENCES = ("ref", "refs", "reference", "references")
-_GOOD = (
-    "high",
-    "hr",
-    "highres",
-    "hq",
-    "gt",
-    "target",
-    "targets",
-    "clean",
-    "norain",
-    "sharp",
-    "groundtruth",
-    "good",
-)
-_UNTELLING = {*DAMAGED, *REFERENCES, *_GOOD, "bicubic", "unknown", "res", "images"}
+_GOOD = {"high", "highres", "hr", "hq", "gt", "target", "targets", "clean", "norain", "sharp"}
+_GOOD |= {"groundtruth", "good", "original", "originals"}
+_ROLES = {*DAMAGED, *REFERENCES, *_GOOD}
 _SCALE = re.compile(r"(?i)(?<![a-z])x([1-8])(?!\d)")
 
 
@@ -66,6 +52,26 @@ class PairedExamples(TargetedExamples):
     def fingerprint(self) -> str:
         names = "\0".join([super().fingerprint(), *map(os.path.basename, self.targets)])
         return hashlib.sha256(os.fsencode(names)).hexdigest()[:16]
+
+
+class _Name(NamedTuple):
+    """What a file's path says. The deepest folder that names a `role` counts, or else the file."""
+
+    role: str | None
+    scales: set[int]
+    folders: list[str]
+    stem: list[str]
+
+    @classmethod
+    def of(cls, file: str, root: str, words: Collection[str]) -> "_Name":
+        *folders, stem = PurePath(os.path.relpath(file, root)).with_suffix("").parts
+        scales = _SCALE.findall(path := "/".join(folders))
+        told = (x for part in (*folders[::-1], stem) for x in _words(part) if x in (*words, *_GOOD))
+        bare = re.sub(f"(?i)x{scales[-1]}$", "", stem) if scales else stem  # As in X2/babyx2.png.
+        parts = (
+            [x for x in _words(_SCALE.sub("", text)) if x not in _ROLES] for text in (path, bare)
+        )
+        return cls(next(told, None), {*map(int, scales + _SCALE.findall(stem))}, *parts)
 
 
 def open_photos(
@@ -102,21 +108,23 @@ def open_videos(name: Any, columns: Columns) -> Dataset:
 def _paired(
     files: list[str], root: str, words: Collection[str], scales: Collection[int]
 ) -> PairedExamples | None:
-    good, partners = (collections.defaultdict[Any, list[str]](list) for _ in range(2))
-    is_declared = False
-    for file in files:
-        *folders, stem = PurePath(os.path.relpath(file, root)).with_suffix("").parts
-        for scale in _SCALE.findall("/".join(folders)):  # As in X2/babyx2.png.
-            stem = re.sub(f"(?i)(?<=[a-z])x{scale}$", "", stem)
-        told = (x for part in (*folders[::-1], stem) for x in _words(part) if x in (*words, *_GOOD))
-        role, path = next(told, None), "/".join([*folders, stem])
-        is_declared |= role in _GOOD
-        key = tuple(x for x in _words(_SCALE.sub("", path)) if x not in _UNTELLING)
-        if role not in words:
-            good[key].append(file)
-        elif not scales or {*map(int, _SCALE.findall(path))} <= {*scales}:
-            partners[key].append(file)
-    if not (partners and (is_declared or good.keys() & partners.keys())):
+    named = {file: _Name.of(file, root, words) for file in files}
+    wanted = (k for k, x in named.items() if not scales or x.scales <= {*scales})
+    sides = (
+        [k for k, x in named.items() if x.role not in words],
+        [k for k in wanted if named[k].role in words],
+    )
+    # A word that only one side's folders have, such as "bicubic", does not tell the pairs apart.
+    shared = set.intersection(
+        *({x for file in side for x in named[file].folders} for side in sides)
+    )
+    good, partners = (collections.defaultdict[Any, list[str]](list) for _ in sides)
+    for side, found in zip(sides, (good, partners), strict=True):
+        for file in side:
+            found[*(x for x in named[file].folders if x in shared), *named[file].stem].append(file)
+    is_declared = any(x.role in _GOOD for x in named.values())
+    is_matched = good.keys() & partners.keys() and len(good) == len(sides[0])
+    if not (partners and (is_declared or is_matched)):
         return None
     for own, other in ((good, partners), (partners, good)):
         if twice := [x for x in own.values() if x[1:]]:

@@ -10,10 +10,10 @@ from pathlib import Path
 from vit_jax.core.errors import UserError, a_few
 from vit_jax.data.columns import Columns
 from vit_jax.data.media import IMAGES, is_hidden, walk
-from vit_jax.data.names import class_name, mentions_masks, split_name
+from vit_jax.data.names import class_name, mentions_masks, split_name, split_within
 from vit_jax.data.sources.tables.files import splits_by_path
 from vit_jax.data.sources.tables.finding import Finder
-from vit_jax.io.files import any_path
+from vit_jax.io.files import any_path, size_of
 from vit_jax.io.text_files import read_bytes, read_lines, suffix_of
 
 _TRIED = 200
@@ -39,7 +39,14 @@ class Files:
     def labels_in(self, *suffixes: str, depth: int) -> list[Path]:
         if self.named:
             return [self.named] if suffix_of(self.named) in suffixes else []
-        return self.ending_in(*suffixes, depth=depth)
+        found = self.ending_in(*suffixes, depth=depth)
+        # Or a split whose export has failed would be left out in silence.
+        listings = (
+            x for x in found if suffix_of(x) in (".json", ".csv") and split_within(x.stem)[0]
+        )
+        if empty := [x for x in listings if not size_of(x)]:
+            raise UserError(f"{empty[0]} is an empty file. Export it again, or remove it.")
+        return found
 
     def any_says(self, files: Iterable[Path], pattern: str) -> bool:
         """Whether the bytes of one of the first few match, in any encoding and however damaged."""
