@@ -31,7 +31,7 @@ def unit() -> ConfigDict:
         tasks[name] = getattr(importlib.import_module(f"vit_jax.configs.{module}"), recipe)()
         tasks[name].model.name = model
     tasks["images"].update(
-        resolution=224, probe=False, base_lr=4e-5, head_lr_scale=5.0, layer_decay=1.0
+        resolution=224, probe=False, base_lr=8e-6, head_lr_scale=5.0, layer_decay=1.0
     )
     tasks["texts"].length_buckets = 1  # Each would compile the other tasks' steps anew.
     config.update(tasks=ConfigDict(tasks), total_steps=2000)

@@ -17,6 +17,7 @@ from vit_jax.layers.resize import resize_maps
 from vit_jax.models.common.criticised import Criticised
 from vit_jax.models.common.model import Options, check_heads
 from vit_jax.models.common.registry import register_family
+from vit_jax.models.restorers.first_guesses import first_guesses
 
 _leaky = functools.partial(nn.leaky_relu, negative_slope=0.2)
 
@@ -26,25 +27,33 @@ class Sttn(Criticised):
 
     Attributes:
       splits: for each head, into how many patches it cuts each side of a frame.
+      borrowing: it is also shown what other frames have at the hole's place, once they are moved to
+        fit. Its patches lie on a fixed grid, and a short run does not learn to make up for that.
     """
 
     takes = ("video",)
     gives = "filled videos"
     usual_shape = (5, 240, 432, 3)
-    small_options: ClassVar[Options] = dict(width=48, depth=2, splits=(1, 2, 4), critic_width=8)
+    small_options: ClassVar[Options] = dict(
+        width=48, depth=2, splits=(1, 2, 4), critic_width=8, borrowing=True
+    )
 
     width: Count = 256
     depth: Count = 8
     splits: Counts = (1, 3, 6, 12)
+    borrowing: bool = False
     remat: bool = False
 
     @nn.compact
     def __call__(self, frames: Array, holes: Array | None = None, train: bool = False) -> Array:
         check_patches(frames, 8)
         known = jnp.ones_like(frames[..., :1]) if holes is None else 1 - jnp.float32(holes)
-        known, images = (x.reshape(-1, *x.shape[2:]) for x in (known, frames))
-        rough, narrow = fill_smoothly(images * known, known), self.width // 4
-        x = jnp.concatenate([rough, 1 - known], -1).astype(self.dtype)
+        rough, *hints = first_guesses(frames * known, known, borrow=self.borrowing)
+        rough, known, *hints = (x.reshape(-1, *x.shape[2:]) for x in (rough, known, *hints))
+        x, narrow = (
+            jnp.concatenate([rough, 1 - known, *hints], -1).astype(self.dtype),
+            self.width // 4,
+        )
         for n, (width, stride) in enumerate(
             [(narrow, 2), (narrow, 1), (2 * narrow, 2), (self.width, 1)]
         ):
@@ -57,7 +66,10 @@ class Sttn(Criticised):
             if n != 1:
                 x = resize_maps(x, (2 * x.shape[1], 2 * x.shape[2]))
             x = _leaky(plain_conv(x, width, f"decoder_{n}"))
-        filled = (rough + plain_conv(x, frames.shape[-1], "last", gain=0.1)).reshape(frames.shape)
+        filled = rough + plain_conv(x, frames.shape[-1], "last", gain=0.1)
+        if self.borrowing:
+            filled += hints[0] * nn.sigmoid(2 + plain_conv(x, 1, "trust", gain=0.1))
+        filled = filled.reshape(frames.shape)
         self.initialise_critic(filled)
         return filled
 
@@ -65,16 +77,6 @@ class Sttn(Criticised):
     def check(self) -> None:
         check_heads(len(self.splits), self.width)
         check_heads(4, self.width)
-
-
-def fill_smoothly(images: Array, known: Array) -> Array:
-    """`images` are 0 where `known` is. Each such pixel gets the mean of the nearest known ones."""
-    if max(images.shape[1:3]) == 1:
-        return images / jnp.maximum(known, 1e-6)
-    sums, share = halve(images), halve(known)
-    trust = jnp.minimum(4 * share, 1)
-    coarse = fill_smoothly(sums * trust / jnp.maximum(share, 1e-6), trust)
-    return images + (1 - known) * resize_maps(coarse, images.shape[1:3])
 
 
 def attend_to_patches(

@@ -44,7 +44,7 @@ class VideoInpainting(AdversarialTask):
     Predictor = SttnPredictor
     recipe = "restore:inpaint_video"
     input_format, unit = Clips, "clips"
-    family, cpu_size, cpu_macs, rates = "sttn", (48, 80), 2.5e12, (1e-3, 1e-4)
+    family, cpu_size, cpu_macs, rates = "sttn", (48, 80), 1.5e12, (1e-3, 1e-4)
 
     def open_data(self) -> Dataset:
         return open_videos(self.given_dataset(), Columns.of_run(self.config, self.saved))

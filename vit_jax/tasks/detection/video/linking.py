@@ -17,7 +17,7 @@ _LEAST_OVERLAP = 0.1  # The IoU in the shared frames, for a track to go on.
 
 class Sighting(NamedTuple):
     chances: np.ndarray
-    box: list[float]
+    box: list[int]
     mask: Any
 
 
@@ -47,7 +47,7 @@ class Linker:
         is_shown = found["chances"][: self._length - start, :, -1] < 0.5
         for at in map(tuple, np.argwhere(is_shown).tolist()):
             if (mask := outlines.pasted(found["masks"][at], canvas, self._size)).any():
-                box, chances = (found["boxes"][at] * scale).tolist(), found["chances"][at][:-1]
+                box, chances = outlines.box_around(mask), found["chances"][at][:-1]
                 new[at[1]][start + at[0]] = Sighting(chances, box, outlines.as_run_lengths(mask))
         recent = [track for track in self._tracks if max(track) >= start]
         shared = range(start, max(map(max, recent), default=0) + 1)

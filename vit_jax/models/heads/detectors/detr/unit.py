@@ -1,5 +1,6 @@
 """UniT's classifier of images (Hu and Singh, 2021), which can share all its blocks with a DETR."""
 
+import dataclasses
 from typing import Any
 
 import flax.linen as nn
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from vit_jax.core.fields import Count
+from vit_jax.layers.roles import Roles
 from vit_jax.models.common.registry import register_head
 from vit_jax.models.heads.detectors.base import whole
 from vit_jax.models.heads.detectors.detr.body import DetrBody
@@ -34,6 +36,11 @@ class Unit(DetrBody):
         first = self.answer(for_each_image(self.query_table(), images), seen, train)[:, -1, 0]
         hidden = jnp.float32(nn.gelu(dense(first, self.detector_width, "pre_logits")))
         return nn.Dense(self.num_classes, kernel_init=nn.initializers.zeros, name="head")(hidden)
+
+    def roles(self) -> Roles:
+        """Its own layers learn fast, so that the shared ones can learn slowly."""
+        rates = dict.fromkeys(("query_table", "pre_logits", "head"), 30.0)
+        return dataclasses.replace(super().roles(), rates=rates)
 
     def adapt(self, fit: Adaptation) -> None:
         super().adapt(fit)
