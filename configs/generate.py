@@ -85,7 +85,7 @@ def dalle() -> ConfigDict:
     Ramesh et al. (2021), who had 250 million captioned photos and a tokenizer of their own.
     """
     config = _on_codes(TextToImageGeneration, "dalle", 250_000_000)
-    config.model.text_length = 256
+    config.mesh.update(fsdp=128, model=2)
     config.update(
         vocab_size=16_384, batch=1024, total_steps=430_000, base_lr=4.5e-4, warmup_steps=5000
     )
@@ -99,7 +99,6 @@ def cogview() -> ConfigDict:
     Ding et al. (2021), who had 30 million captioned photos. The paper's: an FID of 27.1 on COCO.
     """
     config = _on_codes(TextToImageGeneration, "cogview", 30_000_000)
-    config.model.text_length = 64
     config.update(vocab_size=50_000, batch=6144, total_steps=144_000, base_lr=3e-4, text_share=None)
     config.update(weight_decay=0.04, warmup_share=0.02)
     return config
@@ -136,7 +135,7 @@ def _paper(task: type[GenerationTask], model: str, images: int, side: int | None
 
 
 def _on_codes(task: type[GenerationTask], model: str, images: int) -> ConfigDict:
-    config = _paper(task, model, images, None)
+    config = _paper(task, model, images, None)  # The VQ-GAN decides the resolution.
     config.model.remat = True
     config.mesh.fsdp = None
     config.beta2 = 0.95

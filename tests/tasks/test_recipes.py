@@ -40,7 +40,9 @@ SHALLOW = dict(depth=2, encoder_depth=1, decoder_depth=1, depths=(2, 1, 1, 1))
 def traced(name, teacher, *, shallow=False, **fields):
     """With what only the user can give: the weights' architecture, and the size of their data."""
     config = vit_jax.load_config(name)
-    if not config.model.name:
+    if not config.model.name and hasattr(task := TASKS[config.task], "family"):
+        fields |= {"model.name": task.family, "resolution": 48}
+    elif not config.model.name:
         usual = dict(video="timesformer_b16", bert="bert_base")
         fields["model.name"] = usual.get(
             name.partition(":")[0], "igpt_s" if "igpt" in name else "vit_b16"
@@ -52,7 +54,9 @@ def traced(name, teacher, *, shallow=False, **fields):
         train_size=100_000,
         resolution=28 if config.model.name or "igpt" in name else 224,
     )
-    fields |= {field: x for field, x in sizes.items() if config.get(field, 0) is None}
+    fields = {field: x for field, x in sizes.items() if config.get(field, 0) is None} | fields
+    if config.task in ("code_generation", "text_to_image"):
+        fields["resolution"] = 32  # In the place of their VQ-GAN's.
     if config.task == "audio":
         fields |= {"audio.rate": 8000, "audio.seconds": 1.0}
     if shallow:
