@@ -7,7 +7,7 @@ from vit_jax.commands import program
 
 COMMANDS = program.commands("seq2seq", "translate align")
 COMMANDS |= program.commands("vit_jax", "inspect train sweep compare evaluate predict embed")
-COMMANDS |= program.commands("vit_jax", "export plan configs")
+COMMANDS |= program.commands("vit_jax", "export compress plan configs")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

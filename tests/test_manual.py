@@ -115,7 +115,7 @@ def home(tmp_path_factory):
 RUN = ("README", "finetuning", "weights", "analysis", "translation", "bert")
 RUN += ("classification", "exploring", "leaks", "segmentation", "video", "perceiver", "experiments")
 RUN_SLOWLY = ("pretraining", "captions", "detection", "masks", "pose", "captioning", "multitask")
-RUN_SLOWLY += ("restoration", "generation")
+RUN_SLOWLY += ("restoration", "generation", "compression")
 STAND_INS = dict(masks=dict(people=write_coco, scenes=write_panoptic, davis=write_davis))
 STAND_INS |= dict(pose=dict(hands=write_poses), captioning=dict(activities=write_events))
 

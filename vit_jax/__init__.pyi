@@ -1,6 +1,7 @@
 from . import analysis as analysis
 from . import layers as layers
 from .api.comparing import compare as compare
+from .api.compressing import compress as compress
 from .api.configs import load_config as load_config
 from .api.exporting import export as export
 from .api.launching import plan as plan

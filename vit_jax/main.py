@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from vit_jax.commands import program
 
 COMMANDS = program.commands("vit_jax", "inspect train sweep compare evaluate predict embed search")
-COMMANDS |= program.commands("vit_jax", "generate plan doctor export soup analyze models configs")
+COMMANDS |= program.commands(
+    "vit_jax", "generate plan doctor export compress soup analyze models configs"
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

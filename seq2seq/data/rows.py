@@ -48,7 +48,7 @@ class Rows:
 
     @property
     def _wanted(self) -> np.ndarray:
-        return self.texts.lengths.sum(1) + self.sides + 1
+        return self.texts.lengths.sum(1) + self.vocabulary.framing(self.sides)
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -9,11 +9,11 @@ from jax import Array
 
 from seq2seq.models.common import EncoderDecoder
 from vit_jax.core.errors import UserError
-from vit_jax.core.fields import Count, Rate, one_of
+from vit_jax.core.fields import Count, Rate, Several, one_of
 from vit_jax.core.tokens import PAD
 from vit_jax.layers.block import Visibility
 from vit_jax.layers.dropout import dropout
-from vit_jax.layers.encoder import Encoder
+from vit_jax.layers.encoder import Encoder, pruned
 from vit_jax.layers.mlp import Activation
 from vit_jax.layers.tokens import TokenEmbeddings, sinusoids
 from vit_jax.layers.writing import next_visibility, start_search
@@ -34,6 +34,8 @@ class Transformer(EncoderDecoder):
       positions: "sinusoid" (interleaved), "sinusoid_halves" (as in Marian) or "learned".
       max_positions: the rows of learned positions, and the longest translation.
       tie_embeddings: one table for the source, the target and the output.
+      kept_heads: the heads that each attention has left, once `compress` has removed some.
+        The decoder's come first.
     """
 
     width: Count = 512
@@ -52,6 +54,7 @@ class Transformer(EncoderDecoder):
     mlp_dropout: Rate = 0.0
     remat: bool = False
     scan: bool = False
+    kept_heads: Several[Count] = ()
 
     def setup(self) -> None:
         sizes = self.vocab_size, self.width
@@ -64,8 +67,10 @@ class Transformer(EncoderDecoder):
         fields = ("heads", "mlp_dim", "activation", "pre_norm", "norm_eps", "dtype")
         rates = ("dropout", "attention_dropout", "mlp_dropout")
         block = {field: getattr(self, field) for field in (*fields, *rates)}
-        self.encoder = Encoder(self.encoder_depth, block, remat=self.remat, scan=self.scan)
-        self.decoder = Encoder(self.decoder_depth, block, remat=self.remat, scan=self.scan)
+        stack = functools.partial(Encoder, block=block, remat=self.remat, scan=self.scan)
+        kept, split = self.kept_heads, 2 * self.decoder_depth
+        self.encoder = stack(self.encoder_depth, changes=pruned(kept[split:]))
+        self.decoder = stack(self.decoder_depth, changes=pruned(kept[:split], 2))
         if self.pre_norm:
             self.encoder_norm = nn.LayerNorm(self.norm_eps, dtype=self.dtype)
             self.decoder_norm = nn.LayerNorm(self.norm_eps, dtype=self.dtype)

@@ -90,7 +90,7 @@ def test_a_folder_that_is_not_whole_or_not_bert(tmp_path):
         (dict(num_hidden_layers=3), "model needs: params/encoder/block_2"),
         (dict(num_hidden_layers=1), "params/encoder/block_1"),
         (dict(intermediate_size=8), "has the shape"),
-        (dict(model_type="roberta"), "'roberta'.*no import table"),
+        (dict(model_type="deberta"), "'deberta'.*no import table"),
         (dict(position_embedding_type="relative_key"), "position_embedding_type"),
     ]:
         (tmp_path / "config.json").write_text(json.dumps(config | change))

@@ -107,7 +107,7 @@ def test_a_pair_is_cut_from_its_longer_side(one, other, length):
     counts = [one, other]
     while sum(counts) > length - 3:
         counts[counts[0] <= counts[1]] -= 1
-    assert fit([one, other], length) == counts
+    assert fit([one, other], length - 3) == counts
 
 
 @pytest.mark.parametrize(

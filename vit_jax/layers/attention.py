@@ -67,6 +67,7 @@ class Attention(nn.Module):
 
     Attributes:
       inner: the width of all heads together; 0 for that of the output.
+      kept: above 0, only so many of the heads are there. Each keeps its width.
       outputs: the width of the output; 0 for that of `x`.
       key_bias: False leaves out the keys' bias alone.
       qk_norm: a LayerNorm over each head's query and key.
@@ -87,6 +88,7 @@ class Attention(nn.Module):
     inner_norm: bool = False
     norm_eps: float = 1e-6
     rotation: Callable[[Array], Array] | None = None
+    kept: int = 0
 
     @nn.compact
     def __call__(
@@ -108,7 +110,7 @@ class Attention(nn.Module):
         slots = 0 if mask is None else mask.shape[-1]
 
         def to_heads(name: str, tokens: Array) -> Array:
-            shape = self.heads, (self.inner or width) // self.heads
+            shape = self.kept or self.heads, (self.inner or width) // self.heads
             has_bias = self.qkv_bias and (self.key_bias or name != "key")
             y = linear(shape, use_bias=has_bias, name=name)(tokens)
             if name == "value":

@@ -54,6 +54,7 @@ class Block(nn.Module):
       leading: if set, only so many leading tokens are computed and returned. They still attend to
         all tokens, so they equal those of the whole output.
       lean: see `attend`.
+      kept_heads: after pruning, the heads that self-attention and cross-attention have left.
       key_bias, qk_norm, attention_inner_norm, rotation: see `Attention`.
       gated_mlp, mlp_inner_norm: see `Mlp`.
     """
@@ -82,6 +83,7 @@ class Block(nn.Module):
     gated_mlp: bool = False
     mlp_inner_norm: bool = False
     sandwich: bool = False
+    kept_heads: tuple[int, ...] = ()
 
     @nn.compact
     def __call__(self, x: Array, visibility: Visibility, drop_rate: DropRate, train: bool) -> Array:
@@ -142,6 +144,8 @@ class Block(nn.Module):
         same = ("qkv_bias", "key_bias", "qk_norm", "norm_eps", "rotation", "lean", "init_std")
         fields = {field: getattr(self, field) for field in same} | more
         fields |= dict(dropout=self.attention_dropout, inner_norm=self.attention_inner_norm)
+        if self.kept_heads:
+            fields["kept"] = self.kept_heads[name == "cross_attention"]
         return Attention(self.heads, dtype=self.dtype, name=name, **fields)
 
     def new_mlp(self, name: str, hidden: int) -> Mlp:

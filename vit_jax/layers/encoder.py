@@ -1,6 +1,6 @@
 """A stack of blocks: unrolled or scanned, with or without rematerialisation."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -100,3 +100,9 @@ class Encoder(nn.Module):
         for name, mean in mean_metrics(sown.get(METRICS, {})).items():
             self.sow(METRICS, name, mean)
         return [x] if each is None else list(each)
+
+
+def pruned(kept_heads: Sequence[int], attentions: int = 1) -> dict[int, dict[str, Any]]:
+    """`Encoder.changes` for blocks with so many `attentions`, from the heads of each in turn."""
+    starts = range(0, len(kept_heads), attentions)
+    return {n: {"kept_heads": tuple(kept_heads[x : x + attentions])} for n, x in enumerate(starts)}

@@ -1,7 +1,7 @@
 """BERT (Devlin et al., 2019), on the Transformer's encoder."""
 
 import functools
-from typing import Any
+from typing import Annotated, Any, ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -9,11 +9,11 @@ from jax import Array
 
 from seq2seq.models.common import TextModel
 from vit_jax.core.errors import UserError
-from vit_jax.core.fields import Count, Rate, Whole
-from vit_jax.layers.block import Visibility
+from vit_jax.core.fields import Count, Rate, Several, Whole, one_of
+from vit_jax.layers.block import Block, Visibility
 from vit_jax.layers.dropout import dropout
-from vit_jax.layers.encoder import Encoder
-from vit_jax.layers.mlp import Activation, activate
+from vit_jax.layers.encoder import Encoder, pruned
+from vit_jax.layers.mlp import ACTIVATIONS, Activation, activate
 from vit_jax.layers.tokens import project
 from vit_jax.models.common.model import check_heads
 from vit_jax.models.common.registry import register_family
@@ -28,6 +28,7 @@ SIZES: dict[str, dict[str, Any]] = {
     for size, (depth, width) in _SHAPES.items()
 }
 _INIT = nn.initializers.truncated_normal(0.02)
+_POOLERS = {"tanh": jnp.tanh, **ACTIVATIONS}
 _Dense = functools.partial(nn.Dense, kernel_init=_INIT)
 
 
@@ -40,9 +41,13 @@ class Bert(TextModel):
 
     Attributes:
       pad_id: no token attends to these.
+      segment_count: DistilBERT has no table of segments, and RoBERTa one with a single row.
+      pooler_activation: on the first token's state, before the head.
+      kept_heads: the heads that each attention has left, once `compress` has removed some.
     """
 
     gives = "token states"
+    block: ClassVar[type[Block]] = Block
 
     width: Count = 768
     depth: Count = 12
@@ -56,13 +61,18 @@ class Bert(TextModel):
     attention_dropout: Rate = 0.1
     remat: bool = False
     scan: bool = False
+    segment_count: Whole = 2
+    pooler_activation: Annotated[str, one_of(_POOLERS)] = "tanh"
+    kept_heads: Several[Count] = ()
 
     def setup(self) -> None:
-        self.embedding = _Embeddings(self.vocab_size, self.max_positions, self.width, self.norm_eps)
+        sizes = self.vocab_size, self.max_positions, self.segment_count, self.width
+        self.embedding = _Embeddings(*sizes, self.norm_eps)
         fields = ("heads", "mlp_dim", "activation", "norm_eps", "dtype")
         block = {name: getattr(self, name) for name in (*fields, "dropout", "attention_dropout")}
-        block |= dict(pre_norm=False, init_std=0.02)
-        self.encoder = Encoder(self.depth, block, remat=self.remat, scan=self.scan)
+        block |= dict(pre_norm=False, init_std=0.02) | self.more_block_fields()
+        how = self.remat, self.scan, self.block, pruned(self.kept_heads)
+        self.encoder = Encoder(self.depth, block, 0.0, *how)
         self.pooler = _Dense(self.width)
         if self.num_classes:
             self.head = _Dense(self.num_classes)
@@ -80,13 +90,13 @@ class Bert(TextModel):
         if self.num_classes:
             return self.classify(ids, segments, train)
         x = self.encode(ids, segments, train)
-        pooled = jnp.tanh(self.pooler(x[:, 0]))
+        pooled = self._pooled(x)
         if positions is not None:
             x = jnp.take_along_axis(x, positions[..., None], 1)
         return self.token_head(x, self.embedding.tokens.embedding, train), self.next_head(pooled)
 
     def classify(self, ids: Array, segments: Array | None, train: bool) -> Array:
-        pooled = jnp.tanh(self.pooler(self.encode(ids, segments, train, leading=1)[:, 0]))
+        pooled = self._pooled(self.encode(ids, segments, train, leading=1))
         return self.head(dropout(self, pooled, self.dropout, train))
 
     def encode(
@@ -103,6 +113,13 @@ class Bert(TextModel):
         x = dropout(self, x.astype(self.dtype), self.dropout, train)
         visibility = Visibility((ids != self.pad_id)[:, None, None])
         return self.encoder(x, visibility, leading=leading, train=train)
+
+    @nn.nowrap
+    def more_block_fields(self) -> dict[str, Any]:
+        return {}
+
+    def _pooled(self, states: Array) -> Array:
+        return _POOLERS[self.pooler_activation](self.pooler(states[:, 0]))
 
     def adapt(self, fit: Adaptation) -> None:
         """Each layer on top may be new or left out, but only as a whole."""
@@ -121,18 +138,22 @@ class Bert(TextModel):
 class _Embeddings(nn.Module):
     vocab_size: int
     max_positions: int
+    segment_count: int
     width: int
     norm_eps: float
 
     def setup(self) -> None:
         table = functools.partial(nn.Embed, features=self.width, embedding_init=_INIT)
-        self.tokens, self.segments = table(self.vocab_size), table(2)
-        self.positions = table(self.max_positions)
+        self.tokens, self.positions = table(self.vocab_size), table(self.max_positions)
+        if self.segment_count:
+            self.segments = table(self.segment_count)
         self.norm = nn.LayerNorm(self.norm_eps)
 
     def __call__(self, ids: Array, segments: Array) -> Array:
-        positions = self.positions.embedding[: ids.shape[1]]
-        return self.norm(self.tokens(ids) + self.segments(segments) + positions)
+        x = self.tokens(ids)
+        if self.segment_count:
+            x += self.segments(jnp.minimum(segments, self.segment_count - 1))
+        return self.norm(x + self.positions.embedding[: ids.shape[1]])
 
 
 class _TokenHead(nn.Module):
@@ -149,4 +170,8 @@ class _TokenHead(nn.Module):
 
 
 MODELS = {f"bert_{size}": functools.partial(Bert, **options) for size, options in SIZES.items()}
+MODELS["distilbert_base"] = functools.partial(
+    MODELS["bert_base"], depth=6, segment_count=0, pooler_activation="relu"
+)
+MODELS["roberta_base"] = functools.partial(MODELS["bert_base"], segment_count=1, norm_eps=1e-5)
 register_family("bert", MODELS)

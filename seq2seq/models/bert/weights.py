@@ -1,78 +1,74 @@
-"""Reads and writes a BERT and its tokenizer as transformers saves them."""
+"""Reads and writes a BERT, or one of its kin, and its tokenizer as transformers saves them."""
 
 import json
 import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
 
 from seq2seq.data.targets import Targets
+from seq2seq.models.bert import convbert
+from seq2seq.models.bert.dialects import BERT, CONVBERT, DIALECTS
 from seq2seq.models.bert.extras import BertExtras
 from seq2seq.models.bert.model import MODELS, Bert
 from vit_jax.core.errors import UserError
-from vit_jax.data.text.wordpiece import SPECIALS, WordPiece
+from vit_jax.data.text.wordpiece import WordPiece
 from vit_jax.io.files import read_json
 from vit_jax.io.publishing import Content, json_bytes
 from vit_jax.io.text_files import read_bytes, read_lines
 from vit_jax.models.common.registry import find_model
 from vit_jax.models.common.spec import named
-from vit_jax.models.formats.converting import WRITERS
+from vit_jax.models.formats.converting import WRITERS, cannot_hold
 from vit_jax.models.formats.transformers import family
 from vit_jax.weights import past, tensors
 from vit_jax.weights.description import Arrays, Description, Stored
 from vit_jax.weights.hub import Repository
-from vit_jax.weights.rules import Rule, ignore, rename, rename_back, required, under
-from vit_jax.weights.torch_layers import FROM_HEADS, linear, norm, require_settings, to_heads
+from vit_jax.weights.rules import ignore, rename, rename_back, required, under
+from vit_jax.weights.torch_layers import require_settings
 
-_BLOCK = [
-    *to_heads("attention.self.{part}", "attention/{part}"),
-    *linear("attention.output.dense", "attention/out", FROM_HEADS),
-    *norm("attention.output.LayerNorm", "attention_norm"),
-    *linear("intermediate.dense", "mlp/up"),
-    *linear("output.dense", "mlp/down"),
-    *norm("output.LayerNorm", "mlp_norm"),
-]
-RULES = [
-    Rule("embeddings.word_embeddings.weight", "embedding/tokens/embedding"),
-    Rule("embeddings.position_embeddings.weight", "embedding/positions/embedding"),
-    Rule("embeddings.token_type_embeddings.weight", "embedding/segments/embedding"),
-    *norm("embeddings.LayerNorm", "embedding/norm"),
-    *under("encoder.layer.{n}.", "encoder/block_{n}/", _BLOCK),
-    *linear("pooler.dense", "pooler"),
-    *linear("cls.predictions.transform.dense", "token_head/dense"),
-    *norm("cls.predictions.transform.LayerNorm", "token_head/norm"),
-    Rule("cls.predictions.bias", "token_head/bias"),
-    *linear("cls.seq_relationship", "next_head"),
-    *linear("classifier", "head"),
-]
-# Our options, with transformers' field and its default.
-FIELDS = dict(
-    width=("hidden_size", 768),
-    depth=("num_hidden_layers", 12),
-    heads=("num_attention_heads", 12),
-    mlp_dim=("intermediate_size", 3072),
-    max_positions=("max_position_embeddings", 512),
-    norm_eps=("layer_norm_eps", 1e-12),
-    dropout=("hidden_dropout_prob", 0.1),
-    attention_dropout=("attention_probs_dropout_prob", 0.1),
+_TIED: tuple[str, ...] = (
+    "decoder.weight",
+    "decoder.bias",
+    "position_ids",
+    "vocab_projector.weight",
 )
-_TIED = ("decoder.weight", "decoder.bias", "position_ids")
+_TIED += ("generator_lm_head.weight",)
+_POSITIONS = "params/embedding/positions/embedding"
 _SPECIAL_NAMES = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
-_OTHER_HEADS = ("classifier.weight", "classifier.bias", "qa_outputs.weight", "qa_outputs.bias")
+_OTHER_HEADS = tuple(
+    f"{layer}.{part}"
+    for layer in ("classifier", "out_proj", "qa_outputs")
+    for part in ("weight", "bias")
+)
 
 
 def read(repository: Repository, config: family.Config) -> Stored:
-    source = repository.name
-    supported = dict(position_embedding_type="absolute", is_decoder=False, type_vocab_size=2)
-    require_settings(config, source, **supported, tie_word_embeddings=True)
+    source, dialect = repository.name, DIALECTS[config["model_type"]]
+    supported = dict(position_embedding_type="absolute", is_decoder=False, tie_word_embeddings=True)
+    options = {option: config.get(*field) for option, field in dialect.fields.items()}
+    require_settings(
+        config, source, **supported, **dialect.supported, embedding_size=options["width"]
+    )
     vocabulary, notes = _read_tokenizer(repository), list[str]()
-    options = {option: config.get(*field) for option, field in FIELDS.items()}
-    options |= dict(activation=family.activation(config, source), pad_id=vocabulary.pad)
-    model = named(MODELS, options, "bert_base")
+    activation = family.activation({"hidden_act": options["activation"]}, source)
+    options |= dict(dialect.fixed, activation=activation, pad_id=vocabulary.pad)
+    options["max_positions"] -= dialect.skipped
+    models = convbert.MODELS if dialect is CONVBERT else MODELS
+    model = named(models, options, "convbert_base" if dialect is CONVBERT else "bert_base")
     options = find_model(model).resolve(options)
 
-    found = {_modern(name): array for name, array in repository.read_safetensors().items()}
-    if "cls.predictions.decoder.bias" in found:
-        found.setdefault("cls.predictions.bias", found["cls.predictions.decoder.bias"])
-    found = ignore(found, _TIED if _is_classifier(config) else _TIED + _OTHER_HEADS, notes)
-    arrays = rename(found, RULES, {"heads": options["heads"]}, source)
+    stored = repository.read_safetensors().items()
+    found = {_modern(name.removeprefix(dialect.scope)): array for name, array in stored}
+    for name in [x for x in found if x.endswith(".decoder.bias")]:
+        found.setdefault(name.replace(".decoder", ""), found[name])
+    spare = _OTHER_HEADS
+    if _is_classifier(config):  # RoBERTa's has a pooler of its own.
+        spare = ("pooler.dense.weight", "pooler.dense.bias") * ("classifier.dense.bias" in found)
+    rules, heads = [*dialect.body, *dialect.token_head, *dialect.classifier], options["heads"]
+    sizes = {"heads": heads // 2 if dialect is CONVBERT else heads}
+    arrays = rename(ignore(found, _TIED + spare, notes), rules, sizes, source)
+    arrays[_POSITIONS] = required(arrays, _POSITIONS, 2, source)[dialect.skipped :]
 
     size = len(required(arrays, "params/embedding/tokens/embedding", 2, source))
     if len(vocabulary) > size:
@@ -90,13 +86,13 @@ def read(repository: Repository, config: family.Config) -> Stored:
 
 def _is_classifier(config: family.Config) -> bool:
     """Whether it gives a text one label. The arrays cannot tell that from a tagger's head."""
-    is_classifier = "BertForSequenceClassification" in (config.get("architectures") or ())
+    is_classifier = any("ForSequenceClassification" in x for x in config.get("architectures") or ())
     return is_classifier and config.get("problem_type") != "multi_label_classification"
 
 
 def _modern(name: str) -> str:
     """The first checkpoints have TensorFlow's names for a norm's arrays."""
-    return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name.removeprefix("bert.")))
+    return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
 
 
 def _read_tokenizer(repository: Repository) -> WordPiece:
@@ -118,29 +114,46 @@ def _read_tokenizer(repository: Repository) -> WordPiece:
 
 def pack(description: Description, arrays: Arrays, approximate: bool) -> Content:
     text = BertExtras.of(description)
-    config = {field: description.options[option] for option, (field, _) in FIELDS.items()}
-    config |= dict(model_type="bert", vocab_size=text.vocab_size, pad_token_id=text.vocabulary.pad)
-    architecture = _class_for(arrays)
-    config |= dict(hidden_act=family.hidden_act(description.options), architectures=[architecture])
+    options = find_model(description.model).resolve(description.options)
+    dialect = DIALECTS[kind := _model_type(description.model, options, text.vocabulary)]
+    if odd := [
+        x for x, value in {**dialect.fixed, "kept_heads": ()}.items() if options[x] != value
+    ]:
+        raise cannot_hold("transformers", f"{description.model} with its {odd[0]}")
+    options |= dict(
+        activation=family.hidden_act(options),
+        max_positions=options["max_positions"] + dialect.skipped,
+    )
+    config = {field: options[option] for option, (field, _) in dialect.fields.items()}
+    config |= dict(model_type=kind, vocab_size=text.vocab_size, pad_token_id=text.vocabulary.pad)
+    config |= {"embedding_size": options["width"]} if dialect is CONVBERT else {}
+    if dialect is not BERT and not text.targets:  # No other has the head for the next sentence.
+        arrays = {k: x for k, x in arrays.items() if k.split("/")[1] not in ("pooler", "next_head")}
+    arrays = arrays | {_POSITIONS: np.pad(arrays[_POSITIONS], [(dialect.skipped, 0), (0, 0)])}
+    config["architectures"] = [dialect.name + (head := _head_of(arrays))]
     if targets := text.targets:
         config |= family.label_fields(targets.classes or ("value",))
         # transformers has no place for a regression's scale, so it goes into the head.
         kernel = arrays["params/head/kernel"] * targets.deviation
         bias = arrays["params/head/bias"] * targets.deviation + targets.mean
         arrays = arrays | {"params/head/kernel": kernel, "params/head/bias": bias}
-    named = rename_back(arrays, RULES, "transformers")
-    if architecture != "BertModel":
-        heads = ("cls.", "classifier.")
-        named = {n if n.startswith(heads) else f"bert.{n}": x for n, x in named.items()}
-    normalizer = json.loads(text.vocabulary.model).get("normalizer") or {}
-    tokenizer = dict(
-        zip(_SPECIAL_NAMES, SPECIALS, strict=True),
-        tokenizer_class="BertTokenizer",
-        model_max_length=text.max_length,
-        do_lower_case=normalizer.get("lowercase", False),
-        strip_accents=normalizer.get("strip_accents"),
-        tokenize_chinese_chars=normalizer.get("handle_chinese_chars", True),
+    scope = dialect.scope * (head != "Model")
+    rules = [*dialect.classifier, *dialect.token_head, *under(scope, "", dialect.body)]
+    named = rename_back(arrays, rules, "transformers")
+    vocabulary = text.vocabulary
+    tokenizer: dict[str, Any] = dict(
+        zip(_SPECIAL_NAMES, vocabulary.special_names, strict=True), model_max_length=text.max_length
     )
+    normalizer = json.loads(vocabulary.model).get("normalizer") or {}
+    if vocabulary.is_berts:
+        tokenizer |= dict(
+            tokenizer_class="BertTokenizer",
+            do_lower_case=normalizer.get("lowercase", False),
+            strip_accents=normalizer.get("strip_accents"),
+            tokenize_chinese_chars=normalizer.get("handle_chinese_chars", True),
+        )
+    else:
+        tokenizer["tokenizer_class"] = "PreTrainedTokenizerFast"
     about = past.pack(
         description.memory,
         columns=description.columns,
@@ -156,14 +169,24 @@ def pack(description: Description, arrays: Arrays, approximate: bool) -> Content
     }
 
 
-def _class_for(arrays: Arrays) -> str:
+def _model_type(model: str, options: Mapping[str, Any], vocabulary: WordPiece) -> str:
+    if find_model(model).kind is convbert.ConvBert:
+        return "convbert"
+    if options["segment_count"] == 1 and vocabulary.pad == 1:
+        is_unigram = json.loads(vocabulary.model)["model"].get("type") == "Unigram"
+        return "xlm-roberta" if is_unigram else "roberta"
+    return "bert" if options["segment_count"] else "distilbert"
+
+
+def _head_of(arrays: Arrays) -> str:
+    """The end of the class's name."""
     parts = {name.split("/")[1] for name in arrays}
     if "head" in parts:
-        return "BertForSequenceClassification"
+        return "ForSequenceClassification"
     if "token_head" in parts:
-        return "BertForPreTraining" if "next_head" in parts else "BertForMaskedLM"
-    return "BertForNextSentencePrediction" if "next_head" in parts else "BertModel"
+        return "ForPreTraining" if "next_head" in parts else "ForMaskedLM"
+    return "ForNextSentencePrediction" if "next_head" in parts else "Model"
 
 
-family.READERS.added["bert"] = family.Reader(read, "google-bert/bert-base-uncased")
-WRITERS["transformers"][Bert] = pack
+family.READERS.added |= {kind: family.Reader(read, x.example) for kind, x in DIALECTS.items()}
+WRITERS["transformers"] |= {Bert: pack, convbert.ConvBert: pack}

@@ -1,6 +1,7 @@
 """A BERT with its weights and vocabulary: it fills in blanks, or classifies."""
 
 import functools
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -49,7 +50,7 @@ class TextEncoder(Predictor):
     def encode(self, texts: Iterable[Text]) -> dict[str, np.ndarray]:
         """`ids` and `segments` [N, T], padded to the longest. A "[MASK]" becomes that token."""
         encoded = self._tokenise(texts, masks=True)
-        return self._pack(encoded, min(max(map(_length, encoded), default=2), self._most))
+        return self._pack(encoded, min(max(map(self._length, encoded), default=2), self._most))
 
     def __call__(self, ids: Any, segments: Any = None, positions: Any = None) -> Any:
         """See `create_model`."""
@@ -149,6 +150,11 @@ class TextEncoder(Predictor):
             del result["next_loss"], result["next_accuracy"]
         return {**result, **more}
 
+    def going_on(self) -> tuple[str, dict[str, Any]]:
+        own = ("text_columns", "label_column")
+        fields = {name: x for name, x in self._text.reading.items() if name in own}
+        return "bert:classify", fields | dict(max_length=self._most, length_buckets=2)
+
     def arrays(self) -> Arrays:
         """A head that loading had to start afresh must not pass for a trained one."""
         return {name: x for name, x in super().arrays().items() if name not in self.fresh}
@@ -197,7 +203,8 @@ class TextEncoder(Predictor):
         vocabulary = self._text.vocabulary
 
         def ids_of(text: str) -> list[int]:
-            parts = vocabulary.encode(text.split(MASK) if masks else [text])
+            # For RoBERTa, the space before a mask is a part of the hidden word.
+            parts = vocabulary.encode(re.split(rf"\s*{re.escape(MASK)}", text) if masks else [text])
             return [each for part in parts for each in (vocabulary.mask, *part)][1:]
 
         encoded = []
@@ -206,9 +213,12 @@ class TextEncoder(Predictor):
             if not (0 < len(sides) < 3 and all(isinstance(side, str) for side in sides)):
                 raise UserError(f"Each text is a string or a pair of them, not {text!r:.80}.")
             encoded.append([ids_of(side) for side in sides])
-        if long := [n for n, each in enumerate(encoded, 1) if _length(each) > self._most]:
+        if long := [n for n, each in enumerate(encoded, 1) if self._length(each) > self._most]:
             log.warning(f"Truncated {len(long):,} to {self._most} tokens: text {a_few(long)}.")
         return encoded
+
+    def _length(self, sides: Sequence[Sequence[int]]) -> int:
+        return self._text.vocabulary.framing(len(sides)) + sum(map(len, sides))
 
     def _pack(self, encoded: Sequence[Any], length: int) -> dict[str, np.ndarray]:
         rows = [self._text.vocabulary.pack(each, length) for each in encoded]
@@ -219,14 +229,10 @@ class TextEncoder(Predictor):
 
     def _batches(self, encoded: Sequence[Any]) -> Iterator[tuple[list[int], dict[str, np.ndarray]]]:
         """By length, and in sizes that are powers of two, so that few shapes are compiled."""
-        order = sorted(range(len(encoded)), key=lambda index: _length(encoded[index]))
+        order = sorted(range(len(encoded)), key=lambda index: self._length(encoded[index]))
         size = min(_BATCH, power_of_two(len(order)))
         for start in range(0, len(order), size):
             rows = order[start : start + size]
-            length = max(power_of_two(_length(encoded[rows[-1]])), _SHORTEST_SHAPE)
+            length = max(power_of_two(self._length(encoded[rows[-1]])), _SHORTEST_SHAPE)
             filled_up = [encoded[n] for n in rows + rows[-1:] * (size - len(rows))]
             yield rows, self._pack(filled_up, min(length, self._most))
-
-
-def _length(sides: Sequence[Sequence[int]]) -> int:
-    return 1 + sum(len(ids) + 1 for ids in sides)

@@ -185,6 +185,11 @@ class Translator(Predictor):
         yield f"chrF {result['chrf']:.2f}  {result['chrf_signature']}"
         yield f"{result['count']} sentences of {result['split']}; {settings}"
 
+    def going_on(self) -> tuple[str, dict[str, Any]]:
+        extras, most = self.description.extras, min(self.model.max_positions, 128)
+        languages = {name: extras[name] for name in ("source_lang", "target_lang")}
+        return "translate:transformer_small", languages | dict(max_length=most, label_smoothing=0.0)
+
     def program(self, beam: int = 4) -> Program:
         """The whole search: source ids [N, max_length] -> target ids, both padded with 0."""
         most, beam = self.description.extras["max_length"], checked("beam", beam, Count)

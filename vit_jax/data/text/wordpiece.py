@@ -13,11 +13,18 @@ from vit_jax.io import limits
 
 SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 MASK = SPECIALS[-1]
-_GOES_ON = "##"
+_ROBERTAS = ("<pad>", "<unk>", "<s>", "</s>", "<mask>")
+_GOES_ON, _WORD_STARTS = "##", ("\u0120", "\u2581")
 
 
 class WordPiece:
-    """`model` is the content of a `tokenizer.json`. In a text, "[SEP]" and the like are text."""
+    """`model` is the content of a `tokenizer.json`. In a text, "[SEP]" and the like are text.
+
+    It may also be RoBERTa's kind, which marks where words start, and not where they go on.
+
+    Attributes:
+      is_berts: it has BERT's special tokens.
+    """
 
     def __init__(self, model: bytes, name: str = "The tokenizer") -> None:
         import tokenizers
@@ -30,7 +37,11 @@ class WordPiece:
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True
         self.model, self._tokenizer = model, tokenizer
-        self.specials: list[Any] = [tokenizer.token_to_id(token) for token in SPECIALS]
+        self.is_berts = None in map(tokenizer.token_to_id, _ROBERTAS) or None not in map(
+            tokenizer.token_to_id, SPECIALS
+        )
+        self.special_names = SPECIALS if self.is_berts else _ROBERTAS
+        self.specials: list[Any] = [tokenizer.token_to_id(token) for token in self.special_names]
         if None in self.specials:
             raise UserError(f"{name} has no {SPECIALS[self.specials.index(None)]}, as BERT's have.")
         if max(tokenizer.get_vocab().values()) > limits.SIZE:
@@ -68,6 +79,8 @@ class WordPiece:
         """A `tokenizer.json` that adds "[CLS]" and "[SEP]" by itself, as other programs expect."""
         import tokenizers
 
+        if not self.is_berts:  # It came whole from a model's folder.
+            return self.model
         tokenizer = tokenizers.Tokenizer.from_buffer(self.model)
         tokenizer.add_special_tokens(list(SPECIALS))
         ends = (SPECIALS[3], self.separator), (SPECIALS[2], self.start)
@@ -86,6 +99,8 @@ class WordPiece:
     @functools.cached_property
     def goes_on(self) -> np.ndarray:
         """For each id, whether it continues a word."""
+        if not self.is_berts:
+            return np.array([not piece.startswith(_WORD_STARTS) for piece in self.pieces])
         return np.array([piece.startswith(_GOES_ON) for piece in self.pieces])
 
     @functools.cached_property
@@ -98,21 +113,29 @@ class WordPiece:
         lines = [line.encode(errors="replace").decode() for line in lines]  # Lone surrogates.
         return [each.ids for each in self._tokenizer.encode_batch_fast(lines, False, False)]
 
+    def framing(self, sides: int) -> int:
+        """How many special tokens a row of one or two texts has."""
+        return 1 + sides + (sides == 2 and not self.is_berts)
+
     def pack(self, texts: Sequence[Ids], length: int) -> dict[str, np.ndarray]:
-        """`ids` and `segments` [length] of "[CLS] A [SEP]" or "[CLS] A [SEP] B [SEP]"."""
+        """`ids` and `segments` [length] of "[CLS] A [SEP]" or "[CLS] A [SEP] B [SEP]".
+
+        RoBERTa's has two separators between the texts, and one segment.
+        """
         ids, segments = np.full(length, self.pad, np.int32), np.zeros(length, np.int32)
         ids[0], start = self.start, 1
-        kept = fit([len(text) for text in texts], length)
+        kept = fit([len(text) for text in texts], length - self.framing(len(texts)))
         for segment, (text, count) in enumerate(zip(texts, kept, strict=True)):
+            if segment and not self.is_berts:
+                ids[start], start = self.separator, start + 1
             ids[start : start + count], ids[start + count] = text[:count], self.separator
-            segments[start : start + count + 1] = segment
+            segments[start : start + count + 1] = segment * self.is_berts
             start += count + 1
         return {"ids": ids, "segments": segments}
 
 
-def fit(counts: Sequence[int], length: int) -> list[int]:
-    """The tokens of one or two texts that a row of `length` keeps. The longer one is cut first."""
-    room = length - 1 - len(counts)
+def fit(counts: Sequence[int], room: int) -> list[int]:
+    """The tokens of one or two texts that so much `room` keeps. The longer one is cut first."""
     if len(counts) == 1:
         return [min(counts[0], room)]
     second = min(counts[1], max(room - counts[0], room // 2))

@@ -96,7 +96,9 @@ def attend_to_patches(
         padded = jnp.pad(x, [(0, 0), (0, -height % split), (0, -width % split), (0, 0)])
         return einops.rearrange(padded, f"{maps} -> {tokens}", **sizes)
 
-    found = attend(cut(query), cut(key), cut(jnp.concatenate([value * seen, seen], -1)))
+    # The kernels need all three alike in width.
+    parts = (query, 0 * seen), (key, 0 * seen), (value * seen, seen)
+    found = attend(*(cut(jnp.concatenate(each, -1)) for each in parts))
     found = einops.rearrange(found, f"{tokens} -> {maps}", **sizes)[:, :height, :width]
     return found[..., :-1] / (found[..., -1:] + 0.01)
 

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from vit_jax.core.errors import UserError
-from vit_jax.core.fields import Amount, Count, Rate, Whole, checked, one_of
+from vit_jax.core.fields import Amount, Count, Rate, Several, Whole, checked, one_of
 from vit_jax.layers.block import Block
 from vit_jax.layers.dropout import dropout
 from vit_jax.layers.embeddings import LearnedPositions, PatchEmbedding, prepend, sincos_2d
-from vit_jax.layers.encoder import Encoder
+from vit_jax.layers.encoder import Encoder, pruned
 from vit_jax.layers.linear import kernel_init
 from vit_jax.layers.mlp import Activation
 from vit_jax.layers.pooling import AttentionPool
@@ -64,6 +64,7 @@ class ViT(Backbone):
       key_bias, qk_norm, attention_inner_norm, gated_mlp, mlp_inner_norm, layer_scale, init_std:
         see `Block`.
       drop_path: the stochastic depth rate of the last block.
+      kept_heads: the heads that each attention has left, once `compress` has removed some.
     """
 
     block: ClassVar[type[Block]] = Block
@@ -93,6 +94,7 @@ class ViT(Backbone):
     scan: bool = False
     keep_class_token: bool = False
     norm_after_pool: bool = False
+    kept_heads: Several[Count] = ()
     registers: Whole = 0
     rope: Annotated[str, one_of(("none", *ROTATIONS))] = "none"
     pre_norm: bool = False
@@ -159,7 +161,9 @@ class ViT(Backbone):
         return LearnedPositions(self.width, prefix, self.position_resize, name="positions")(grid)
 
     def new_encoder(self, grid: tuple[int, ...]) -> Encoder:
-        fields = self.drop_path, self.remat, self.scan, self.block, self.block_changes()
+        own, kept = self.block_changes(), pruned(self.kept_heads)
+        changes = {n: own.get(n, {}) | kept.get(n, {}) for n in own | kept}
+        fields = self.drop_path, self.remat, self.scan, self.block, changes
         return Encoder(self.depth, self.block_fields(grid), *fields, name="encoder")
 
     def block_fields(self, grid: tuple[int, ...]) -> dict[str, Any]:

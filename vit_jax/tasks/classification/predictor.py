@@ -85,6 +85,9 @@ class Classifier(Pretrained):
         evaluator = scoring.evaluator(self.model, description, examples, batch, loss, each)
         return self.score(evaluator) | {"seen": seen}
 
+    def going_on(self) -> tuple[str, dict[str, Any]]:
+        return "finetune", dict(keep_head=True, probe=False, label_smoothing=0.0)
+
     def summary(self, result: Result) -> Iterable[str]:
         count, loss = result["count"], f", loss {result['loss']:.4f}" if "loss" in result else ""
         if "map" in result:

@@ -7,7 +7,17 @@ import argparse
 from typing import Any
 
 # The commands that take a model.
-LOADING = ("evaluate", "predict", "embed", "search", "export", "analyze", "translate", "align")
+LOADING: tuple[str, ...] = (
+    "evaluate",
+    "predict",
+    "embed",
+    "search",
+    "export",
+    "analyze",
+    "translate",
+    "align",
+)
+LOADING += ("compress",)
 
 
 def positive(text: str) -> int:

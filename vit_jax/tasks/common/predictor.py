@@ -158,6 +158,12 @@ class Predictor:
         """What the format "stablehlo" holds: the first two fields of `Program`, or more."""
         raise UserError(f"{type(self).__name__} has no StableHLO, since it defines no `program`.")
 
+    def going_on(self) -> tuple[str, dict[str, Any]]:
+        """For `compress`: a recipe and its fields, which train all of this model as it is."""
+        raise UserError(
+            f"Only classifiers and translators can be compressed, not a {self.description.model}."
+        )
+
     def arrays(self) -> Arrays:
         """What an export holds."""
         arrays = {name: np.asarray(leaf) for name, leaf in named_leaves(self.variables).items()}

@@ -1,0 +1,114 @@
+"""Finds the attention heads that matter least, and removes them (Michel et al., 2019)."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from vit_jax.core.errors import UserError
+from vit_jax.core.trees import Variables
+from vit_jax.data.loader import Batch
+from vit_jax.layers.encoder import Encoder
+from vit_jax.runtime import hosts
+from vit_jax.tasks.common.predictor import Predictor
+from vit_jax.training.task import Task
+from vit_jax.weights.description import Stored
+
+Heads = dict[str, np.ndarray]  # For each attention, by its path: a value for each of its heads.
+
+OPTION = "kept_heads"
+_ATTENTION = re.compile(r"params/((\w+)/block_(\d+)/(?:cross_)?attention)/out/kernel")
+_ROUND = 0.1  # Of all heads, so many go before the rest are scored again.
+
+
+def heads_of(net: Predictor) -> Heads:
+    """All True, in the order of the model's option `kept_heads`."""
+    arrays, options = net.arrays(), net.description.options
+    found = sorted(
+        filter(None, map(_ATTENTION.fullmatch, arrays)), key=lambda x: (x[2], int(x[3]), x[1])
+    )
+    if not found or not hasattr(net.model, OPTION) or options.get("attention_inner_norm"):
+        raise UserError(
+            f"Heads can be removed from a ViT, a BERT or a Transformer, but not from this "
+            f"{net.description.model}."
+        )
+    return {x[1]: np.ones(len(arrays[x[0]]), bool) for x in found}
+
+
+def gated(gates: Mapping[str, Any]) -> Any:
+    """A context in which each head's output is multiplied by its gate: [heads], or [N, heads]."""
+
+    def call(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
+        if isinstance(context.module, Encoder):  # In a loop, the blocks would have no paths.
+            object.__setattr__(context.module, "scan", False)
+        *parent, name = context.module.path or ("",)
+        if name == "out" and context.method_name == "__call__" and "/".join(parent) in gates:
+            args = (args[0] * gates["/".join(parent)][..., None, :, None],)
+        return method(*args, **kwargs)
+
+    return nn.intercept_methods(call)
+
+
+def importance(task: Task, variables: Variables, steps: int) -> Callable[[Heads], Heads]:
+    """For the heads that are kept: how steeply each example's loss depends on each, on average.
+
+    It reads the task's first training batches. Each attention's scores have a length of 1.
+    """
+
+    @jax.jit
+    def slopes(variables: Variables, batch: Batch, kept: Heads) -> dict[str, Array]:
+        def loss(gates: Mapping[str, Array]) -> Array:
+            with gated(gates):
+                return task.loss(variables, task.prepare(batch, key), key).total
+
+        key, rows = jax.random.key(0), len(jax.tree.leaves(batch)[0])
+        gates = {name: jnp.tile(jnp.float32(x), (rows, 1)) for name, x in kept.items()}
+        return {name: abs(x).sum(0) for name, x in jax.grad(loss)(gates).items()}
+
+    def score(kept: Heads) -> Heads:
+        batches = hosts.progress(task.batches()[:steps], "Scoring the heads", steps)
+        each = [jax.device_get(slopes(variables, batch, kept)) for batch in batches]
+        sums = {name: kept[name] * sum(x[name] for x in each) for name in kept}
+        return {name: x / max(np.linalg.norm(x), 1e-20) for name, x in sums.items()}
+
+    return score
+
+
+def in_rounds(heads: Heads, share: float, score: Callable[[Heads], Heads]) -> Iterator[Heads]:
+    """The heads that are kept after each round, down to that `share`. Each attention keeps one."""
+    total = sum(map(len, heads.values()))
+    if (wanted := round(share * total)) < len(heads):
+        raise UserError(
+            f"Each attention keeps a head, so heads must be at least {len(heads)}/{total}."
+        )
+    rounds = max(round((1 - share) / _ROUND), 1) * (wanted < total)
+    for left in np.linspace(total, wanted, rounds + 1)[1:].round():
+        scores, heads = score(heads), {name: x.copy() for name, x in heads.items()}
+        for _, name, n in sorted((x, k, n) for k in heads for n, x in enumerate(scores[k])):
+            if sum(map(np.sum, heads.values())) > left and heads[name].sum() > 1:
+                heads[name][n] = False
+        yield heads
+
+
+def removed(net: Predictor, kept: Heads) -> Predictor:
+    """It computes what `net` does with the other heads' gates at 0."""
+    arrays = net.arrays()
+    for attention, mask in kept.items():
+        axes = {
+            f"{x}/{y}": n
+            for x in ("query", "key", "value")
+            for y, n in (("kernel", 1), ("bias", 0))
+        }
+        for part, axis in (axes | {"out/kernel": 0}).items():
+            if (name := f"params/{attention}/{part}") in arrays:
+                arrays[name] = arrays[name].compress(mask, axis)
+    options = {**net.description.options, OPTION: tuple(int(x.sum()) for x in kept.values())}
+    return net.from_stored(
+        Stored("its pruned weights", net.description.replace(options=options), arrays),
+        net.model.dtype,
+    )
