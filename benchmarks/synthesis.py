@@ -80,7 +80,7 @@ def ipt(scratch: Path, data: Path) -> Iterator[Figure]:
             f"bicubic x{scale}, dB",
             f"{np.mean(each):.2f}",
             f"{published:.2f}",
-            abs(np.mean(each) - published) < 0.006,
+            bool(abs(np.mean(each) - published) < 0.006),
         )
     net, _, duration = trained("restore:super_resolution", scratch / "ipt", data / "T91", scale=2)
     scores = net.evaluate(data / "Set5")

@@ -159,6 +159,7 @@ def test_a_page_runs_as_it_is_written_but_for_two_steps(name, home, monkeypatch)
                 if "--config=multitask:unit" in words:  # The sizes of the stand-in's decoder.
                     sizes = dict(width=16, depth=2, heads=2, mlp_dim=16).items()
                     short += (f"--config.tasks.texts.model.decoder_{k}={x}" for k, x in sizes)
+                words = [word.replace("=daisy", "=red") for word in words]
                 assert module.main(words + short) == 0
                 ran += 1
     assert ran

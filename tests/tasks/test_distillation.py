@@ -65,7 +65,7 @@ def test_each_head_learns_from_its_own_side_and_the_teacher_from_none(trained, a
 def test_the_teacher_sees_the_image_as_its_own_preprocessing_gives_it(given, own):
     view = Preprocessing((8, 12), own, mean=0.3, std=0.2)
     options = SMALL | {"depth": 1}
-    teacher = distillation.Teacher(Description("vit", options, 3, None, view), (2, 0), "float32")
+    teacher = distillation.Teacher(Description("vit", options, 3, None, view), "float32", (2, 0))
     model = vit_jax.create_model("vit", 3, dtype="float32", **options)
     variables = random_variables(model, np.zeros((1, *view.shape)))
     pixels = np.random.default_rng(0).integers(256, size=(16, 18, given), dtype=np.uint8)

@@ -42,14 +42,13 @@ class MixedBlock(Block):
         query = (jnp.tensordot(x, own["kernel"], 1) + own["bias"]).reshape(*x.shape[:2], width // 2)
 
         spread = self.param("span_filter", init, (self.taps, width)).astype(self.dtype)
-        key = linear(width // 2, name="span_key")(
-            sum(y * spread[n] for n, y in enumerate(self._around(x * is_real)))
-        )
+        filtered: Any = sum(y * spread[n] for n, y in enumerate(self._around(x * is_real)))
+        key = linear(width // 2, name="span_key")(filtered)
         weights = jax.nn.softmax(
             jnp.float32(linear((heads, self.taps), name="span_taps")(query * key))
         ).astype(self.dtype)
         values = linear((heads, width // self.heads), name="span_value")(x) * is_real[..., None]
-        mixed = sum(y * weights[..., n, None] for n, y in enumerate(self._around(values)))
+        mixed: Any = sum(y * weights[..., n, None] for n, y in enumerate(self._around(values)))
         return attended + linear(width, axis=(-2, -1), use_bias=False, name="span_out")(mixed)
 
     def _around(self, x: Array) -> list[Array]:

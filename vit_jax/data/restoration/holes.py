@@ -14,11 +14,8 @@ from vit_jax.data.image.decoding import opened, turned_upright
 from vit_jax.data.media import IMAGES
 from vit_jax.data.video.decoding import Video, open_video
 
-_CORNERS, _RADII, _SPEEDS = (
-    9,
-    (0.1, 0.25),
-    (0.02, 0.08),
-)  # The last two as shares of the shorter side.
+_CORNERS = 9
+_RADII, _SPEEDS = (0.1, 0.25), (0.02, 0.08)  # As shares of the shorter side.
 _LOSSY_NOISE = 32  # The darkest grey that counts as a hole, where a lossy format blurs the edges.
 
 

@@ -143,7 +143,7 @@ def may_see(pattern: str, places: Array, prefix: int, rows: int, columns: int) -
     keys = jnp.arange(prefix + rows * columns - 1)
     back = places[:, None] - keys
     up, left = jnp.divmod(back + _REACH, columns)
-    near = dict(
+    near: dict[str, Any] = dict(
         full=True,
         row=back <= columns,
         column=back % columns == 0,

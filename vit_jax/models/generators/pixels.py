@@ -99,7 +99,7 @@ class LocalBlock(Block):
         )
         attention = self.new_attention("attention")
         if slot is not None:  # The cache is a ring of two blocks.
-            distances = (slot - jnp.arange(2 * span)[None]) % (2 * span)
+            distances: Any = (slot - jnp.arange(2 * span)[None]) % (2 * span)
             mask = distances <= jnp.minimum(slot, slot % span + span)
             return attention(x, mask=mask, bias=table[:, distances], slot=slot % (2 * span))
         count = -(-length // span)

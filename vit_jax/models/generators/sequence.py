@@ -74,10 +74,10 @@ class Autoregressive(Model, abc.ABC):
 
         def step(cache: Variables, previous: Array, index: Any) -> Any:
             inputs = previous[:, None], condition, shape, index
-            logits, cache = self.apply(
+            logits, updated = self.apply(
                 {**variables, **cache}, *inputs, method="logits", mutable="cache"
             )
-            return logits[:, 0], cache
+            return logits[:, 0], updated
 
         length, start = self.length(shape), jnp.zeros(keys.shape, jnp.int32)
         given = jnp.pad(self.prefix(condition), [(0, 0), (0, length)], constant_values=OPEN)

@@ -48,13 +48,11 @@ class AdversarialTask(SynthesisTask):
     class Config(SynthesisTask.Config):
         adversarial: Amount = 0.0  # The weight of the critic's verdict. With 0 there is no critic.
         critic_from: Rate = 0.0  # The share of the run after which the critic joins.
-        critic_steps: Count = (
-            1  # The model is updated once in so many steps, and the critic in each.
-        )
+        # The model is updated once in so many steps, and the critic in each.
+        critic_steps: Count = 1
         critic_lr_scale: Amount = 1.0  # A factor on the critic's learning rate.
-        perceptual: str | None = (
-            None  # A trained backbone, whose features of both images must agree.
-        )
+        # A trained backbone, whose features of both images must agree.
+        perceptual: str | None = None
         perceptual_weight: Amount = 1.0  # The weight of that loss.
 
     wasserstein: ClassVar[bool] = False

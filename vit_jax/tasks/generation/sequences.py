@@ -164,9 +164,8 @@ class TextToImageGeneration(_CodeTask):
         columns: TextColumns = TextColumns()
         # The most pieces of a new vocabulary. None: up to 8,000, and fewer for little text.
         vocab_size: Count | None = None
-        text_share: Rate | None = (
-            0.125  # The text's share of the loss. None: all tokens count alike.
-        )
+        # The text's share of the loss. None: all tokens count alike.
+        text_share: Rate | None = 0.125
 
     Predictor = TextGenerator
     recipe, family = "generate:text_to_image", "text_to_image"

@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -33,7 +33,7 @@ _MOST_SHOWN = 8
 
 
 class Restorer(Pretrained, abc.ABC):
-    metrics = ("psnr", "ssim")
+    metrics: ClassVar[tuple[str, ...]] = ("psnr", "ssim")
 
     @abc.abstractmethod
     def read(self, dataset: Any, tfds_data_dir: Any, columns: Columns) -> Dataset: ...

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from PIL import Image
 
 from vit_jax.core.errors import UserError
 from vit_jax.core.fields import Amount, Count, Fields, Rate, Several, checked
@@ -14,12 +15,14 @@ from vit_jax.core.log import log
 from vit_jax.core.trees import Variables
 from vit_jax.data.columns import Columns
 from vit_jax.data.dataset import Dataset
+from vit_jax.data.image.decoding import decode
 from vit_jax.data.loader import Batch
 from vit_jax.data.restoration import reading, tiles
 from vit_jax.data.restoration.damage import Job, bicubic
 from vit_jax.data.restoration.references import Reference
 from vit_jax.tasks.common.adversarial import AdversarialTask, Made, mean_error
 from vit_jax.tasks.common.contrast import unit
+from vit_jax.tasks.common.pictures import in_a_grid
 from vit_jax.tasks.common.synthesis import SynthesisTask
 from vit_jax.tasks.common.terms import as_loss
 from vit_jax.tasks.restoration.photos import IptPredictor, TtsrPredictor
@@ -29,6 +32,10 @@ from vit_jax.weights.description import Description
 UNUSED = ("num_classes", "columns.label", "preprocess.crop_fraction", "preprocess.interpolation")
 
 
+def _beside_its_partner(picture: Image.Image, label: Any, data: Any) -> Image.Image:
+    return in_a_grid([picture, decode(label)]) if isinstance(label, str) else picture
+
+
 @register_task("restoration")
 class Restoration(SynthesisTask):
     """For each job, its batches hold `input` and `target` [K, H, W, C]: K tiles of one photo."""
@@ -36,15 +43,15 @@ class Restoration(SynthesisTask):
     class Config(SynthesisTask.Config, without=UNUSED):
         best_metric: str | None = "psnr"
         augment: Fields = tiles.TileAugmentation()
-        scale: Several[
-            Count
-        ] = ()  # The enlargements to learn. With no job at all: those of `init`, or 2.
+        # The enlargements to learn. With no job at all: those of `init`, or 2.
+        scale: Several[Count] = ()
         noise: Several[Count] = ()  # The deviations of the noise to remove, for pixels up to 255.
         rain: bool = False  # Learn to remove streaks of rain.
         contrast: Amount = 0.0  # The weight of a loss that makes the tokens of one tile alike.
 
     Predictor = IptPredictor
     recipe = "restore:super_resolution"
+    draw_label = staticmethod(_beside_its_partner)
     family, cpu_size, cpu_macs, rates = "ipt", (24, 24), 3.2e12, (2e-3, 5e-5)
     train: Any
 
@@ -155,6 +162,7 @@ class ReferenceRestoration(AdversarialTask):
 
     Predictor = TtsrPredictor
     recipe = "restore:reference"
+    draw_label = staticmethod(_beside_its_partner)
     family, cpu_size, cpu_macs, rates = "ttsr", (12, 12), 1.2e12, (2e-3, 1e-4)
     wasserstein = True
 

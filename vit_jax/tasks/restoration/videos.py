@@ -24,9 +24,8 @@ _NEARBY = 10  # Frames, among which half of the clips are drawn.
 
 
 class ClipAugmentation(Fields):
-    min_crop: PositiveShare = (
-        0.5  # Train on a part of the frames, of at least this share of their sides.
-    )
+    # Train on a part of the frames, of at least this share of their sides.
+    min_crop: PositiveShare = 0.5
     flip: bool = True  # Mirror half of the clips.
     recolour: bool = True  # Shuffle a clip's channels, so that the model cannot learn it by heart.
     moving_share: Share = 0.5  # Of the holes, those that move.

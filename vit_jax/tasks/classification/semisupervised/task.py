@@ -62,7 +62,7 @@ class SemiSupervised(Classification):
 
     def teacher_like_student(self) -> Teacher:
         description = self.description.replace(memory=None)
-        return Teacher(description, tuple(range(description.num_classes)), self.config.dtype)
+        return Teacher(description, self.config.dtype, tuple(range(description.num_classes)))
 
     def unlabelled_row(self, example: tuple[Any, Any], rng: np.random.Generator) -> Batch:
         return {
