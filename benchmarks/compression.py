@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from detection import at_least
 from figures import Figure, command, run_named
+from huggingface_hub import hf_hub_download
 
 import seq2seq
 from vit_jax.tasks.common import pruning
@@ -19,7 +20,9 @@ DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
 def distilbert(scratch: Path, data: Path) -> Iterator[Figure]:
-    net = seq2seq.load(DISTILBERT)
+    for name in ("config.json", "model.safetensors", "vocab.txt", "tokenizer_config.json"):
+        hf_hub_download(DISTILBERT, name, local_dir=(whole := scratch / "whole"))
+    net = seq2seq.load(whole)
     (named := scratch / "data").mkdir(parents=True)
     for file in data.glob("*.tsv"):  # With the model's names for the classes.
         rows = [
@@ -28,7 +31,7 @@ def distilbert(scratch: Path, data: Path) -> Iterator[Figure]:
         lines = (f"{x['sentence']}\t{net.labels[int(x['label'])]}\n" for x in rows)
         (named / file.name).write_text("sentence\tlabel\n" + "".join(lines))
     flags = "--heads=0.6", f"--dataset={named}", "--json"
-    (found,), seconds = command("seq2seq", "compress", DISTILBERT, scratch / "small", *flags)
+    (found,), seconds = command("seq2seq", "compress", whole, scratch / "small", *flags)
     before, after = found["before"], found["after"]
     yield at_least(
         f"accuracy, {after['heads']} of {before['heads']} heads",
