@@ -1,6 +1,6 @@
 """Smaller models.
 
-python benchmarks/compression.py distilbert SST2   # Without 40% of its heads.
+python benchmarks/smaller_models.py distilbert SST2   # Without 40% of its heads.
 """
 
 import csv
