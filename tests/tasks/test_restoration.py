@@ -327,3 +327,13 @@ def test_ipt_learns_several_jobs_and_goes_on_with_one(tmp_path, capsys):
         == 0
     )
     assert Image.open(tmp_path / "out/0_restored.png").size == (120, 120)
+
+
+def test_folders_of_masks_are_no_videos(tmp_path):
+    for n, folder in enumerate(("frames", "masks", "Annotations/swan", "JPEGImages/swan")):
+        save(tmp_path / folder / "0.png", smooth_photo(8, 8, n))
+    write_video([smooth_photo(8, 8)], 10, tmp_path / "more/mask_dance.mkv", None)
+    found = reading.open_videos(tmp_path, Columns()).splits["all"].images
+    assert {*found} == {
+        str(tmp_path / x) for x in ("frames", "JPEGImages/swan", "more/mask_dance.mkv")
+    }

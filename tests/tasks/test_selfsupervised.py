@@ -17,6 +17,7 @@ from scipy.special import log_softmax
 
 import vit_jax
 from vit_jax.core.trees import named_leaves
+from vit_jax.layers.sampling import OPEN, sample
 from vit_jax.models.common.shapes import measure
 from vit_jax.tasks.common.pretraining import spread_of
 
@@ -105,8 +106,9 @@ def test_a_completion_draws_what_the_whole_pass_would():
         model.apply(variables, x, method=lambda m, x: m.backbone.quantize(x))
         for x in (images, completed)
     )
-    drawn = [jax.random.categorical(jax.random.fold_in(key, n), logits[:, n]) for n in range(5, 12)]
-    np.testing.assert_array_equal(ids, np.concatenate([given[:, :5], np.transpose(drawn)], 1))
+    kept, keys = given.at[:, 5:].set(OPEN), jax.random.split(key, 3)
+    drawn = sample(lambda cache, _, n: (logits[:, n], cache), ids[:, 0], kept, keys)
+    np.testing.assert_array_equal(ids, drawn)
 
 
 def test_a_backbone_whose_patches_cannot_be_hidden_is_refused():

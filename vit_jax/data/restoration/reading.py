@@ -100,8 +100,9 @@ def open_videos(name: Any, columns: Columns) -> Dataset:
     data = open_dataset(name, None, VIDEOS, columns.aiming_at(None))
     splits: Any = dict(data.splits)
     for split, videos in splits.items():
-        parts = (PurePath(os.path.relpath(x, data.name)).parts for x in videos.images)
-        splits[split] = videos.take(np.array([not any(map(mentions_masks, x[:-1])) for x in parts]))
+        folders = (os.path.dirname(x) if VIDEOS.owns(x) else x for x in videos.images)
+        parts = (PurePath(os.path.relpath(x, data.name)).parts for x in folders)
+        splits[split] = videos.take(np.array([not any(map(mentions_masks, x)) for x in parts]))
     return dataclasses.replace(data, splits=splits)
 
 

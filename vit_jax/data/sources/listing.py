@@ -44,10 +44,10 @@ class Listing:
     beside: np.ndarray
 
 
-def list_examples(root: Path, media: Media) -> Listing:
-    walked: list[str] = []
-    key = ["listing", media.suffixes, absolute(root), str(root)]
-    columns = cache.cached(key, lambda: _columns(root, media, walked), is_fresh=_is_fresh)
+def list_examples(root: Path, media: Media, *, has_classes: bool = True) -> Listing:
+    walked, is_flat = list[str](), bool(media.frames) and not has_classes
+    key = ["listing", media.suffixes, absolute(root), str(root), *["flat"] * is_flat]
+    columns = cache.cached(key, lambda: _columns(root, media, walked, is_flat), is_fresh=_is_fresh)
     if cloud.is_remote(root) and not walked:
         log.info(f"Using the cached listing of {root}. If a class has changed, delete the cache.")
     about = json.loads(columns["about"].tobytes())
@@ -63,7 +63,7 @@ def subfolders(folder: Path) -> list[Path]:
     return [path for path in found if not folder.resolve().is_relative_to(path.resolve())]
 
 
-def _columns(root: Path, media: Media, walked: list[str]) -> Iterator[cache.Columns]:
+def _columns(root: Path, media: Media, walked: list[str], is_flat: bool) -> Iterator[cache.Columns]:
     """Holds the names of one folder at a time."""
     started, runs, others, beside = time.time_ns(), list[list[Any]](), [], list[int]()
 
@@ -74,7 +74,7 @@ def _columns(root: Path, media: Media, walked: list[str]) -> Iterator[cache.Colu
             parts = [part for part in folder[len(str(root)) :].split(os.sep) if part]
             found = media.among(folder, names)
             if found == [folder]:  # A folder of frames is one video, unless it is a class folder.
-                found, parts = found if len(parts) > 1 else [], parts[:-1] or parts
+                found, parts = found if is_flat or len(parts) > 1 else [], parts[:-1] or parts
             if not found:
                 suffixes = (os.path.splitext(x)[1].lower() for x in names if not is_hidden(x))
                 counts = collections.Counter(suffixes)

@@ -30,7 +30,7 @@ def read(path: Path, media: Media, columns: Columns) -> Dataset | None:
 
 def _read_folder(root: Path, media: Media, columns: Columns) -> Dataset | None:
     """Every file at any depth. Those below a folder such as `val` or `test` are of that split."""
-    if not (listing := list_examples(root, media)).runs:
+    if not (listing := list_examples(root, media, has_classes=False)).runs:
         return None
     if "group" in columns.given:
         raise UserError(f"columns.group needs labels or a table, and {root} is read without.")

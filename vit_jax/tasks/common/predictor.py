@@ -133,8 +133,8 @@ class Predictor:
     def generate(self, count: int = 16) -> np.ndarray:
         """New images, as uint8 [count, H, W, C]."""
         raise UserError(
-            f"A {self.description.model} makes no new images. The models of the recipes under "
-            "`generate` do. `vit-jax configs` lists those."
+            f"This {self.description.model} makes no new images. The recipes under "
+            "`generate` train models that do."
         )
 
     def evaluate(self, dataset: Any) -> Result:
@@ -161,7 +161,7 @@ class Predictor:
     def going_on(self) -> tuple[str, dict[str, Any]]:
         """For `compress`: a recipe and its fields, which train all of this model as it is."""
         raise UserError(
-            f"Only classifiers and translators can be compressed, not a {self.description.model}."
+            f"Only a classifier or translator can be compressed, not this {self.description.model}."
         )
 
     def arrays(self) -> Arrays:

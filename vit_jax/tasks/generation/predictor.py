@@ -81,7 +81,7 @@ class Painter(Pretrained, abc.ABC):
         return open_dataset(dataset, tfds_data_dir, columns=chosen.aiming_at(None))
 
     def features(self, variables: Variables, inputs: Any) -> Array:
-        raise UserError(f"A {self.description.model} makes images, and cannot embed them.")
+        raise UserError(f"This {self.description.model} makes images, and cannot embed them.")
 
     def as_pixels(self, images: Array) -> Array:
         """As `preprocess.denormalize`, under jit."""

@@ -133,7 +133,7 @@ class _CodeTask(_SequenceTask):
             find_model(backbone_in(self.earlier)["model"]).kind, Vqgan
         ):
             raise UserError(
-                f"init must be a VQ-GAN, or a model on one, and not a {self.earlier.model}."
+                f"init must be a VQ-GAN, or a model on one, and not this {self.earlier.model}."
             )
         return super().choose_model()
 

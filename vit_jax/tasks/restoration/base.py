@@ -116,7 +116,7 @@ class Restorer(Pretrained, abc.ABC):
 
     def check_examples(self, examples: Examples, job: str | None) -> None:
         if job is not None:
-            raise UserError(f"A {self.description.model} has no jobs to choose among.")
+            raise UserError(f"This {self.description.model} has no jobs to choose among.")
 
     def runner(self, variables: Variables, mesh: Mesh, batch: int | None = None) -> Run:
         """It takes any number of rows. All hosts must call it alike."""
@@ -150,7 +150,7 @@ class Restorer(Pretrained, abc.ABC):
         return [self.title(result)]
 
     def features(self, variables: Variables, inputs: Any) -> jax.Array:
-        raise UserError(f"A {self.description.model} has no backbone, so it cannot embed.")
+        raise UserError(f"This {self.description.model} has no backbone, so it cannot embed.")
 
     def _facts(self) -> list[str]:
         return []
