@@ -121,6 +121,7 @@ def test_pairs_are_found_by_their_names(good, damaged, tmp_path):
     [
         (["HR/a", "HR/b", "LR/a"], r"no partner of their name: .*b\.png"),
         (["HR/a", "LR/c"], "no partner"),
+        (["a", "a_gt"], "the good half of a pair"),
         (["HR/a", "LR/X2/ax2", "LR/X3/ax3"], "set --config.scale"),
         (["train/HR/a", "train/LR/a", "val/b"], "its split 'val' has none"),
     ],

@@ -15,11 +15,13 @@ from vit_jax.core.errors import UserError, a_few
 from vit_jax.data.columns import Columns
 from vit_jax.data.dataset import Dataset
 from vit_jax.data.image.decoding import upright_size
-from vit_jax.data.media import VIDEOS
+from vit_jax.data.media import IMAGES, VIDEOS
 from vit_jax.data.names import mentions_masks
 from vit_jax.data.sources.layouts import open_dataset
+from vit_jax.data.sources.listing import list_examples
 from vit_jax.data.strings import Strings
 from vit_jax.data.targeted import TargetedExamples
+from vit_jax.io.files import any_path
 
 DAMAGED: tuple[str, ...] = (
     "low",
@@ -85,6 +87,12 @@ def open_photos(
     data = open_dataset(name, tfds_data_dir, columns=columns.aiming_at(None))
     if data.layout != "folders":
         return data
+    listing = list_examples(any_path(data.name), IMAGES)
+    if truths := [x for x in listing.files[listing.beside.astype(int)] if "_gt." in x]:
+        raise UserError(  # The reader has taken it for a mask, and its damaged partner for a photo.
+            f"{truths[0]} looks like the good half of a pair. Give the other half a role too, as "
+            "in a_input.png."
+        )
     splits: Any = data.splits
     found = {k: _paired([*x.images], data.name, words, scales) for k, x in splits.items()}
     if not any(found.values()):
