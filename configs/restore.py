@@ -49,6 +49,7 @@ def ipt_imagenet() -> ConfigDict:
     config = Restoration.default_config()
     config.model.update(name="ipt", remat=True)
     config.augment.update(tiles=1, min_scale=1.0)
+    config.resolution = 48
     config.update(scale=(2, 3, 4), noise=(30, 50), rain=True, contrast=0.1, eval_examples=100)
     # The paper draws one job for each of 300 passes, and this run does all six in each.
     config.update(train_size=1_281_167, batch=256, epochs=50, base_lr=5e-5, accum_steps=None)
@@ -62,7 +63,7 @@ def ttsr_cufed() -> ConfigDict:
     Yang et al. (2020). The paper's, with the L1 loss alone: 27.09 dB on CUFED5.
     """
     config = ReferenceRestoration.default_config()
-    config.model.name = "ttsr"
+    config.model.name, config.resolution = "ttsr", 40
     config.augment.update(tiles=1)
     config.update(
         train_size=11_871, batch=8, epochs=52, base_lr=1e-4, accum_steps=None, unrelated_share=0.0
@@ -78,7 +79,7 @@ def sttn_youtube_vos() -> ConfigDict:
     Zeng et al. (2020). The paper's, after fine-tuning on DAVIS: 30.67 dB there.
     """
     config = VideoInpainting.default_config()
-    config.model.name = "sttn"
+    config.model.name, config.resolution = "sttn", (240, 432)
     config.augment.update(min_crop=1.0, recolour=False)
     config.update(
         train_size=3471,

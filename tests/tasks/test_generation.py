@@ -254,7 +254,7 @@ def test_a_gan_takes_its_turns_and_resumes_without_its_perceptual_source(photos,
         total_steps=4,
         keep_checkpoints=4,
     )
-    fields |= dict(critic_from=0.5, critic_steps=2, decay_type="constant")
+    fields |= dict(critic_from=0.5, critic_steps=2, accum_steps=2, decay_type="constant")
     vit_jax.train("generate:vqgan", run := tmp_path / "run", **fields)
     assert vit_jax.evaluate(run, photos, features=eyes)["frechet_distance"] > 0
     steps = [named_leaves(vit_jax.read_variables(run / f"checkpoints/{n}")) for n in "1234"]

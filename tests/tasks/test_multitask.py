@@ -99,7 +99,7 @@ def test_a_run_resumes_exactly_and_holds_a_model_for_each_task(tasks, tmp_path):
 
 @pytest.mark.slow
 def test_a_plain_bert_as_init_still_gets_the_shared_decoder(tasks, tmp_path):
-    own = tasks["texts"] | {"model": dict(name="bert", width=8, depth=1, heads=2, mlp_dim=8)}
+    own = tasks["texts"] | {"model": dict(name="bert_tiny", width=8, depth=1, heads=2, mlp_dim=8)}
     vit_jax.train("bert:classify", tmp_path, total_steps=1, **own)
     texts = dict(dataset=own["dataset"], init=tmp_path, model=DECODER, max_length=16, batch=6)
     task = create_task(vit_jax.load_config("multitask:unit", tasks=tasks | {"texts": texts}))

@@ -93,7 +93,9 @@ class AdversarialTask(SynthesisTask):
         rates = {name: config.critic_lr_scale * config[name] for name in ("base_lr", "end_lr")}
         parts = sorted(self.abstract_variables["params"].keys() - {CRITIC})
         return {
-            CRITIC: Objective(self.critic_loss, CRITIC, rates, start=self._critic_start),
+            CRITIC: Objective(
+                self.critic_loss, CRITIC, rates, self.whole_batch, start=self._critic_start
+            ),
             "generator": dataclasses.replace(own, params=parts, every=config.critic_steps),
         }
 
