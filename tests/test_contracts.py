@@ -34,7 +34,7 @@ TINY |= dict(path_depth=1, clip_frames=2, mesh_depth=1, mesh_heads=2) | {"mesh_w
 TINY |= dict(caption_width=8, caption_depth=1, caption_heads=2, caption_mlp_dim=8, event_depth=1)
 TINY |= dict(video_frames=4, events=2)
 TINY |= dict(features=4, head_kernel=3, texture_width=2, reference_margin=1, critic_width=8)
-TINY |= dict(critic_depth=1, stage_depth=1, latent_width=4, code_width=4, codes=8, span=24)
+TINY |= dict(critic_depth=1, stage_depth=1, latent_width=4, code_width=4, codes=8)
 TINY |= dict(noise_width=4, mlp_ratio=1) | {"splits[]": (1, 2)}
 FIELDS = dict(batch=4, resolution=16, frames=2, vocab_size=80, max_length=16, points=16)
 NAMES = [f"{label}/{n}" for label in "ab" for n in range(5)]

@@ -79,7 +79,7 @@ def test_labels_and_preprocessing_travel(tmp_path, settings):
     [
         (lambda weights: weights.rename(weights.with_name("pytorch_model.bin")), "never opened"),
         (lambda weights: weights.write_bytes(weights.read_bytes()[:5000]), "Download it again"),
-        (dict(model_type="beit"), "model_type 'beit'.*no import table.*deit, dinov2.*vit"),
+        (dict(model_type="beit"), "model_type 'beit'.*no import table.*deit, .*dinov2.*vit"),
         (dict(intermediate_size=48), r"mlp/down/kernel has the shape \(40, 24\).*\(48, 24\)"),
         (dict(image_size=32), "17 positions"),
     ],

@@ -104,7 +104,7 @@ def _read_repository(repository: Repository) -> Stored:
         raise UserError(
             f"{repository.name} has model_type {kind!r} in its config.json, for which there is no "
             f"import table. The nearest that has one is {like!r}, as in {READERS[like].example}. "
-            f"There are tables for transformers' {', '.join(sorted(READERS))}."
+            f"There are tables for {', '.join(sorted(READERS))}."
         )
     return READERS[kind].read(repository, config)
 
