@@ -4,6 +4,7 @@
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -41,26 +42,22 @@ def resize_grid(grid: Any, size: tuple[int, ...], method: str) -> Any:
 
 def resize_maps(maps: Array, size: tuple[int, ...], *, align_corners: bool = False) -> Array:
     """[N, h, w, C] -> [N, *size, C], as PyTorch's bilinear `interpolate`."""
-
-    def matrix(old: int, new: int) -> np.ndarray:
-        indices, weights = linear_taps(old, new, align_corners)
-        return (np.eye(old)[indices] * weights[..., None]).sum(1)
-
-    if maps.shape[1:3] == tuple(size):
-        return maps
-    return _mix_sides(maps, *map(matrix, maps.shape[1:3], size))
+    return _resample(maps, size, partial(linear_taps, align_corners=align_corners))
 
 
 def bicubic_maps(maps: Array, size: tuple[int, ...]) -> Array:
     """[N, h, w, C] -> [N, *size, C], as Pillow's bicubic `resize`."""
+    return _resample(maps, size, _antialiased_taps)
 
+
+def _resample(maps: Array, size: tuple[int, ...], taps: Callable[[int, int], Any]) -> Array:
     def matrix(old: int, new: int) -> np.ndarray:
-        indices, weights = _antialiased_taps(old, new)
+        indices, weights = taps(old, new)
         return (np.eye(old)[indices.astype(int).clip(0, old - 1)] * weights[..., None]).sum(1)
 
-    return (
-        maps if maps.shape[1:3] == size else _mix_sides(maps, *map(matrix, maps.shape[1:3], size))
-    )
+    if maps.shape[1:3] == tuple(size):
+        return maps
+    return _mix_sides(maps, *map(matrix, maps.shape[1:3], size))
 
 
 def to_space(maps: Array, factor: int) -> Array:

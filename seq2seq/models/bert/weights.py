@@ -32,8 +32,8 @@ _TIED: tuple[str, ...] = (
     "decoder.bias",
     "position_ids",
     "vocab_projector.weight",
+    "generator_lm_head.weight",
 )
-_TIED += ("generator_lm_head.weight",)
 _POSITIONS = "params/embedding/positions/embedding"
 _SPECIAL_NAMES = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
 _OTHER_HEADS = tuple(

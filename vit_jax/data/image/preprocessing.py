@@ -157,3 +157,8 @@ class Preprocessing(InputFormat):
         corner = np.array([_ROUNDINGS[self.crop_rounding]((x - side) / 2) for x in resized])
         left, top, right, bottom = np.ravel([corner * sides, (corner + side) * sides] / resized)
         return left, top, right, bottom
+
+
+def to_pixel_range(values: Any, view: Preprocessing) -> Any:
+    """Normalised [..., C] -> floats on the scale of 0 to 255, unrounded. It works under jit."""
+    return 255 * (values * np.float32(view.std) + np.float32(view.mean))

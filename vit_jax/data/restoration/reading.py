@@ -34,8 +34,10 @@ DAMAGED: tuple[str, ...] = (
     "rain",
     "rainy",
     "blur",
+    "blurry",
+    "degraded",
+    "damaged",
 )
-DAMAGED += ("blurry", "degraded", "damaged")
 REFERENCES = ("ref", "refs", "reference", "references")
 _GOOD = {"high", "highres", "hr", "hq", "gt", "target", "targets", "clean", "norain", "sharp"}
 _GOOD |= {"groundtruth", "good", "original", "originals"}

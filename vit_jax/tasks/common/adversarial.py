@@ -13,6 +13,7 @@ from jax import Array
 from vit_jax.core.errors import UserError
 from vit_jax.core.fields import Amount, Count, Rate
 from vit_jax.core.trees import Variables
+from vit_jax.data.image.preprocessing import to_pixel_range
 from vit_jax.data.loader import Batch
 from vit_jax.models.common.criticised import CRITIC
 from vit_jax.tasks.common.perceptual import Perception
@@ -128,10 +129,8 @@ class AdversarialTask(SynthesisTask):
         """The terms that compare the two pictures and nothing else."""
         if not self.perception:
             return {}
-        view = self.preprocessing
         pixels = (
-            255 * (x.reshape(-1, *x.shape[-3:]) * np.float32(view.std) + np.float32(view.mean))
-            for x in (real, fake)
+            to_pixel_range(x.reshape(-1, *x.shape[-3:]), self.preprocessing) for x in (real, fake)
         )
         distance = (
             self.perception.distance(variables[TEACHER], *pixels).reshape(len(real), -1).mean(1)

@@ -16,8 +16,8 @@ LOADING: tuple[str, ...] = (
     "analyze",
     "translate",
     "align",
+    "compress",
 )
-LOADING += ("compress",)
 
 
 def positive(text: str) -> int:

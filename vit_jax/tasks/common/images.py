@@ -221,15 +221,12 @@ class ImageTask(ModelTask):
         """A task whose config has no `num_classes` has none."""
         config, earlier = self.config, self.earlier
         if "num_classes" not in config:
-            return self.no_classes(data)
+            return Classes(0, None, np.arange(len(data.classes)), kept=self.continues)
         if self.saved:
             return classes_on_resume(data, earlier)
         may_keep = self.continues and type(earlier.preprocessing) is self.input_format
         offered = earlier if may_keep and not config.get("reset_head") else None
         return choose_classes(data, train, offered, keep=config.get("keep_head", False))
-
-    def no_classes(self, data: Dataset) -> Classes:
-        return Classes(0, None, np.arange(len(data.classes)), kept=self.continues)
 
     def divide(self, data: Dataset) -> tuple[Examples, Examples]:
         """The examples to train on and to evaluate on. It fills in `eval_split`."""

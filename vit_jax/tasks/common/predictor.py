@@ -217,9 +217,9 @@ def find_predictor(description: Description) -> Any:
     return next((x for x in predictors() if gives in vars(x).get("reads", ())), Predictor)
 
 
-def load_predictor(source: Any, **changes: Any) -> Any:
+def load_predictor(source: Any) -> Any:
     """For a model that helps another. `source` may be loaded already."""
     if isinstance(source, Predictor):
         return source
     stored = read_source(source)
-    return find_predictor(stored.description).from_stored(stored, **changes)
+    return find_predictor(stored.description).from_stored(stored)

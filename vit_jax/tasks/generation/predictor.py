@@ -16,6 +16,7 @@ from vit_jax.core.fields import Count, Number, Whole, checked
 from vit_jax.core.trees import Variables
 from vit_jax.data.columns import Columns
 from vit_jax.data.dataset import Dataset, Examples
+from vit_jax.data.image.preprocessing import to_pixel_range
 from vit_jax.data.loader import Batch
 from vit_jax.data.sources.layouts import ROLES, open_dataset
 from vit_jax.io.files import PathLike
@@ -85,13 +86,7 @@ class Painter(Pretrained, abc.ABC):
 
     def as_pixels(self, images: Array) -> Array:
         """As `preprocess.denormalize`, under jit."""
-        view = self.preprocess
-        return (
-            (255 * (images * np.float32(view.std) + np.float32(view.mean)))
-            .round()
-            .clip(0, 255)
-            .astype(jnp.uint8)
-        )
+        return to_pixel_range(images, self.preprocess).round().clip(0, 255).astype(jnp.uint8)
 
 
 class Generator(Painter):

@@ -14,6 +14,7 @@ from vit_jax.core.trees import Variables
 from vit_jax.data.columns import Columns
 from vit_jax.data.dataset import Dataset, Examples
 from vit_jax.data.image.decoding import as_picture
+from vit_jax.data.image.preprocessing import to_pixel_range
 from vit_jax.data.sources.layouts import ROLES
 from vit_jax.data.unreadable import Faults
 from vit_jax.runtime import hosts, meshes
@@ -133,11 +134,7 @@ class Restorer(Pretrained, abc.ABC):
                             variables, *meshes.place(rows, meshes.batch_sharding(mesh))
                         )
                     )
-            view = self.preprocess
-            return 255 * (
-                np.concatenate(jax.device_get(parts))[:count] * np.float32(view.std)
-                + np.float32(view.mean)
-            )
+            return to_pixel_range(np.concatenate(jax.device_get(parts))[:count], self.preprocess)
 
         return run
 
