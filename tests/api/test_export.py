@@ -69,7 +69,8 @@ def slow(*values):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        *(slow(name, options) for name, options in SMALL_FAMILIES.items()),
+        *(slow(name, options) for name, options in SMALL_FAMILIES.items() if name != "tnt"),
+        slow("tnt", SMALL_FAMILIES["tnt"] | dict(size=(8, 16))),  # Whole patches of 8 px.
         slow("setr_mla_vit", SMALL | dict(decoder_width=4)),
         slow("upernet_swin", SMALL_FAMILIES["swin"] | dict(decoder_width=4)),
         slow("timesformer", SMALL | dict(view=CLIPS)),

@@ -181,7 +181,8 @@ def test_stochastic_depth_is_drawn_for_each_example(family):
     [pytest.param(n, marks=() if n == "resnet" else pytest.mark.slow) for n in SMALL_FAMILIES],
 )
 def test_a_run_learns_and_loads_as_it_was_evaluated(tmp_path, colours, family):
-    result = train_family(family, tmp_path, colours, total_steps=40)
+    gentler = dict(base_lr=0.004) if family == "t2t_vit" else {}  # It stalls at the usual rate.
+    result = train_family(family, tmp_path, colours, total_steps=40, **gentler)
     assert result["eval/accuracy"] == 1
     assert vit_jax.evaluate(vit_jax.load(tmp_path), colours)["loss"] == pytest.approx(
         result["eval/loss"], abs=1e-5
