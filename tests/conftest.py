@@ -12,6 +12,7 @@ from hypothesis import settings
 # Before jax is imported: two CPU devices, so that every run is data-parallel, and no cloud probing.
 os.environ["JAX_PLATFORMS"] = os.environ.get("VIT_JAX_TEST_PLATFORM", "cpu")
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The workers share one GPU.
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 # Compiling takes far longer than running these small models.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
