@@ -52,6 +52,7 @@ setup(
         "pydantic>=2.8",
         "python-calamine>=0.4",
         "pyyaml>=6",
+        "qwix>=0.1.10",
         "sacrebleu>=2.4",
         "safetensors>=0.5",
         "scikit-learn>=1.5",

@@ -28,6 +28,14 @@ def classify() -> ConfigDict:
     return config
 
 
+def distil() -> ConfigDict:
+    """A TinyBERT of 4 blocks, which learns `dataset` from the fine-tuned BERT `teacher.source`."""
+    config = _paper(Finetuning.default_config(), rate=5e-4)
+    config.model.name = "tinybert_4"
+    config.update(batch=64, accum_steps=None, keep_checkpoints=1, length_buckets=4)
+    return config
+
+
 def pretrain_base() -> ConfigDict:
     """The paper's BERT-base, for the first 90% of its steps, at 128 tokens, on v3-8."""
     config = _paper(Pretraining.default_config(), rate=1e-4)
@@ -72,7 +80,7 @@ def _paper(config: ConfigDict, rate: float) -> ConfigDict:
 
 RECIPES = {
     recipe.__name__: recipe
-    for recipe in (pretrain, classify, pretrain_base, pretrain_large, pretrain_512, glue)
+    for recipe in (pretrain, classify, distil, pretrain_base, pretrain_large, pretrain_512, glue)
 }
 
 

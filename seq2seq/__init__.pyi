@@ -1,4 +1,5 @@
 from .api import compare as compare
+from .api import compress as compress
 from .api import create_model as create_model
 from .api import evaluate as evaluate
 from .api import export as export

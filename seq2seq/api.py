@@ -4,12 +4,22 @@ from typing import Any
 
 import flax.linen as nn
 
-from vit_jax import compare, evaluate, export, load, sweep, train
+from vit_jax import compare, compress, evaluate, export, load, sweep, train
 from vit_jax.core.errors import check_choice
 from vit_jax.core.registry import import_all
 from vit_jax.models.common.registry import find_model, listed_specs
 
-__all__ = ["compare", "create_model", "evaluate", "export", "list_models", "load", "sweep", "train"]
+__all__ = [
+    "compare",
+    "compress",
+    "create_model",
+    "evaluate",
+    "export",
+    "list_models",
+    "load",
+    "sweep",
+    "train",
+]
 
 
 def create_model(name: str, vocab_size: int, *, dtype: Any = "auto", **options: Any) -> nn.Module:

@@ -1,6 +1,6 @@
 """What all text models share, and what the beam search asks of a translator."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 
@@ -13,6 +13,7 @@ class TextModel(Model):
 
     takes = ("text",)
     sized_by_source = True
+    free_options: ClassVar[set[str]] = {"int8"}
 
     vocab_size: Count = 1
 

@@ -34,6 +34,7 @@ class Transformer(EncoderDecoder):
       positions: "sinusoid" (interleaved), "sinusoid_halves" (as in Marian) or "learned".
       max_positions: the rows of learned positions, and the longest translation.
       tie_embeddings: one table for the source, the target and the output.
+      int8: the blocks multiply 8-bit integers.
       kept_heads: the heads that each attention has left, once `compress` has removed some.
         The decoder's come first.
     """
@@ -55,6 +56,7 @@ class Transformer(EncoderDecoder):
     remat: bool = False
     scan: bool = False
     kept_heads: Several[Count] = ()
+    int8: bool = False
 
     def setup(self) -> None:
         sizes = self.vocab_size, self.width
@@ -64,7 +66,7 @@ class Transformer(EncoderDecoder):
             self.learned = {
                 side: self.param(f"{side}_positions", init, shape) for side in ("source", "target")
             }
-        fields = ("heads", "mlp_dim", "activation", "pre_norm", "norm_eps", "dtype")
+        fields = ("heads", "mlp_dim", "activation", "pre_norm", "norm_eps", "dtype", "int8")
         rates = ("dropout", "attention_dropout", "mlp_dropout")
         block = {field: getattr(self, field) for field in (*fields, *rates)}
         stack = functools.partial(Encoder, block=block, remat=self.remat, scan=self.scan)

@@ -12,12 +12,13 @@ from vit_jax.api.exporting import export
 from vit_jax.api.loading import as_loaded
 from vit_jax.core.errors import UserError
 from vit_jax.core.fields import Count, PositiveShare, checked
+from vit_jax.core.log import log
 from vit_jax.core.trees import named_leaves
 from vit_jax.io.files import PathLike, any_path
 from vit_jax.io.publishing import check_free
 from vit_jax.models.common.registry import find_model
 from vit_jax.runtime.compiling import jit_forward
-from vit_jax.tasks.common import pruning
+from vit_jax.tasks.common import pruning, quantising
 from vit_jax.tasks.common.predictor import Predictor, Result
 from vit_jax.training.config import derive_schedule, set_unset
 from vit_jax.training.task import create_task
@@ -28,32 +29,56 @@ _TIMINGS = 5
 
 
 def compress(
-    net: Predictor | PathLike, out: PathLike, *, heads: float, dataset: Any, examples: int = 256
+    net: Predictor | PathLike,
+    out: PathLike,
+    *,
+    heads: float | None = None,
+    int8: bool = False,
+    dataset: Any = None,
+    examples: int = 256,
 ) -> dict[str, Result]:
-    """Writes the model with fewer attention heads, and gives its figures `before` and `after`.
+    """Writes a smaller model, and gives its figures `before` and `after`.
 
-    Those are its `parameters`, its `heads`, the `seconds` of a forward pass on 16 examples, and
-    its scores on the validation split or a holdout.
+    Those are its `parameters`, its `heads` and the `bytes` of its weights. With a data set, they
+    also have the `seconds` of a forward pass on 16 examples, and the scores on the validation split
+    or a holdout.
 
     Args:
-      net: a classifier or a translator from `load`, or a source for it.
+      net: a ViT, a BERT or a Transformer from `load`, or a source for it.
       out: a new folder, which is then a source itself.
-      heads: the share of the heads to keep.
-      dataset: its training split decides which heads those are.
+      heads: the share of the attention heads to keep.
+      int8: store the weights in 8 bits, and multiply 8-bit integers.
+      dataset: labelled data. Its training split decides which heads are kept.
       examples: how many of them are read for that.
     """
-    checked("heads", heads, PositiveShare)
+    if heads is None and not int8:
+        raise UserError("Say how to compress it: give --heads=SHARE, --int8, or both.")
+    if heads is not None:
+        heads = checked("heads", heads, PositiveShare)
+        if dataset is None:
+            raise UserError("The heads are chosen on training data. Add --dataset=DATASET.")
     steps = math.ceil(checked("examples", examples, Count) / BATCH)
     check_free(any_path(out))
-    kept = pruning.heads_of(net := as_loaded(net))
-    pruning.removed(net, kept)  # A model that cannot lose heads says so before any work is done.
-    task = task_for(net, dataset)
-    *_, kept = kept, *pruning.in_rounds(kept, heads, pruning.importance(task, net.variables, steps))
-    # The choice has seen the training data, so no later score may count it as new.
-    seen = net.description.replace(memory=task.description.memory)
-    small = pruning.removed(dataclasses.replace(net, description=seen), kept)
+    small = net = as_loaded(net)
+    if int8:
+        quantising.check_model(net.description)
+    if heads:
+        pruning.check_model(net)
+    task = None if dataset is None else task_for(net, dataset)
+    if task and heads:
+        score = pruning.importance(task, net.variables, steps)
+        kept = pruning.in_rounds(pruning.heads_of(net), heads, score)
+        # The choice has seen the training data, so no later score may count it as new.
+        seen = net.description.replace(memory=task.description.memory)
+        small = pruning.removed(dataclasses.replace(net, description=seen), kept)
+    if int8 or net.description.options.get(quantising.OPTION):
+        small = quantising.rounded(small)
     export(small, out)
-    return dict(before=figures(net, task), after=figures(small, task_for(small, dataset)))
+    if not task:
+        log.info("With --dataset, the speed and the scores are measured too.")
+        return dict(before=sizes(net), after=sizes(small))
+    after = sizes(small) | figures(small, task_for(small, dataset))
+    return dict(before=sizes(net) | figures(net, task), after=after)
 
 
 def task_for(net: Predictor, dataset: Any) -> Any:
@@ -83,6 +108,12 @@ def figures(net: Predictor, task: Any) -> Result:
         start = time.perf_counter()
         forward(net.variables, batch).block_until_ready()
         times.append(time.perf_counter() - start)
-    parameters = sum(x.size for x in jax.tree.leaves(net.variables["params"]))
-    heads = sum(map(len, pruning.heads_of(net).values()))
-    return dict(parameters=parameters, heads=heads, seconds=min(times[1:]), **scores)
+    return dict(seconds=min(times[1:]), **scores)
+
+
+def sizes(net: Predictor) -> Result:
+    return dict(
+        parameters=sum(x.size for x in jax.tree.leaves(net.variables["params"])),
+        heads=sum(map(len, pruning.heads_of(net).values())),
+        bytes=sum(x.nbytes for x in quantising.for_storage(net.description, net.arrays()).values()),
+    )

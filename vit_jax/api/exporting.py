@@ -5,12 +5,16 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import jax
+
 from vit_jax.api.loading import as_loaded
 from vit_jax.core.errors import UserError, check_choice
+from vit_jax.core.trees import named_leaves
 from vit_jax.io.files import PathLike, any_path
 from vit_jax.io.publishing import Content, check_free, publish
 from vit_jax.models.formats.converting import WRITERS, write_as
 from vit_jax.tasks.common.predictor import Predictor, Program
+from vit_jax.tasks.common.quantising import for_storage
 from vit_jax.weights import native, stablehlo
 
 FORMATS = ("native", *WRITERS, "stablehlo")
@@ -42,7 +46,7 @@ def export(
     net = as_loaded(net)
     options, arrays = net.accepted("program", options), net.arrays()
     if format == "native":
-        content = native.pack(net.description.to_json(), arrays)
+        content = native.pack(net.description.to_json(), for_storage(net.description, arrays))
     elif format == "stablehlo":
         content = _as_program(net, options)
     else:
@@ -62,5 +66,6 @@ def _as_program(net: Predictor, options: Mapping[str, Any]) -> Content:
     exact = dataclasses.replace(net, model=net.create_model(net.description, "float32"))
     program = Program(*exact.program(**options))
     about = net.description.to_json() | {"labels": net.labels, "memory": None, **program.about}
-    packed = stablehlo.pack(program.function, net.variables, program.inputs, about)
+    stored = for_storage(net.description, named_leaves(jax.device_get(net.variables)))
+    packed = stablehlo.pack(program.function, net.variables, stored, program.inputs, about)
     return {**program.files, **packed}

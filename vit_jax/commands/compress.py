@@ -1,4 +1,4 @@
-"""Remove a model's least important attention heads, and show what that costs."""
+"""Remove a model's least important heads or round it to 8 bits, and show what that costs."""
 
 import argparse
 import json
@@ -11,28 +11,13 @@ from vit_jax.tasks.common.arguments import add_option, positive
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_source(parser)
     parser.add_argument("out", metavar="OUT", help="a new folder")
-    add_option(
-        parser,
-        "--heads",
-        "the share of the heads to keep",
-        type=float,
-        required=True,
-        metavar="SHARE",
-    )
-    add_option(
-        parser,
-        "--dataset",
-        "its training split chooses the heads",
-        required=True,
-        metavar="DATASET",
-    )
-    add_option(
-        parser,
-        "--examples",
-        "how many are read for that (default: 256)",
-        type=positive,
-        metavar="N",
-    )
+    text = "the share of the attention heads to keep"
+    add_option(parser, "--heads", text, type=float, metavar="SHARE")
+    add_option(parser, "--int8", "store and multiply the weights in 8 bits", action="store_true")
+    text = "measure speed and scores on it; its training split chooses the heads"
+    add_option(parser, "--dataset", text, metavar="DATASET")
+    text = "how many are read to choose the heads (default: 256)"
+    add_option(parser, "--examples", text, type=positive, metavar="N")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 

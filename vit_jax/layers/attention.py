@@ -10,10 +10,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from vit_jax.layers.dropout import Noise
-from vit_jax.layers.intermediates import expose, is_inspected
+from vit_jax.layers.int8 import rounded
+from vit_jax.layers.intermediates import expose, is_inspected, show_to_imitate
 from vit_jax.layers.kernels.choosing import compute, plain_only
 from vit_jax.layers.kernels.plain import Inputs, Limits, masked_softmax, weigh
-from vit_jax.layers.linear import Linear, kernel_init
+from vit_jax.layers.linear import linear_layers
 
 
 def attention_weights(
@@ -73,6 +74,7 @@ class Attention(nn.Module):
       qk_norm: a LayerNorm over each head's query and key.
       inner_norm: a LayerNorm over all heads, before the last layer.
       rotation: applied to the queries and the keys [..., T, heads, d], after their norms.
+      int8: its layers multiply 8-bit integers, and queries, keys and values are rounded to 8 bits.
     """
 
     heads: int
@@ -89,6 +91,7 @@ class Attention(nn.Module):
     norm_eps: float = 1e-6
     rotation: Callable[[Array], Array] | None = None
     kept: int = 0
+    int8: bool = False
 
     @nn.compact
     def __call__(
@@ -105,7 +108,7 @@ class Attention(nn.Module):
     ) -> Array:
         context = x if context is None else context
         width = self.outputs or x.shape[-1]
-        linear = functools.partial(Linear, kernel_init=kernel_init(self.init_std), dtype=self.dtype)
+        linear = linear_layers(self.init_std, self.dtype, self.int8)
         norm = functools.partial(nn.LayerNorm, self.norm_eps, dtype=self.dtype)
         slots = 0 if mask is None else mask.shape[-1]
 
@@ -113,10 +116,10 @@ class Attention(nn.Module):
             shape = self.kept or self.heads, (self.inner or width) // self.heads
             has_bias = self.qkv_bias and (self.key_bias or name != "key")
             y = linear(shape, use_bias=has_bias, name=name)(tokens)
-            if name == "value":
-                return y
-            y = norm(name=f"{name}_norm")(y) if self.qk_norm else y
-            return self.rotation(y) if self.rotation else y
+            if name != "value":
+                y = norm(name=f"{name}_norm")(y) if self.qk_norm else y
+                y = self.rotation(y) if self.rotation else y
+            return rounded(y, (y.ndim - 1,)) if self.int8 else y
 
         def project(name: str) -> Array:
             tokens = context if name == "key" or values is None else values
@@ -134,7 +137,7 @@ class Attention(nn.Module):
         query = to_heads("query", x)
         shown = self.is_initializing() or is_inspected(self)
         unrestricted = mask is None and bias is None and slot is None and values is None
-        has_linear_keys = not (self.qk_norm or self.rotation)
+        has_linear_keys = not (self.qk_norm or self.rotation or self.int8)
         if x.shape[-2] == 1 and unrestricted and has_linear_keys and not (shown or dropout or once):
             y = self._for_one_query(query, context)
         else:
@@ -145,6 +148,7 @@ class Attention(nn.Module):
                 y = attend(query, key, value, mask=mask, bias=bias, **options)
             if is_inspected(self):
                 expose(self, "weights", attention_weights(query, key, mask, bias))
+                show_to_imitate(self, "scores", _visible_scores(query, key, mask))
         if self.inner_norm:
             y = norm(reduction_axes=(-2, -1), feature_axes=(-2, -1), name="inner_norm")(y)
         return linear(width, axis=(-2, -1), name="out")(y)
@@ -161,6 +165,12 @@ class Attention(nn.Module):
         seen = jnp.einsum("...hk,...kc->...hc", weights.astype(self.dtype), context)
         y = jnp.einsum("...hc,chd->...hd", seen, params["value"]["kernel"])
         return (y + params["value"].get("bias", 0))[..., None, :, :]
+
+
+def _visible_scores(query: Array, key: Array, mask: Array | None) -> tuple[Array, Array]:
+    """QK^T / sqrt(d) as float32 [..., heads, Q, K], and where a query may see a key."""
+    scores = jnp.float32(jnp.einsum("...qhd,...khd->...hqk", query * query.shape[-1] ** -0.5, key))
+    return scores, jnp.broadcast_to(True if mask is None else mask, scores.shape)
 
 
 def _write(cache: Array | None, new: Array, slot: Array | int, slots: int) -> Array:

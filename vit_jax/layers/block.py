@@ -55,7 +55,7 @@ class Block(nn.Module):
         all tokens, so they equal those of the whole output.
       lean: see `attend`.
       kept_heads: after pruning, the heads that self-attention and cross-attention have left.
-      key_bias, qk_norm, attention_inner_norm, rotation: see `Attention`.
+      key_bias, qk_norm, attention_inner_norm, rotation, int8: see `Attention`.
       gated_mlp, mlp_inner_norm: see `Mlp`.
     """
 
@@ -84,6 +84,7 @@ class Block(nn.Module):
     mlp_inner_norm: bool = False
     sandwich: bool = False
     kept_heads: tuple[int, ...] = ()
+    int8: bool = False
 
     @nn.compact
     def __call__(self, x: Array, visibility: Visibility, drop_rate: DropRate, train: bool) -> Array:
@@ -146,11 +147,11 @@ class Block(nn.Module):
         fields |= dict(dropout=self.attention_dropout, inner_norm=self.attention_inner_norm)
         if self.kept_heads:
             fields["kept"] = self.kept_heads[name == "cross_attention"]
-        return Attention(self.heads, dtype=self.dtype, name=name, **fields)
+        return Attention(self.heads, dtype=self.dtype, int8=self.int8, name=name, **fields)
 
     def new_mlp(self, name: str, hidden: int) -> Mlp:
         fields = self.activation, self.mlp_dropout, self.dtype, self.init_std, self.gated_mlp
-        return Mlp(hidden, *fields, self.norm_eps * self.mlp_inner_norm, name=name)
+        return Mlp(hidden, *fields, self.norm_eps * self.mlp_inner_norm, self.int8, name=name)
 
     def new_norm(self, name: str, train: bool) -> nn.Module:
         return nn.LayerNorm(self.norm_eps, dtype=self.dtype, name=name)

@@ -10,7 +10,14 @@ from jax import Array
 
 from vit_jax.layers.block import Block, Visibility, rematerialised
 from vit_jax.layers.dropout import drop_path_rates
-from vit_jax.layers.intermediates import LOSSES, METRICS, SOWN, is_inspected, mean_metrics
+from vit_jax.layers.intermediates import (
+    LOSSES,
+    METRICS,
+    SOWN,
+    is_inspected,
+    mean_metrics,
+    show_to_imitate,
+)
 
 
 class Encoder(nn.Module):
@@ -63,14 +70,15 @@ class Encoder(nn.Module):
         can_loop = not (self.changes or self.variables.get("batch_stats"))
         if self.scan and can_loop and not plain and visibility.slot is None:
             return self._scan(block, x, visibility, rates, train, keep_all)
-        outputs, may_skip = [], vars(self.kind).get("takes_leading") and not plain
+        states, may_skip = [x], vars(self.kind).get("takes_leading") and not plain
         for index, rate in enumerate(rates):
             shortcut = leading if index == self.depth - 1 and may_skip else None
             lean = index < self.depth // 6 and not self.remat  # On a TPU: less memory, nearly free.
             fields = {**self.block, **(self.changes or {}).get(index, {})}
             layer = block(**fields, leading=shortcut, lean=lean, name=f"block_{index}")
-            outputs.append(x := layer(x, visibility, rate or None, train))
-        return outputs
+            states.append(layer(states[-1], visibility, rate or None, train))
+        show_to_imitate(self, "states", states)
+        return states[1:]
 
     def _scan(
         self,

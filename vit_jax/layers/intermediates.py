@@ -11,6 +11,7 @@ from jax import Array
 LOSSES = "losses"  # A layer sows a loss of its own into this collection, as a mean over its rows.
 METRICS = "metrics"  # And into this one a number to log. Layers that share a name are averaged.
 SOWN = (LOSSES, METRICS)
+IMITATED = "imitated"  # What a student learns of its teacher's layers.
 
 
 def mean_metrics(sown: Mapping[str, Any]) -> dict[str, Array]:
@@ -22,7 +23,13 @@ def mean_metrics(sown: Mapping[str, Any]) -> dict[str, Array]:
 
 def is_inspected(module: nn.Module) -> bool:
     """Whether the caller asked for intermediates, so that no shortcut may skip any."""
-    return module.is_mutable_collection("intermediates")
+    is_imitated = module.is_mutable_collection(IMITATED) and not module.is_initializing()
+    return is_imitated or module.is_mutable_collection("intermediates")
+
+
+def show_to_imitate(module: nn.Module, name: str, value: Any) -> None:
+    if not module.is_initializing():
+        module.sow(IMITATED, name, value)
 
 
 def expose(module: nn.Module, name: str, value: Array) -> None:

@@ -1,6 +1,8 @@
 """The blocks' linear layer."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -8,7 +10,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from vit_jax.layers import low_rank
+from vit_jax.layers import int8, low_rank
 from vit_jax.runtime import hardware
 
 
@@ -58,3 +60,18 @@ class Linear(nn.DenseGeneral):
         narrow = times(x, parts.down.reshape(*shape[:axes], -1), axes)
         change = times(narrow, parts.scale * parts.up.reshape(-1, *shape[axes:]), 1)
         return times(x, parts.frozen, axes) + change + self.get_variable("params", "bias", 0)
+
+
+class Int8Linear(nn.DenseGeneral):
+    """Rounds its input and its float32 kernel to 8 bits, and multiplies the integers."""
+
+    dot_general: Any = lambda x, kernel, axes, **_: int8.product(x, kernel, len(axes[0][0]))
+    promote_dtype: Any = lambda *arrays, **_: arrays
+
+    def __call__(self, inputs: Array) -> Array:
+        return super().__call__(inputs).astype(self.dtype)
+
+
+def linear_layers(init_std: float, dtype: Any, in_8_bits: bool) -> Callable[..., nn.Module]:
+    kind = Int8Linear if in_8_bits else Linear
+    return functools.partial(kind, kernel_init=kernel_init(init_std), dtype=dtype)

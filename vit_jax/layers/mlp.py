@@ -11,7 +11,7 @@ from jax import Array
 
 from vit_jax.core.fields import one_of
 from vit_jax.layers.dropout import dropout
-from vit_jax.layers.linear import Linear, kernel_init
+from vit_jax.layers.linear import linear_layers
 from vit_jax.runtime import hardware
 
 
@@ -49,6 +49,7 @@ class Mlp(nn.Module):
     Attributes:
       gated: the activation of a second layer multiplies the hidden units. With "silu", SwiGLU.
       inner_norm_eps: if not 0, a LayerNorm with this epsilon comes before the last layer.
+      int8: its layers multiply 8-bit integers.
     """
 
     hidden: int
@@ -58,10 +59,11 @@ class Mlp(nn.Module):
     init_std: float = 0.0
     gated: bool = False
     inner_norm_eps: float = 0.0
+    int8: bool = False
 
     @nn.compact
     def __call__(self, x: Array, *, train: bool = False) -> Array:
-        dense = functools.partial(Linear, kernel_init=kernel_init(self.init_std), dtype=self.dtype)
+        dense = linear_layers(self.init_std, self.dtype, self.int8)
         y = dense(self.hidden, name="up")(x)
         if self.gated:
             y *= activate(self.activation, dense(self.hidden, name="gate")(x))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jax._src import core, distributed, hardware_utils, lib, xla_bridge
+from jax._src import core, distributed, hardware_utils, lib, tree_util, xla_bridge
 
 
 def is_tracing() -> bool:
@@ -33,3 +33,13 @@ def has_nvidia_gpu() -> bool:
 def cudnn_version() -> int:
     versions: Any = lib.cuda_versions
     return versions.cudnn_get_version()
+
+
+class _NodeTypes:
+    def __contains__(self, kind: type) -> bool:
+        return tree_util.default_registry.is_node(kind)
+
+
+def let_nnx_import() -> None:
+    """flax 0.12.12 asks for a table of the types of trees, which jax 0.12.2 no longer has."""
+    vars(tree_util).setdefault("_registry", _NodeTypes())

@@ -13,7 +13,7 @@ from vit_jax.core.errors import UserError, a_few, settings_of
 from vit_jax.core.log import log
 from vit_jax.io.files import read_json
 from vit_jax.io.publishing import Content, json_bytes
-from vit_jax.weights import checkpoints, checksums, tensors
+from vit_jax.weights import checkpoints, checksums, scaled, tensors
 from vit_jax.weights.description import Arrays, Description, Stored
 
 METADATA_FILE = "vit_jax.json"
@@ -74,7 +74,7 @@ def read_arrays(path: Path) -> Arrays:
         found, expected = _list(arrays), dict(read_metadata(path)["arrays"])
     if wrong := sorted(name for name in found | expected if found.get(name) != expected.get(name)):
         raise UserError(f"{file} is damaged: wrong checksum for {a_few(wrong, 3)}.")
-    return arrays
+    return scaled.multiplied(arrays)
 
 
 def pack(meaning: Mapping[str, Any], arrays: Arrays, **more: object) -> Content:

@@ -12,7 +12,7 @@ from seq2seq.models.bert.model import SIZES, Bert
 from vit_jax.core.errors import UserError
 from vit_jax.core.fields import Count
 from vit_jax.layers.block import Block, Visibility
-from vit_jax.layers.linear import Linear, kernel_init
+from vit_jax.layers.linear import kernel_init, linear_layers
 from vit_jax.models.common.registry import register_family
 
 
@@ -27,19 +27,17 @@ class MixedBlock(Block):
 
     def mix_tokens(self, x: Array, visibility: Visibility, train: bool) -> Array:
         assert visibility.mask is not None
-        is_real, width, init = (
-            visibility.mask[:, 0, 0, :, None],
-            x.shape[-1],
+        is_real, width, heads = visibility.mask[:, 0, 0, :, None], x.shape[-1], self.heads // 2
+        linear, init = (
+            linear_layers(self.init_std, self.dtype, self.int8),
             kernel_init(self.init_std),
-        )
-        linear, heads = (
-            functools.partial(Linear, kernel_init=init, dtype=self.dtype),
-            self.heads // 2,
         )
         attention = self.new_attention("attention", kept=heads)
         attended = attention(x, mask=visibility.mask, train=train)
-        own = jax.tree.map(lambda x: x.astype(self.dtype), attention.variables["params"]["query"])
-        query = (jnp.tensordot(x, own["kernel"], 1) + own["bias"]).reshape(*x.shape[:2], width // 2)
+        # The very product that the attention has made, so the compiler computes it once.
+        own = {"params": attention.variables["params"]["query"]}
+        query: Any = linear((heads, width // self.heads), parent=None).apply(own, x)
+        query = query.reshape(*x.shape[:2], width // 2)
 
         spread = self.param("span_filter", init, (self.taps, width)).astype(self.dtype)
         filtered: Any = sum(y * spread[n] for n, y in enumerate(self._around(x * is_real)))

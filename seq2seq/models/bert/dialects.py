@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from seq2seq.models.bert import convbert, model
 from vit_jax.weights.rules import Rule, under
 from vit_jax.weights.torch_layers import FROM_HEADS, linear, norm, to_heads
 
@@ -17,6 +18,8 @@ class Dialect(NamedTuple):
       fixed: the options that have no field.
       supported: the only values of other fields that can be imported.
       skipped: the first rows of the positions, which no token gets.
+      widths: other fields that must equal the width.
+      models, usual_model: the sizes that have names, and the name for any other.
     """
 
     name: str
@@ -29,6 +32,9 @@ class Dialect(NamedTuple):
     fixed: Mapping[str, Any] = {}
     supported: Mapping[str, Any] = {}
     skipped: int = 0
+    widths: Sequence[str] = ()
+    models: Mapping[str, Any] = model.MODELS
+    usual_model: str = "bert_base"
 
 
 def _token_head(dense: str, its_norm: str, bias: str) -> list[Rule]:
@@ -156,7 +162,7 @@ _MIXED_BLOCK = [
     ),
     *_AFTER_ATTENTION,
 ]
-CONVBERT = Dialect(
+_CONVBERT = Dialect(
     "ConvBert",
     "YituTech/conv-bert-base",
     "convbert.",
@@ -168,11 +174,14 @@ CONVBERT = Dialect(
     _FIELDS | dict(taps=("conv_kernel_size", 9)),
     dict(pooler_activation="gelu_exact"),
     dict(head_ratio=2, num_groups=1, hidden_act="gelu"),
+    widths=["embedding_size"],
+    models=convbert.MODELS,
+    usual_model="convbert_base",
 )
 DIALECTS = {  # By their `model_type`.
     "bert": BERT,
     "roberta": _ROBERTA,
     "xlm-roberta": _ROBERTA._replace(name="XLMRoberta", example="FacebookAI/xlm-roberta-base"),
     "distilbert": _DISTILBERT,
-    "convbert": CONVBERT,
+    "convbert": _CONVBERT,
 }

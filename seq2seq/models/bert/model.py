@@ -43,6 +43,7 @@ class Bert(TextModel):
       pad_id: no token attends to these.
       segment_count: DistilBERT has no table of segments, and RoBERTa one with a single row.
       pooler_activation: on the first token's state, before the head.
+      int8: the blocks multiply 8-bit integers.
       kept_heads: the heads that each attention has left, once `compress` has removed some.
     """
 
@@ -64,11 +65,12 @@ class Bert(TextModel):
     segment_count: Whole = 2
     pooler_activation: Annotated[str, one_of(_POOLERS)] = "tanh"
     kept_heads: Several[Count] = ()
+    int8: bool = False
 
     def setup(self) -> None:
         sizes = self.vocab_size, self.max_positions, self.segment_count, self.width
         self.embedding = _Embeddings(*sizes, self.norm_eps)
-        fields = ("heads", "mlp_dim", "activation", "norm_eps", "dtype")
+        fields = ("heads", "mlp_dim", "activation", "norm_eps", "dtype", "int8")
         block = {name: getattr(self, name) for name in (*fields, "dropout", "attention_dropout")}
         block |= dict(pre_norm=False, init_std=0.02) | self.more_block_fields()
         how = self.remat, self.scan, self.block, pruned(self.kept_heads)
@@ -173,5 +175,6 @@ MODELS = {f"bert_{size}": functools.partial(Bert, **options) for size, options i
 MODELS["distilbert_base"] = functools.partial(
     MODELS["bert_base"], depth=6, segment_count=0, pooler_activation="relu"
 )
+MODELS["tinybert_4"] = functools.partial(Bert, depth=4, width=312, heads=12, mlp_dim=1200)
 MODELS["roberta_base"] = functools.partial(MODELS["bert_base"], segment_count=1, norm_eps=1e-5)
 register_family("bert", MODELS)

@@ -9,9 +9,9 @@ import numpy as np
 
 from seq2seq.data.targets import Targets
 from seq2seq.models.bert import convbert
-from seq2seq.models.bert.dialects import BERT, CONVBERT, DIALECTS
+from seq2seq.models.bert.dialects import BERT, DIALECTS
 from seq2seq.models.bert.extras import BertExtras
-from seq2seq.models.bert.model import MODELS, Bert
+from seq2seq.models.bert.model import Bert
 from vit_jax.core.errors import UserError
 from vit_jax.data.text.wordpiece import WordPiece
 from vit_jax.io.files import read_json
@@ -54,8 +54,7 @@ def read(repository: Repository, config: family.Config) -> Stored:
     activation = family.activation({"hidden_act": options["activation"]}, source)
     options |= dict(dialect.fixed, activation=activation, pad_id=vocabulary.pad)
     options["max_positions"] -= dialect.skipped
-    models = convbert.MODELS if dialect is CONVBERT else MODELS
-    model = named(models, options, "convbert_base" if dialect is CONVBERT else "bert_base")
+    model = named(dialect.models, options, dialect.usual_model)
     options = find_model(model).resolve(options)
 
     stored = repository.read_safetensors().items()
@@ -65,8 +64,8 @@ def read(repository: Repository, config: family.Config) -> Stored:
     spare = _OTHER_HEADS
     if _is_classifier(config):  # RoBERTa's has a pooler of its own.
         spare = ("pooler.dense.weight", "pooler.dense.bias") * ("classifier.dense.bias" in found)
-    rules, heads = [*dialect.body, *dialect.token_head, *dialect.classifier], options["heads"]
-    sizes = {"heads": heads // 2 if dialect is CONVBERT else heads}
+    rules = [*dialect.body, *dialect.token_head, *dialect.classifier]
+    sizes = {"heads": options["heads"] // dialect.supported.get("head_ratio", 1)}
     arrays = rename(ignore(found, _TIED + spare, notes), rules, sizes, source)
     arrays[_POSITIONS] = required(arrays, _POSITIONS, 2, source)[dialect.skipped :]
 
@@ -116,9 +115,8 @@ def pack(description: Description, arrays: Arrays, approximate: bool) -> Content
     text = BertExtras.of(description)
     options = find_model(description.model).resolve(description.options)
     dialect = DIALECTS[kind := _model_type(description.model, options, text.vocabulary)]
-    if odd := [
-        x for x, value in {**dialect.fixed, "kept_heads": ()}.items() if options[x] != value
-    ]:
+    fixed = {**dialect.fixed, "kept_heads": (), "int8": False}
+    if odd := [name for name, value in fixed.items() if options[name] != value]:
         raise cannot_hold("transformers", f"{description.model} with its {odd[0]}")
     options |= dict(
         activation=family.hidden_act(options),
@@ -126,7 +124,7 @@ def pack(description: Description, arrays: Arrays, approximate: bool) -> Content
     )
     config = {field: options[option] for option, (field, _) in dialect.fields.items()}
     config |= dict(model_type=kind, vocab_size=text.vocab_size, pad_token_id=text.vocabulary.pad)
-    config |= {"embedding_size": options["width"]} if dialect is CONVBERT else {}
+    config |= dict.fromkeys(dialect.widths, options["width"])
     if dialect is not BERT and not text.targets:  # No other has the head for the next sentence.
         arrays = {k: x for k, x in arrays.items() if k.split("/")[1] not in ("pooler", "next_head")}
     arrays = arrays | {_POSITIONS: np.pad(arrays[_POSITIONS], [(dialect.skipped, 0), (0, 0)])}

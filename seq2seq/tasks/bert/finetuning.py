@@ -18,6 +18,7 @@ from seq2seq.data.targets import Targets
 from seq2seq.models.bert.extras import BertExtras
 from seq2seq.tasks.bert import scoring
 from seq2seq.tasks.bert.task import BertTask
+from seq2seq.tasks.common.student import Student, TeacherFields
 from vit_jax.core.errors import UserError, a_few, check_choice
 from vit_jax.core.fields import Count, Several
 from vit_jax.core.log import log
@@ -29,11 +30,13 @@ from vit_jax.data.sources.places import locate
 from vit_jax.data.sources.tables import roles
 from vit_jax.data.sources.tfds import is_tfds
 from vit_jax.data.summary import Inspection
+from vit_jax.data.text.wordpiece import WordPiece
 from vit_jax.io.cells import SUFFIXES
 from vit_jax.io.files import files_in
 from vit_jax.io.table import Table
 from vit_jax.io.text_files import suffix_of
 from vit_jax.runtime import hardware
+from vit_jax.tasks.common.terms import divergences
 from vit_jax.training.config import check_stated, set_unset
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Loss, register_task
@@ -43,7 +46,7 @@ _CPU_MACS_PER_CORE = 12e12  # Forward. A constant, so that the same command give
 
 
 @register_task("text_classification")
-class Finetuning(BertTask):
+class Finetuning(Student, BertTask):
     class Config(BertTask.Config):
         tfds_data_dir: str | None = None  # Where TFDS keeps its data sets.
         columns: LabelColumns = LabelColumns()
@@ -55,6 +58,7 @@ class Finetuning(BertTask):
         metric: str | None = None  # `accuracy`, `f1`, `matthews`, `spearman` or `pearson`.
         # The most lengths that batches are padded to. The step is compiled for each.
         length_buckets: Count = buckets.MOST_BUCKETS
+        teacher: TeacherFields = TeacherFields()
 
     recipe = "bert:classify"
 
@@ -104,7 +108,12 @@ class Finetuning(BertTask):
         old = self.start and self.start.targets
         if old and old.classes and set(old.classes) == set(targets.classes):
             targets = old  # In its order, so that its head is kept.
-        vocabulary = self.choose_vocabulary(train.texts.interleaved)
+        if self.teacher:
+            vocabulary, targets = self._as_the_teacher(
+                BertExtras.of(self.teacher.description), targets
+            )
+        else:
+            vocabulary = self.choose_vocabulary(train.texts.interleaved)
         rows, self.held_out = (
             Rows.encode(each, targets.encode(each), vocabulary, config.max_length)
             for each in (train, held_out)
@@ -117,10 +126,21 @@ class Finetuning(BertTask):
         reading["is_paired"] = train.is_paired
         return self.extras(vocabulary, targets=targets, reading=reading), about
 
+    def _as_the_teacher(self, taught: BertExtras, targets: Targets) -> tuple[WordPiece, Targets]:
+        if not taught.targets or set(taught.targets.classes) != set(targets.classes):
+            raise self.unfit_teacher("does not know the data's labels. Fine-tune it on them first")
+        if self.start and self.start.vocabulary.pieces != taught.vocabulary.pieces:
+            raise self.unfit_teacher(f"has another vocabulary than {self.config.init}")
+        return taught.vocabulary, taught.targets
+
     def planned(self) -> tuple[BertExtras, dict[str, Any]]:
         self._longest = self.config.max_length
         self._derive_steps(self._longest)
         log.info(f"Planning rows of {self._longest} tokens, so the times are upper bounds.")
+        if self.teacher:
+            return dataclasses.replace(
+                BertExtras.of(self.teacher.description), max_length=self._longest
+            ), {}
         targets = Targets(() if self.config.regression else ("0", "1"))
         return dataclasses.replace(super().planned()[0], targets=targets), {}
 
@@ -138,8 +158,9 @@ class Finetuning(BertTask):
         if config.total_steps is not None or config.epochs is not None:
             return
         examples = max(_EPOCHS * size, min(_LEAST_STEPS * config.batch, _MOST_EPOCHS * size))
-        model = config.model
-        macs = tokens * model.depth * model.width * (4 * model.width + 2 * (model.mlp_dim + tokens))
+        macs = _macs(config.model, tokens)
+        if self.teacher:  # It has no backward pass.
+            macs += _macs(self.teacher.model, tokens) / 3
         affordable = _CPU_MACS_PER_CORE * usable_cores() / macs
         if hardware.platform() == "cpu" and affordable < examples:
             examples = affordable
@@ -159,18 +180,42 @@ class Finetuning(BertTask):
         label = np.zeros(1, np.int32 if self.text.targets.classes else np.float32)
         return dict(ids=ids, segments=ids, label=label)
 
-    def loss(self, variables: Variables, batch: Batch, key: Array) -> Loss:
-        inputs, labels = (batch["ids"], batch["segments"]), batch["label"]
-        logits, collections = self.apply(variables, *inputs, key=key)
-        right = Mean((logits.argmax(-1) == labels).sum(), len(labels))
-        means = {"accuracy": right} if logits.shape[1] > 1 else {}
-        return Loss(scoring.label_losses(logits, labels).sum(), len(labels), means, collections)
+    def loss(
+        self, variables: Variables, batch: Batch, key: Array, step: Array | None = None
+    ) -> Loss:
+        labels, is_real = batch["label"], batch["ids"] != self.model.pad_id
+
+        def from_labels(logits: Array) -> Loss:
+            right = Mean((logits.argmax(-1) == labels).sum(), len(labels))
+            means = {"accuracy": right} if logits.shape[1] > 1 else {}
+            return Loss(scoring.label_losses(logits, labels).sum(), len(labels), means)
+
+        def from_teacher(logits: Array, taught: Array) -> Array:
+            if logits.shape[1] == 1:
+                return scoring.label_losses(logits, taught[:, 0]).sum()
+            return divergences(logits, taught, self.config.teacher.temperature).sum()
+
+        weights = {"encoder": is_real / is_real.sum(1, keepdims=True)}
+        inputs = batch["ids"], batch["segments"]
+        return self.learn(
+            variables,
+            inputs,
+            key,
+            step,
+            from_labels=from_labels,
+            from_teacher=from_teacher,
+            weights=weights,
+        )
 
     def evaluators(self) -> list[Any]:
         if not len(self.held_out):
             log.warning(f"{self.config.dataset} is too small to hold any example out.")
             return []
         return [scoring.label_evaluator(self.model, self.held_out, self.config.batch_eval)]
+
+
+def _macs(model: Any, tokens: float) -> float:
+    return tokens * model.depth * model.width * (4 * model.width + 2 * (model.mlp_dim + tokens))
 
 
 def _open(config: ConfigDict, saved: Mapping[str, Any] | None) -> LabelledSet:

@@ -9,7 +9,7 @@ from pydantic import Field
 from seq2seq.data.masking import SHORTEST_ROW
 from seq2seq.models.bert.extras import BertExtras
 from seq2seq.tasks.bert.predictor import TextEncoder
-from seq2seq.tasks.common import TextTask
+from seq2seq.tasks.common.task import TextTask
 from vit_jax.core.fields import Count
 from vit_jax.core.log import log
 from vit_jax.data.text.wordpiece import SPECIALS, WordPiece

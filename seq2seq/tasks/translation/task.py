@@ -19,7 +19,7 @@ from seq2seq.data.corpus import Corpus
 from seq2seq.data.encoded import EncodedPairs
 from seq2seq.data.pairs import Pairs
 from seq2seq.data.vectors import read_vectors
-from seq2seq.tasks.common import TextTask
+from seq2seq.tasks.common.student import Student, TeacherFields
 from seq2seq.tasks.translation import scoring
 from seq2seq.tasks.translation.predictor import Translator, vocabulary_of
 from vit_jax.core.errors import UserError
@@ -32,7 +32,7 @@ from vit_jax.data.loader import Batch
 from vit_jax.data.sources.tfds import is_tfds
 from vit_jax.data.summary import Inspection
 from vit_jax.data.text.vocabulary import Vocabulary
-from vit_jax.tasks.common.terms import token_losses
+from vit_jax.tasks.common.terms import divergences, token_losses
 from vit_jax.training.config import check_stated, set_unset
 from vit_jax.training.evaluation import Evaluator
 from vit_jax.training.metrics import Mean
@@ -49,8 +49,8 @@ class PairColumns(ColumnFields):
 
 
 @register_task("translation")
-class Translation(TextTask):
-    class Config(TextTask.Config):
+class Translation(Student):
+    class Config(Student.Config):
         tfds_data_dir: str | None = None  # Where TFDS keeps its data sets.
         columns: PairColumns = PairColumns()
         source_lang: str = "en"  # The language to translate from.
@@ -61,6 +61,7 @@ class Translation(TextTask):
         max_length: Annotated[Count, Field(ge=2)] = 128  # Longer training sentences are left out.
         vectors: Several[str] | None = ()  # Files of word vectors to start the embeddings from.
         label_smoothing: Rate = 0.1  # The share of each target that goes to the whole vocabulary.
+        teacher: TeacherFields = TeacherFields()
 
     Predictor = Translator
     recipe = "translate:transformer_small"
@@ -92,6 +93,7 @@ class Translation(TextTask):
         config, earlier, description = self.config, self.earlier, self.new_description()
         if earlier and not self.saved:
             _compare_languages(config, earlier)
+        worded = self._check_teacher(self.teacher.description) if self.teacher else earlier
         if self.data is None:
             self._largest: tuple[int, ...] = (config.max_length, config.max_length)
             log.info(
@@ -99,13 +101,13 @@ class Translation(TextTask):
                 "Most steps are shorter, so the times are upper bounds."
             )
             blank = {"vocab_size": config.vocab_size}
-            return description.replace(extras=earlier.extras if earlier else blank)
+            return description.replace(extras=worded.extras if worded else blank)
         set_unset(config, eval_split="val" if "val" in self.data.splits else "holdout")
         train, self.held_out, about = self.divide(self.data)
         if not self.saved:
             check_stated(config, train_size=len(train))
         size = config.vocab_size
-        self.vocabulary = vocabulary_of(earlier) if earlier else _train_vocabulary(train, size)
+        self.vocabulary = vocabulary_of(worded) if worded else _train_vocabulary(train, size)
         self.buckets = _bucket(EncodedPairs.encode(train, self.vocabulary), config.max_length)
         shapes = [buckets.shape_of(bucket) for bucket in self.buckets]
         self._largest = max(shapes, key=sum)
@@ -116,6 +118,14 @@ class Translation(TextTask):
             vocabulary=base64.b64encode(self.vocabulary.model).decode(),
         )
         return description.replace(extras=extras, **about)
+
+    def _check_teacher(self, taught: Description) -> Description:
+        source, target = taught.extras["source_lang"], taught.extras["target_lang"]
+        if (source, target) != (self.config.source_lang, self.config.target_lang):
+            raise self.unfit_teacher(f"translates {source} to {target}")
+        if self.earlier and self.earlier.extras["vocabulary"] != taught.extras["vocabulary"]:
+            raise self.unfit_teacher(f"has another vocabulary than {self.config.init}")
+        return taught
 
     def derive(self) -> None:
         config = self.config
@@ -148,10 +158,32 @@ class Translation(TextTask):
         source, target = (np.zeros((1, length), np.int32) for length in self._largest)
         return {"source": source, "target": target}
 
-    def loss(self, variables: Variables, batch: Batch, key: Array) -> Loss:
-        logits, collections = self.apply(variables, *_inputs(batch), key=key)
-        losses = token_losses(logits, batch["target"], self.config.label_smoothing)
-        return Loss(losses.sum(), (batch["target"] != PAD).sum(), collections=collections)
+    def loss(
+        self, variables: Variables, batch: Batch, key: Array, step: Array | None = None
+    ) -> Loss:
+        config, weights = (
+            self.config,
+            dict(encoder=batch["source"] != PAD, decoder=batch["target"] != PAD),
+        )
+
+        def from_labels(logits: Array) -> Loss:
+            losses = token_losses(logits, batch["target"], config.label_smoothing)
+            return Loss(losses.sum(), weights["decoder"].sum())
+
+        def from_teacher(logits: Array, taught: Array) -> Array:
+            return divergences(logits, taught, config.teacher.temperature).sum(
+                where=weights["decoder"]
+            )
+
+        return self.learn(
+            variables,
+            _inputs(batch),
+            key,
+            step,
+            from_labels=from_labels,
+            from_teacher=from_teacher,
+            weights=weights,
+        )
 
     def evaluators(self) -> list[Any]:
         pairs = EncodedPairs.encode(self.held_out, self.vocabulary)

@@ -27,6 +27,7 @@ class Model(nn.Module):
       training_options: like the dropout rates, these do not change what a trained model computes.
       exact_input: trained weights fit only the size of input that they were trained on.
       sized_by_source: stored weights decide all options but those of training, whatever is given.
+      free_options: further exceptions to that.
       dtype: the type to compute in. Weights are float32.
     """
 
@@ -37,6 +38,7 @@ class Model(nn.Module):
     training_options: ClassVar[set[str]] = {"drop_path", "head_bias", "init_std", "remat", "scan"}
     exact_input: ClassVar[bool] = False
     sized_by_source: ClassVar[bool] = False
+    free_options: ClassVar[set[str]] = set()
     usual_shape: ClassVar[tuple[int, ...]] = (224, 224, 3)  # Of the input that sizes are given for.
 
     num_classes: Whole = 0

@@ -40,7 +40,7 @@ _PUBLISHED = dict(ti=[16], s=[16, 32], b=[8, 16, 32], l=[16, 32], h=[14], g=[14]
 _OF_ATTENTION = ("heads", "mlp_dim", "activation", "norm_eps", "dtype")  # In blocks and in pooling.
 _OF_BLOCKS = (
     *("qkv_bias", "key_bias", "qk_norm", "attention_inner_norm", "gated_mlp", "mlp_inner_norm"),
-    *("layer_scale", "init_std", "dropout", "attention_dropout"),
+    *("layer_scale", "init_std", "dropout", "attention_dropout", "int8"),
 )
 
 
@@ -64,6 +64,7 @@ class ViT(Backbone):
       key_bias, qk_norm, attention_inner_norm, gated_mlp, mlp_inner_norm, layer_scale, init_std:
         see `Block`.
       drop_path: the stochastic depth rate of the last block.
+      int8: the blocks multiply 8-bit integers.
       kept_heads: the heads that each attention has left, once `compress` has removed some.
     """
 
@@ -104,6 +105,7 @@ class ViT(Backbone):
     attention_inner_norm: bool = False
     gated_mlp: bool = False
     mlp_inner_norm: bool = False
+    int8: bool = False
 
     @nn.compact
     def __call__(self, images: Array, train: bool = False) -> Array:

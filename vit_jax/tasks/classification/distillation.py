@@ -4,16 +4,14 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 from ml_collections import ConfigDict
 from pydantic import Field
 
 from vit_jax.core.errors import UserError, a_few
-from vit_jax.core.fields import Fields, Number, Share, one_of
+from vit_jax.core.fields import Number, Share, one_of
 from vit_jax.core.trees import Variables
 from vit_jax.data.classes import MISSING, match_names
 from vit_jax.data.dataset import Dataset
@@ -23,12 +21,14 @@ from vit_jax.models.formats.sources import read_source
 from vit_jax.tasks.classification.predictor import Classifier
 from vit_jax.tasks.common.classes import Classes, place_classes
 from vit_jax.tasks.common.consulted import Consulted
+from vit_jax.tasks.common.imitation import ImitationFields
 from vit_jax.tasks.common.losses import LOSSES, as_targets
 from vit_jax.tasks.common.predictor import find_predictor
+from vit_jax.tasks.common.terms import divergences
 from vit_jax.weights.description import Arrays, Description
 
 
-class TeacherFields(Fields):
+class TeacherFields(ImitationFields):
     source: str | None = None  # A trained classifier of the same classes, to learn from.
     resolution: Any = None  # The size at which the teacher sees the images. None: its own.
     # `hard` learns the teacher's top class, and `soft` its probabilities.
@@ -84,6 +84,10 @@ class Teacher(Consulted):
         """For the student's uint8 [N, H, W, C], in the teacher's own size and normalisation."""
         return self._columns_of(self.model.apply(variables, self.seen(pixels), train=False))
 
+    def logits_and_layers(self, variables: Variables, pixels: Array) -> tuple[Array, Variables]:
+        logits, layers = self.with_layers(variables, self.seen(pixels))
+        return self._columns_of(logits), layers
+
     def training_pass(
         self, variables: Variables, pixels: Array, key: Array
     ) -> tuple[Array, Variables]:
@@ -101,14 +105,11 @@ def losses(student: Array, teacher: Array, config: ConfigDict, *, multi_label: b
     if config.teacher.kind == "hard":
         choice = teacher > 0 if multi_label else teacher.argmax(-1)
         return LOSSES[config.loss](student, as_targets(choice, student.shape[-1]))
-    temperature = config.teacher.temperature
-
-    def log_odds(logits: Array) -> Array:
-        choices = jnp.stack([logits, jnp.zeros_like(logits)], -1) if multi_label else logits
-        return jax.nn.log_softmax(choices / temperature)
-
-    divergence = optax.losses.kl_divergence_with_log_targets(log_odds(student), log_odds(teacher))
-    return temperature**2 * jnp.reshape(divergence, (len(student), -1)).sum(1)
+    if multi_label:
+        student, teacher = (jnp.stack([x, jnp.zeros_like(x)], -1) for x in (student, teacher))
+    return (
+        divergences(student, teacher, config.teacher.temperature).reshape(len(student), -1).sum(1)
+    )
 
 
 def _columns(teacher: Description, data: Dataset | None, head: Classes) -> np.ndarray:

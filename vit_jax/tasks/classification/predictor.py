@@ -1,9 +1,8 @@
 """A loaded classifier."""
 
-import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any
 
 from vit_jax.core.errors import UserError
 from vit_jax.core.fields import Count, checked
@@ -18,7 +17,6 @@ from vit_jax.tasks.common.findings import Findings, name_of
 from vit_jax.tasks.common.pictures import as_jpeg, picture_of
 from vit_jax.tasks.common.predictor import Result
 from vit_jax.tasks.common.pretrained import Pretrained
-from vit_jax.weights.description import Stored
 
 
 class Classifier(Pretrained):
@@ -26,14 +24,7 @@ class Classifier(Pretrained):
 
     reads = ("classes", None)
     metrics = ("accuracy", "map")
-    may_differ = ("teacher",)
     zeroes_head = True
-
-    @classmethod
-    def from_stored(cls, stored: Stored, *others: Any, **changes: Any) -> Self:
-        extras = {k: v for k, v in stored.description.extras.items() if k not in cls.may_differ}
-        alone = dataclasses.replace(stored, description=stored.description.replace(extras=extras))
-        return super().from_stored(alone, *others, **changes)
 
     def predictions(self, inputs: Any, *, top_k: int = 5) -> Iterator[Result]:
         """For each: `file`, and `top`, a list of `index`, `label` and `probability`.

@@ -16,9 +16,9 @@ from vit_jax.core.trees import Variables, named_leaves
 from vit_jax.data.image import mixing
 from vit_jax.data.image.augment import Augmentation
 from vit_jax.data.loader import Batch
+from vit_jax.layers.intermediates import IMITATED
 from vit_jax.layers.roles import Roles
 from vit_jax.models.common.backbone import BOTH_HEADS
-from vit_jax.models.formats.sources import is_at_hand
 from vit_jax.tasks.classification import (
     budget,
     distillation,
@@ -30,11 +30,11 @@ from vit_jax.tasks.classification import (
 )
 from vit_jax.tasks.classification.distillation import Teacher, TeacherFields
 from vit_jax.tasks.classification.predictor import Classifier
-from vit_jax.tasks.common import losses
+from vit_jax.tasks.common import imitation, losses
 from vit_jax.tasks.common.images import ImageTask
 from vit_jax.training.config import set_unset
 from vit_jax.training.metrics import Mean
-from vit_jax.training.task import Loss, Task, register_task
+from vit_jax.training.task import Loss, register_task
 from vit_jax.weights.adapt import TEACHER
 from vit_jax.weights.description import Arrays
 
@@ -63,13 +63,6 @@ class Classification(ImageTask):
     Predictor = Classifier
     recipe: ClassVar[str | None] = "finetune"
     may_change = (*ImageTask.may_change, "fewshot.datasets", "fewshot.shots", "views")
-
-    @classmethod
-    def for_plan(cls, config: ConfigDict) -> Task:
-        teacher = config.get("teacher.source")
-        if teacher and not is_at_hand(teacher):
-            raise UserError(f"A plan downloads nothing, and {teacher} is not on this machine.")
-        return cls(config)
 
     def derive(self) -> None:
         config = self.config
@@ -119,7 +112,14 @@ class Classification(ImageTask):
         return None
 
     def init(self, key: jax.Array) -> Variables:
-        return super().init(key) | ({TEACHER: self.teacher.placeholders()} if self.teacher else {})
+        variables = super().init(key)
+        if self.teacher and self._imitates:
+            variables = imitation.with_projection(variables, self.model, self.teacher.model, key)
+        return variables | ({TEACHER: self.teacher.placeholders()} if self.teacher else {})
+
+    @property
+    def _imitates(self) -> bool:
+        return bool(self.teacher and self.config.get("teacher.layers_share"))
 
     def warm_start(self) -> Callable[[Variables, Mesh], Arrays] | None:
         return self._fit_probe if self.config.probe else None
@@ -143,11 +143,15 @@ class Classification(ImageTask):
         shares = jnp.full((len(labels), 1), share)
         return dict(input=pixels, label=labels, other=mixing.partners(labels), share=shares)
 
-    def loss(self, variables: Variables, batch: Batch, key: jax.Array) -> Loss:
+    def loss(
+        self, variables: Variables, batch: Batch, key: jax.Array, step: jax.Array | None = None
+    ) -> Loss:
         config, labels, multi_label = self.config, batch["label"], self.description.multi_label
         student = {name: value for name, value in variables.items() if name != TEACHER}
         inputs = self.preprocessing.normalize(batch["input"])
-        logits, collections = self.apply(student, inputs, key=key, sown=BOTH_HEADS)
+        sown = [BOTH_HEADS, *[IMITATED] * self._imitates]
+        logits, collections = self.apply(student, inputs, key=key, sown=sown)
+        own_layers = collections.pop(IMITATED, {})
         logits, both = jnp.float32(logits), jax.tree.leaves(collections.pop(BOTH_HEADS, ()))
         for_labels, for_teacher = both if both and self.teacher else (logits, logits)
 
@@ -163,12 +167,21 @@ class Classification(ImageTask):
         sums = {losses.top_metric(multi_label): right.sum()}
         total = self.example_losses(for_labels, targets).sum()
         if self.teacher:
-            taught = self.teacher.logits(variables[TEACHER], batch["input"])
+            asked = variables[TEACHER], batch["input"]
+            taught, layers = (
+                self.teacher.logits_and_layers(*asked)
+                if self._imitates
+                else (self.teacher.logits(*asked), {})
+            )
             apart = distillation.losses(for_teacher, taught, config, multi_label=multi_label).sum()
             sums |= dict(label_loss=total, teacher_loss=apart)
             total = (1 - config.teacher.alpha) * total + config.teacher.alpha * apart
         means = {name: Mean(value, len(labels)) for name, value in sums.items()}
-        return Loss(total, len(labels), means, collections)
+        loss = Loss(total, len(labels), means, collections)
+        if not self._imitates:
+            return loss
+        terms = imitation.layer_terms(own_layers, layers, variables["params"], {})
+        return imitation.layers_first(loss, terms, config, step)
 
     def example_losses(self, logits: jax.Array, targets: jax.Array) -> jax.Array:
         """[N], from two arrays [N, classes]. The targets are already smoothed and mixed."""

@@ -5,6 +5,7 @@ does not need its source.
 """
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +13,9 @@ import numpy as np
 from jax import Array
 
 from vit_jax.core.trees import Variables, named_leaves
+from vit_jax.layers.intermediates import IMITATED
 from vit_jax.models.common import shapes
-from vit_jax.tasks.common.predictor import Predictor
+from vit_jax.tasks.common.predictor import Predictor, find_predictor
 from vit_jax.weights.adapt import TEACHER
 from vit_jax.weights.description import Arrays, Description
 
@@ -26,7 +28,7 @@ class Consulted:
     dtype: str
 
     def __post_init__(self) -> None:
-        self.model = Predictor.create_model(self.description, self.dtype)
+        self.model = find_predictor(self.description).create_model(self.description, self.dtype)
 
     @staticmethod
     def arrays_of(net: Predictor) -> Arrays:
@@ -34,11 +36,20 @@ class Consulted:
         return {f"{TEACHER}/{k}": x for k, x in named_leaves(jax.device_get(net.variables)).items()}
 
     def fresh(self, key: Array) -> Variables:
-        return shapes.initializer(self.model, self.description.preprocessing.shape)(key)
+        return shapes.initializer(self.model, self._shape)(key)
 
     def placeholders(self) -> Variables:
-        abstract = shapes.abstract_variables(self.model, self.description.preprocessing.shape)
+        abstract = shapes.abstract_variables(self.model, self._shape)
         return jax.tree.map(jnp.zeros_like, abstract)
+
+    def with_layers(self, variables: Variables, *inputs: Array) -> tuple[Any, Variables]:
+        """Its output, and the collection `IMITATED`."""
+        output, shown = self.model.apply(variables, *inputs, train=False, mutable=IMITATED)
+        return output, shown.get(IMITATED, {})
+
+    @property
+    def _shape(self) -> Any:
+        return getattr(self.description.preprocessing, "shape", None)
 
     def seen(self, pixels: Array, shape: tuple[int, ...] | None = None) -> Array:
         """[N, H, W, C] from 0 to 255, in its normalisation, and in its own shape or that one."""

@@ -23,6 +23,7 @@ from vit_jax.runtime.compiling import jit_forward
 from vit_jax.runtime.precision import rounding_once
 from vit_jax.tasks.common.changing import changed
 from vit_jax.training.task import TASKS
+from vit_jax.weights.adapt import TEACHER
 from vit_jax.weights.description import Arrays, Description, Stored, hold
 
 Result = dict[str, Any]  # JSON data.
@@ -62,7 +63,7 @@ class Predictor:
 
     reads: ClassVar[tuple[str | None, ...]] = ()
     metrics: ClassVar[tuple[str, ...]] = ()
-    may_differ: ClassVar[tuple[str, ...]] = ()
+    may_differ: ClassVar[tuple[str, ...]] = (TEACHER,)
     zeroes_head: ClassVar[bool] = False
 
     model: nn.Module
@@ -82,7 +83,8 @@ class Predictor:
         cls, stored: Stored, dtype: Any = "float32", new_params: Sequence[str] = (), **changes: Any
     ) -> Self:
         """`changes` are the other arguments of `load`."""
-        description = changed(stored.description, **changes)
+        extras = {k: v for k, v in stored.description.extras.items() if k != TEACHER}
+        description = changed(stored.description.replace(extras=extras), **changes)
         model = cls.create_model(description, dtype)
         init = initializer(model, getattr(description.preprocessing, "shape", None))
         abstract = jax.eval_shape(init, jax.random.key(0))

@@ -1,7 +1,7 @@
 """Finds the attention heads that matter least, and removes them (Michel et al., 2019)."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from vit_jax.core.errors import UserError
-from vit_jax.core.trees import Variables
+from vit_jax.core.trees import Variables, named_leaves
 from vit_jax.data.loader import Batch
 from vit_jax.layers.encoder import Encoder
 from vit_jax.runtime import hosts
@@ -23,21 +23,29 @@ Heads = dict[str, np.ndarray]  # For each attention, by its path: a value for ea
 
 OPTION = "kept_heads"
 _ATTENTION = re.compile(r"params/((\w+)/block_(\d+)/(?:cross_)?attention)/out/kernel")
+_HEAD_AXES = {"query/kernel": 1, "key/kernel": 1, "value/kernel": 1, "out/kernel": 0}
+_HEAD_AXES |= {"query/bias": 0, "key/bias": 0, "value/bias": 0}
 _ROUND = 0.1  # Of all heads, so many go before the rest are scored again.
+
+
+def check_model(net: Predictor) -> None:
+    description, counts = net.description, tuple(map(len, heads_of(net).values()))
+    if not (counts and hasattr(net.model, OPTION)) or description.options.get(
+        "attention_inner_norm"
+    ):
+        raise UserError(
+            f"Heads can be removed from a ViT, a BERT or a Transformer, but not from this "
+            f"{description.model}."
+        )
+    net.model.clone(**{OPTION: counts})  # A model's own check may refuse the option.
 
 
 def heads_of(net: Predictor) -> Heads:
     """All True, in the order of the model's option `kept_heads`."""
-    arrays, options = net.arrays(), net.description.options
-    found = sorted(
-        filter(None, map(_ATTENTION.fullmatch, arrays)), key=lambda x: (x[2], int(x[3]), x[1])
-    )
-    if not found or not hasattr(net.model, OPTION) or options.get("attention_inner_norm"):
-        raise UserError(
-            f"Heads can be removed from a ViT, a BERT or a Transformer, but not from this "
-            f"{net.description.model}."
-        )
-    return {x[1]: np.ones(len(arrays[x[0]]), bool) for x in found}
+    arrays = named_leaves(net.variables)
+    found = filter(None, map(_ATTENTION.fullmatch, arrays))
+    in_order = sorted(found, key=lambda x: (x[2], int(x[3]), x[1]))
+    return {x[1]: np.ones(len(arrays[x[0]]), bool) for x in in_order}
 
 
 def gated(gates: Mapping[str, Any]) -> Any:
@@ -79,8 +87,8 @@ def importance(task: Task, variables: Variables, steps: int) -> Callable[[Heads]
     return score
 
 
-def in_rounds(heads: Heads, share: float, score: Callable[[Heads], Heads]) -> Iterator[Heads]:
-    """The heads that are kept after each round, down to that `share`. Each attention keeps one."""
+def in_rounds(heads: Heads, share: float, score: Callable[[Heads], Heads]) -> Heads:
+    """The `share` of the heads that is left after the last round. Each attention keeps one."""
     total = sum(map(len, heads.values()))
     if (wanted := round(share * total)) < len(heads):
         raise UserError(
@@ -92,19 +100,14 @@ def in_rounds(heads: Heads, share: float, score: Callable[[Heads], Heads]) -> It
         for _, name, n in sorted((x, k, n) for k in heads for n, x in enumerate(scores[k])):
             if sum(map(np.sum, heads.values())) > left and heads[name].sum() > 1:
                 heads[name][n] = False
-        yield heads
+    return heads
 
 
 def removed(net: Predictor, kept: Heads) -> Predictor:
     """It computes what `net` does with the other heads' gates at 0."""
     arrays = net.arrays()
     for attention, mask in kept.items():
-        axes = {
-            f"{x}/{y}": n
-            for x in ("query", "key", "value")
-            for y, n in (("kernel", 1), ("bias", 0))
-        }
-        for part, axis in (axes | {"out/kernel": 0}).items():
+        for part, axis in _HEAD_AXES.items():
             if (name := f"params/{attention}/{part}") in arrays:
                 arrays[name] = arrays[name].compress(mask, axis)
     options = {**net.description.options, OPTION: tuple(int(x.sum()) for x in kept.values())}

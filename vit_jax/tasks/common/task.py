@@ -15,7 +15,7 @@ from vit_jax.core.trees import Variables, named_leaves, whole_modules
 from vit_jax.data.dataset import can_choose_by
 from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.data.sources.tfds import for_any_directory
-from vit_jax.layers.intermediates import LOSSES, SOWN
+from vit_jax.layers.intermediates import SOWN
 from vit_jax.layers.roles import Roles
 from vit_jax.models.common import shapes
 from vit_jax.models.common.inheriting import backbone_in, inherit_arrays, inherit_options
@@ -69,6 +69,8 @@ class ModelTask(Task):
         self.check_given()
         if config.lora.rank and not (config.init or planning):
             raise UserError("LoRA adapts trained weights. Add --config.init=SOURCE.")
+        if planning and (teacher := config.get("teacher.source")) and not is_at_hand(teacher):
+            raise UserError(f"A plan downloads nothing, and {teacher} is not on this machine.")
         if planning and config.init and not is_at_hand(config.init):
             if not config.model.name:
                 raise UserError(
@@ -192,15 +194,21 @@ class ModelTask(Task):
         return self.description.to_json()
 
     def apply(
-        self, variables: Variables, *inputs: Any, key: Array, method: Any = None, sown: str = LOSSES
+        self,
+        variables: Variables,
+        *inputs: Any,
+        key: Array,
+        method: Any = None,
+        sown: str | Sequence[str] = (),
     ) -> tuple[Any, Variables]:
         """A training pass: the output, and the collections to hand to `Loss`.
 
-        They include the layers' losses and metrics, and the collection `sown`. In a task on the
+        They include the layers' losses and metrics, and the collections `sown`. In a task on the
         `whole_batch`, it is this pass that runs in `accum_steps` parts, unless the model has state.
         """
         others = variables.keys() - {"params"}
-        how = dict(train=True, method=method, mutable=[*others, *SOWN, sown])
+        more = [sown] if isinstance(sown, str) else sown
+        how = dict(train=True, method=method, mutable=[*others, *SOWN, *more])
 
         def run(inputs: Any, key: Array) -> tuple[Any, Variables]:
             output, updated = self.model.apply(variables, *inputs, rngs={"dropout": key}, **how)
@@ -241,9 +249,8 @@ class ModelTask(Task):
         if self.earlier and spec.body.sized_by_source:
             if not self.saved:
                 log.info(f"{self.config.init} sets the model's size, whatever the config says.")
-            sizes = {
-                x for x in find_model(self.earlier.model).defaults if not spec.is_for_training(x)
-            }
+            had = find_model(self.earlier.model).defaults
+            sizes = {x for x in had if not spec.is_for_training(x)} - spec.body.free_options
             given = {x: given[x] for x in spec.defaults if x in given and x not in sizes}
         given |= spec.body.options_for(self.preprocessing)
         if self.earlier:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from vit_jax.core.tokens import PAD
@@ -24,3 +25,9 @@ def token_losses(logits: Array, labels: Array, smoothing: float) -> Array:
     right = jnp.take_along_axis(logits, labels[..., None], -1)[..., 0]
     expected = (1 - smoothing) * right + smoothing * logits.mean(-1)
     return jnp.where(labels != PAD, jax.nn.logsumexp(logits, -1) - expected, 0)
+
+
+def divergences(student: Array, teacher: Array, temperature: float) -> Array:
+    """KL from the teacher's odds over the last axis, scaled so that any temperature pulls alike."""
+    logs = (jax.nn.log_softmax(jnp.float32(x) / temperature) for x in (student, teacher))
+    return temperature**2 * jnp.asarray(optax.losses.kl_divergence_with_log_targets(*logs))

@@ -1,4 +1,4 @@
-"""What the tasks on text share."""
+"""The base of the tasks on text."""
 
 from typing import Any
 
