@@ -19,7 +19,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from contenders.protocol import Case
-from figures import Figure, command, run_named, timed_training
+from figures import Figure, at_least, command, run_named, timed_training
 from race import against_transformers
 
 from vit_jax.layers.boxes.geometry import iou
@@ -28,10 +28,6 @@ from vit_jax.tasks.detection.updetr import random_crops
 
 DETR, BACKBONE = "facebook/detr-resnet-50", "timm/resnet18.a1_in1k"
 HEADS = ("atss", "reppoints", "cascade_rcnn", "sparse_rcnn", "deformable_detr")
-
-
-def at_least(name: str, measured: float, target: float) -> Figure:
-    return Figure(name, f"{measured:.3f}", f"{target:.3f}", measured >= target)
 
 
 def in_transformers(*arguments: object) -> Any:

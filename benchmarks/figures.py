@@ -25,6 +25,10 @@ class Figure(NamedTuple):
     met: bool = True
 
 
+def at_least(name: str, measured: float, target: float) -> Figure:
+    return Figure(name, f"{measured:.3f}", f"{target:.3f}", measured >= target)
+
+
 def with_interval(accuracy: float, count: int) -> str:
     low, high = wilson_interval(accuracy * count, count)
     return f"{accuracy:.2%} ({low:.1%} to {high:.1%}, of {count})"
@@ -70,12 +74,15 @@ def run_named(usage: str, *benchmarks: Callable[..., Iterable[Figure]]) -> int:
     parser.add_argument("name", choices=by_name)
     parser.add_argument("folder", nargs="?", type=Path)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the runs here")
+    parser.add_argument("--source", help="a trained model, where the benchmark would train one")
     args = parser.parse_args()
-    data = [args.folder] * ("data" in inspect.signature(by_name[args.name]).parameters)
+    takes = inspect.signature(by_name[args.name]).parameters
+    data = [args.folder] * ("data" in takes)
+    more = {"source": args.source} if args.source and "source" in takes else {}
     if None in data:
         parser.error(f"{args.name} needs the data's folder")
     with tempfile.TemporaryDirectory() as scratch:
-        return report(by_name[args.name](args.keep or Path(scratch), *data))
+        return report(by_name[args.name](args.keep or Path(scratch), *data, **more))
 
 
 def report(figures: Iterable[Figure]) -> int:

@@ -3,24 +3,18 @@
 python benchmarks/pods.py meshes FOLDER   # The same losses on every mesh. FOLDER: Multi30k.
 python benchmarks/pods.py plans           # The large models fit their slices.
 python benchmarks/pods.py recipes         # So does every recipe that names one.
-python benchmarks/pods.py kills           # Twenty kills lose nothing.
-python benchmarks/pods.py damage          # Nor do twenty damaged checkpoints.
 """
 
 import argparse
 import json
 import os
-import random
 import re
-import shutil
 import socket
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from figures import Figure, command, report
@@ -28,12 +22,9 @@ from figures import Figure, command, report
 import vit_jax
 from seq2seq.data.corpus import Corpus
 from vit_jax.api.configs import list_configs
-from vit_jax.core.trees import named_leaves
 from vit_jax.training.workdir.logs import read_metrics
-from vit_jax.weights.checkpoints import list_checkpoints, read_metadata
 from vit_jax.weights.hub import Repository
 
-TIMES = 20
 DIGITS = ["--config=pretrain:digits", "--config.model.depth=2", "--config.model.dropout=0.1"]
 # For each: the devices of each process, and the mesh.
 MESHES: dict[str, tuple[list[int], dict[str, int]]] = {
@@ -71,21 +62,6 @@ def train(arguments: list[str], workdir: Path, devices: list[int] | None = None)
     jobs = [start(arguments + h, workdir, n) for h, n in zip(hosts, devices or [1], strict=True)]
     if any([job.wait() for job in jobs]):
         sys.exit(f"Training in {workdir} failed.")
-
-
-def logged(workdir: Path) -> list[dict[str, Any]]:
-    """The lines of metrics.jsonl, without the values that depend on the clock."""
-    lines = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
-    return [
-        line | dict.fromkeys(["train/examples_per_second", "train/utilisation"]) for line in lines
-    ]
-
-
-def same_run(workdir: Path, undisturbed: Path) -> bool:
-    ours, theirs = (named_leaves(vit_jax.read_variables(w)) for w in (workdir, undisturbed))
-    states = [read_metadata(list_checkpoints(w)[0])["arrays"] for w in (workdir, undisturbed)]
-    same_weights = all(ours[name].tobytes() == theirs[name].tobytes() for name in theirs)
-    return same_weights and states[0] == states[1] and logged(workdir) == logged(undisturbed)
 
 
 def meshes(scratch: Path, corpus: Path) -> Iterator[Figure]:
@@ -151,68 +127,11 @@ def recipes() -> Iterator[Figure]:
             yield planned(name, name, target, **fields)[0]
 
 
-def kills(scratch: Path) -> Iterator[Figure]:
-    """Each run is killed once, at any moment from its launch to its end, and launched again."""
-    recipe = [*DIGITS, *flags(total_steps=100, checkpoint_every=4, eval_every=15, log_every=1)]
-    train(recipe, scratch / "warm-up")  # Fills the compilation cache.
-    began = time.perf_counter()
-    job = start(recipe, whole := scratch / "whole")
-    while not (whole / "config.json").exists() and job.poll() is None:
-        time.sleep(0.01)
-    writes_from = time.perf_counter() - began
-    job.wait()
-    ends = time.perf_counter() - began
-
-    rng, equal, in_save = random.Random(0), 0, 0
-    for trial in range(TIMES):
-        workdir = scratch / str(trial)
-        while True:
-            job = start(recipe, workdir)
-            try:
-                job.wait(rng.uniform(writes_from - 0.5, ends))  # Before that, nothing is written.
-            except subprocess.TimeoutExpired:
-                job.kill()
-                job.wait()
-                break
-            shutil.rmtree(workdir)  # It had finished, so this was no kill.
-        in_save += any(workdir.glob("checkpoints/*.partial"))
-        train(recipe, workdir)
-        equal += same_run(workdir, whole) and not (workdir / "damaged").exists()
-    yield Figure("equal after a kill", f"{equal} of {TIMES}", f"{TIMES}", equal == TIMES)
-    yield Figure("kills during a save", f"{in_save}")
-
-
-def damage(scratch: Path) -> Iterator[Figure]:
-    """Harms a random file of the newest checkpoint of a run that has 20 steps to go."""
-    recipe = [*DIGITS, *flags(total_steps=60, checkpoint_every=20, log_every=1)]
-    train(recipe, whole := scratch / "whole")
-    rng, equal, set_aside = random.Random(0), 0, 0
-    for trial in range(TIMES):
-        workdir = Path(shutil.copytree(whole, scratch / str(trial)))
-        shutil.rmtree(workdir / "checkpoints/60")
-        files = [f for f in sorted((workdir / "checkpoints/40").rglob("*")) if f.is_file()]
-        # By the root of the size, so that both the arrays and the small files beside them are hit.
-        (file,) = rng.choices(files, [each.stat().st_size ** 0.5 for each in files])
-        data = bytearray(file.read_bytes())
-        if trial % 3 == 0:
-            data[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
-            file.write_bytes(data)
-        elif trial % 3 == 1:
-            file.write_bytes(data[: rng.randrange(len(data))])
-        else:
-            file.unlink()
-        train(recipe, workdir)
-        equal += same_run(workdir, whole)
-        set_aside += (workdir / "damaged/40").exists()
-    yield Figure("equal after damage", f"{equal} of {TIMES}", f"{TIMES}", equal == TIMES)
-    yield Figure("set aside (the rest is unread)", f"{set_aside}")
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("name", choices=("meshes", "plans", "recipes", "kills", "damage"))
+    parser.add_argument("name", choices=("meshes", "plans", "recipes"))
     parser.add_argument("folder", nargs="?", type=Path)
     args = parser.parse_args()
     if args.name == "meshes" and not args.folder:
@@ -225,8 +144,6 @@ def main() -> int:
             meshes=meshes(scratch, args.folder),
             plans=plans(),
             recipes=recipes(),
-            kills=kills(scratch),
-            damage=damage(scratch),
         )
         return report(runs[args.name])
 

@@ -22,8 +22,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from detection import at_least
-from figures import Figure, run_named, timed_training
+from figures import Figure, at_least, run_named, timed_training
 
 import vit_jax
 from vit_jax.data.image.decoding import as_picture

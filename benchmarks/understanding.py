@@ -20,8 +20,8 @@ from typing import Any
 
 import numpy as np
 import scenes
-from detection import BACKBONE, DETR, at_least
-from figures import Figure, run_named, timed_training
+from detection import BACKBONE, DETR
+from figures import Figure, at_least, run_named, timed_training
 
 import vit_jax
 from vit_jax.data.boxes import outlines

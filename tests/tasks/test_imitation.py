@@ -102,7 +102,8 @@ def check_student(config, fields, inputs, folder):
 @pytest.mark.slow
 def test_a_bert_student_keeps_the_contract(teacher, table, tmp_path):
     seq2seq.export(teacher, tmp_path / "teacher")
-    check_student("bert:distil", fields_for(None, table, remat=True), ["ant bee"], tmp_path)
+    fields = fields_for(None, table, remat=True) | dict(keep_checkpoints=2)
+    check_student("bert:distil", fields, ["ant bee"], tmp_path)
 
 
 @pytest.mark.slow

@@ -98,7 +98,7 @@ class Student(TextTask):
         logits, collections = self.apply(own, *inputs, key=key, sown=sown)
         own_layers = collections.pop(IMITATED, {})
         loss = dataclasses.replace(from_labels(logits), collections=collections)
-        if not self.teacher:
+        if not (self.teacher and (settings.alpha or sown)):
             return loss
         taught, layers = self.teacher.with_layers(variables[TEACHER], *inputs)
         sums = dict(label_loss=loss.total, teacher_loss=from_teacher(logits, taught))

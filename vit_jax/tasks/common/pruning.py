@@ -89,13 +89,13 @@ def importance(task: Task, variables: Variables, steps: int) -> Callable[[Heads]
 
 def in_rounds(heads: Heads, share: float, score: Callable[[Heads], Heads]) -> Heads:
     """The `share` of the heads that is left after the last round. Each attention keeps one."""
-    total = sum(map(len, heads.values()))
+    total, there = sum(map(len, heads.values())), sum(map(np.sum, heads.values()))
     if (wanted := round(share * total)) < len(heads):
         raise UserError(
             f"Each attention keeps a head, so heads must be at least {len(heads)}/{total}."
         )
-    rounds = max(round((1 - share) / _ROUND), 1) * (wanted < total)
-    for left in np.linspace(total, wanted, rounds + 1)[1:].round():
+    rounds = max(round((there - wanted) / total / _ROUND), 1) * (wanted < there)
+    for left in np.linspace(there, wanted, rounds + 1)[1:].round():
         scores, heads = score(heads), {name: x.copy() for name, x in heads.items()}
         for _, name, n in sorted((x, k, n) for k in heads for n, x in enumerate(scores[k])):
             if sum(map(np.sum, heads.values())) > left and heads[name].sum() > 1:
