@@ -13,6 +13,7 @@ import numpy as np
 import openpyxl
 import pytest
 from bert_helpers import PIECES
+from fuzzing import EDITS, VALUES, edited, is_read, places
 from helpers import SMALL, SMALL_FAMILIES, random_net, random_pixels, slow_but, write_image
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -37,34 +38,6 @@ from vit_jax.data.video.preprocessing import Clips
 from vit_jax.io.text_files import read_text, stream_lines
 from vit_jax.models.formats.sources import read_source
 from vit_jax.weights.checkpoints import seal
-
-TOKENS = [
-    b'"',
-    b",",
-    b";",
-    b"\t",
-    b"\n",
-    b"\r",
-    b"\0",
-    b"\xff",
-    b"-1",
-    b"nan",
-    b"9" * 5000,
-    b"\xc2\xb2",
-]
-# Each is a place, from 0 to 1, how many bytes go there, and what comes.
-EDITS = st.lists(
-    st.tuples(
-        st.floats(0, 1),
-        st.sampled_from([0, 1, 1, 4, 10**6]),
-        st.sampled_from(TOKENS) | st.binary(max_size=4),
-    ),
-    min_size=1,
-    max_size=3,
-)
-VALUES = st.sampled_from(
-    [None, True, 0, -1, 3, 0.5, 10**30, float("nan"), "", "x", [], [0], [[2]], {}, {"a": 1}]
-)
 
 
 def saved(save):
@@ -183,14 +156,6 @@ def folder(tmp_path_factory):
     return folder
 
 
-def is_read(read, file):
-    try:
-        return read(file) is not None
-    except UserError as error:
-        assert len(str(error)) > 20
-        return False
-
-
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", READERS)
 def test_a_damaged_file_is_read_or_clearly_refused(name, folder):
@@ -200,21 +165,11 @@ def test_a_damaged_file_is_read_or_clearly_refused(name, folder):
 
     @given(EDITS)
     def check(edits):
-        data = bytearray(sound)
-        for place, length, new in edits:
-            start = int(place * len(data))
-            data[start : start + length] = new
-        file.write_bytes(data)
+        file.write_bytes(edited(sound, edits))
         outcomes.add(is_read(read, file))
 
     check()
     assert False in outcomes
-
-
-def places(tree):
-    for key, value in tree.items():
-        yield tree, key
-        yield from places(value) if isinstance(value, dict) else ()
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,10 @@ def settings_of(source: object) -> Iterator[None]:
         yield
     except UserError:
         raise
+    except OSError as error:
+        if error.errno != errno.ENAMETOOLONG:
+            raise
+        raise UserError(f"{source} names a file whose name is too long to exist.") from error
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         cause = f"{type(error).__name__}: {first_line(error)}"
         raise UserError(f"{source} has a setting that is missing or wrong ({cause}).") from error

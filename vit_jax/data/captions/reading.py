@@ -8,6 +8,7 @@ from typing import Any
 
 from vit_jax.core.errors import UserError, a_few, settings_of
 from vit_jax.core.log import log
+from vit_jax.data.boxes.layouts.coco import as_id
 from vit_jax.data.captions import examples, texts
 from vit_jax.data.columns import ColumnFields, Columns
 from vit_jax.data.dataset import Dataset
@@ -22,7 +23,7 @@ from vit_jax.data.sources.tfds import is_tfds
 from vit_jax.io import cells
 from vit_jax.io.files import any_path, files_in, read_json
 from vit_jax.io.table import Table
-from vit_jax.io.text_files import read_lines, read_text, suffix_of
+from vit_jax.io.text_files import read_lines, suffix_of
 
 ROLES = ("file", "caption", "split", "group")
 
@@ -30,6 +31,7 @@ _LAYOUTS = (
     "Captions come from a table of file and caption, from COCO's captions_*.json, or from Parquet "
     "or WebDataset shards."
 )
+_FLICKR_LINE = re.compile(r"\s*+([^\t]+)#\d+ *\t(.*)")
 
 
 class CaptionColumns(ColumnFields):
@@ -100,15 +102,22 @@ def _read(file: Path, split: str, columns: Columns) -> tuple[inputs.Inputs, list
 def _table(file: Path) -> Table:
     if suffix_of(file) == ".json":
         return _from_coco(file)
-    if suffix_of(file) in (".txt", ".token") and re.match(r"\S+#\d+\t", text := read_text(file)):
-        # Flickr's own layout: the file, "#" and a number, a tab, and the caption.
-        rows = [re.split(r"#\d+\t", line, maxsplit=1) for line in text.split("\n")]
-        if odd := [n for n, row in enumerate(rows, 1) if not row[1:] and row[0].strip()]:
-            raise UserError(
-                f"{file}, line {odd[0]} needs a file, #, a number, a tab and a caption."
-            )
-        return Table.of(file, ("file", "caption"), [x for x in enumerate(rows, 1) if x[1][1:]])
+    if suffix_of(file) in (".txt", ".token"):
+        lines = [(n, line) for n, line in enumerate(read_lines(file), 1) if line.strip()]
+        if any(_FLICKR_LINE.match(line) for _, line in lines[:10]):
+            return _from_flickr(file, lines)
     return files.read_table(file, IMAGES, Finder(file.parent, IMAGES), CAPTIONS)
+
+
+def _from_flickr(file: Path, lines: list[tuple[int, str]]) -> Table:
+    found = {n: _FLICKR_LINE.match(line) for n, line in lines}
+    rows = [(n, [each[1], each[2].strip()]) for n, each in found.items() if each]
+    has_more_columns = all("\t" in caption for _, (_, caption) in rows)
+    if odd := [n for n, each in found.items() if has_more_columns or not each]:
+        raise UserError(
+            f"{file}, line {odd[0]} needs a file, #, a number, a tab and a caption, and no more."
+        )
+    return Table.of(file, ("file", "caption"), rows)
 
 
 def _from_coco(file: Path) -> Table:
@@ -116,10 +125,13 @@ def _from_coco(file: Path) -> Table:
     if not {"images", "annotations"} <= content.keys():
         raise NoCaptions(f"{file} lacks COCO's lists `images` and `annotations`. {_LAYOUTS}")
     with settings_of(file):
-        names = {image["id"]: image["file_name"] for image in content["images"]}
+        names = {as_id(image["id"]): str(image["file_name"]) for image in content["images"]}
         if not any("caption" in each for each in content["annotations"]):
             raise NoCaptions(f"No annotation in {file} has a caption. Name COCO's captions_*.json.")
-        rows = [[names[x["image_id"]], x["caption"] or ""] for x in content["annotations"]]
+        rows = [
+            [names[as_id(x["image_id"])], (x["caption"] or "").strip()]
+            for x in content["annotations"]
+        ]
         return Table.of(file, ("file", "caption"), [*enumerate(rows, 1)])
 
 

@@ -34,7 +34,9 @@ def read(files: Files) -> Reading:
         if labels.setdefault(image, file) != file:
             raise UserError(f"{labels[image]} and {file} both hold the boxes of {image}. Keep one.")
     names = _names(settings, files)
-    lists = _split_lists(settings, files) or split_lists(x for x in texts if x.parent == files.root)
+    with settings_of(f"The YAML file of {files.root}"):
+        lists = _split_lists(settings, files)
+    lists = lists or split_lists(x for x in texts if x.parent == files.root)
     images = []
     for image, split in zip(files.images, files.splits_of(files.images, lists), strict=True):
         entries = _entries(labels[image], names, "kpt_shape" in settings) if image in labels else []
@@ -117,7 +119,7 @@ def _split_lists(settings: dict[str, Any], files: Files) -> dict[str, list[str]]
     lists: dict[str, list[str]] = {}
     for key, given in settings.items():
         for path in (given if isinstance(given, list) else [given]) if split_name(key) else ():
-            parts = [x for x in re.split(r"[/\\]", str(path)) if x not in ("", ".", "..")]
+            parts = [x for x in re.split(r"[/\\]", path) if x not in ("", ".", "..")]
             ends = (files.root.joinpath(*parts[n:]) for n in range(len(parts)))
             if (end := next((each for each in ends if each.exists()), None)) is not None:
                 below = [x for x in files.images if x.startswith(f"{end}{os.sep}")]

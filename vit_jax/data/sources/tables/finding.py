@@ -40,7 +40,7 @@ class Finder:
                 if self._is_file(found := str(folder / form)):
                     return [found]
         name = self._bare(path.rstrip("/").removeprefix("./"))
-        named = self._by_stem.get(os.path.basename(name), ())
+        named = self._by_ending.get(tuple(name.split("/")[-2:]), ())
         fitting = [each for each in named if f"/{self._bare(each)}".endswith(f"/{name}")]
         suffix = os.path.splitext(path)[1].lower()
         for prefers in (
@@ -67,10 +67,13 @@ class Finder:
         return {f"{self._root}/{name}" for name in cloud.files_below(self._root)}
 
     @functools.cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
+    def _by_ending(self) -> dict[tuple[str, ...], list[str]]:
+        """By the stem, and by that with its folder, since all videos may name their frames alike."""
+        found: dict[tuple[str, ...], list[str]] = {}
         for path in self._media.find(self._root):
-            found.setdefault(os.path.basename(self._bare(path)), []).append(path)
+            parts = tuple(self._bare(path).split("/"))
+            for ending in {parts[-1:], parts[-2:]}:
+                found.setdefault(ending, []).append(path)
         return found
 
 
