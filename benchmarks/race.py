@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 import statistics
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -77,14 +79,14 @@ def race_cases(cases: Sequence[Case], contender: Contender, rounds: int) -> list
 def _take_turns(entries: Sequence[tuple[Case, Contender]], rounds: int) -> list[Result]:
     """A turn is about a second of work, or one piece if that takes longer."""
     with contextlib.ExitStack() as stack:
+        start = functools.partial(_compiled, stack)
+        # On a GPU they compile side by side, since that is work for the host.
+        with ThreadPoolExecutor(1 if entries[0][0].platform == "cpu" else len(entries)) as pool:
+            ready = [each for own in pool.map(start, entries) for each in own]
         turns = []
-        for case, contender in entries:
-            process = stack.enter_context(_started(contender, case))
-            precision, modes = _answer(process)
-            for mode in modes:
-                result = Result(contender.name, mode, precision, *_ask(process, mode, 1))
-                warm, _ = _ask(process, mode, 1)
-                turns.append((process, result, max(round(_TURN_SECONDS / warm), 1)))
+        for process, result in ready:
+            warm, _ = _ask(process, result.mode, 1)
+            turns.append((process, result, max(round(_TURN_SECONDS / warm), 1)))
         for _ in range(rounds):
             for process, result, repeats in turns:
                 # A virtual machine takes back an idle process's free pages, which slows one piece.
@@ -92,6 +94,15 @@ def _take_turns(entries: Sequence[tuple[Case, Contender]], rounds: int) -> list[
                 seconds, result.peak_bytes = _ask(process, result.mode, repeats)
                 result.seconds.append(seconds)
     return [result for _, result, _ in turns]
+
+
+def _compiled(
+    stack: contextlib.ExitStack, entry: tuple[Case, Contender]
+) -> list[tuple[Any, Result]]:
+    """Its process, with a result for each of its modes, each of which has run once."""
+    case, contender = entry
+    precision, modes = _answer(process := stack.enter_context(_started(contender, case)))
+    return [(process, Result(contender.name, x, precision, *_ask(process, x, 1))) for x in modes]
 
 
 @contextlib.contextmanager

@@ -95,11 +95,11 @@ def flops(case: Case) -> float:
 
 @functools.cache
 def matmul_rate(dtype: str, platform: str, peers: str | None) -> float:
-    """The best turn of jax or torch, in float32 or in `dtype`, on ViT-B's MLP."""
+    """The best turn of jax or torch, on ViT-B's MLP. On a CPU, float32 may beat `dtype`."""
     contenders = [Contender("matmul", "in_jax")]
     contenders += [Contender("matmul", "in_torch", peers)] if peers else []
     rows, results = _MATMUL_ROWS[platform], list[Result]()
-    for each in {"float32", dtype}:
+    for each in {dtype, "float32" if platform == "cpu" else dtype}:
         results += race(Case("inference", "b", rows, each, platform), contenders, rounds=7)
     return 2 * 2 * rows * 768 * 3072 / min(min(each.seconds) for each in results)
 

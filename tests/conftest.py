@@ -15,7 +15,9 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The workers share one GPU.
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 # Compiling takes far longer than running these small models.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+_ON_CPU = os.environ["JAX_PLATFORMS"] == "cpu"
+_FOR_GPU = "" if _ON_CPU else " --xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false"
+os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0{_FOR_GPU}")
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["MPLBACKEND"] = "agg"
@@ -45,6 +47,16 @@ def pytest_collection_modifyitems(config, items):
         slow = [item for item in items if item.get_closest_marker("slow")]
         waiting = {item for place, item in enumerate(slow) if (place - turn) % turns}
         items[:] = [item for item in items if item not in waiting]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except ValueError as error:
+        if not _ON_CPU and "does not divide the 1 device" in str(error):
+            pytest.skip("needs two devices")
+        raise
 
 
 @pytest.fixture(autouse=True)

@@ -133,6 +133,9 @@ def test_a_page_runs_as_it_is_written_but_for_two_steps(name, home, monkeypatch)
         write_captions(Path("captioned"))
     for folder, write in STAND_INS.get(name, {}).items():
         write(Path(folder))
+    if name == "compression":  # The student has 12 heads.
+        bert = random_bert(None, max_positions=128, width=24, heads=12)
+        seq2seq.export(bert, "google-bert/bert-base-uncased", "transformers", overwrite=True)
     if name == "restoration":
         shutil.copytree("moves", "clips")
         Image.fromarray(np.eye(16, dtype=bool)).save("hole.png")

@@ -177,15 +177,16 @@ def test_weights_are_rounded_once_and_follow_a_change():
         jax.jit(model.apply),
         [],
     )
+    tolerance = 1e-6 if jax.default_backend() == "cpu" else 2e-2  # A GPU fuses them otherwise.
     once = rounding_once(lambda *inputs: seen.append(named_leaves(inputs[0])) or apply(*inputs))
     assert_close(jax.jit(lambda: once(variables, images))(), apply(variables, images), 2e-2)
     for _ in range(2):
-        assert_close(once(variables, images), apply(variables, images), 1e-6)
+        assert_close(once(variables, images), apply(variables, images), tolerance)
     kernel, others = "params/embedding/kernel", ("params/head/kernel", "params/norm/scale")
     assert seen[-1][kernel] is seen[-2][kernel] and seen[-1][kernel].dtype == jnp.bfloat16
     assert all(seen[-1][name].dtype == jnp.float32 for name in others)
     variables["params"]["embedding"]["kernel"] *= -1
-    assert_close(once(variables, images), apply(variables, images), 1e-6)
+    assert_close(once(variables, images), apply(variables, images), tolerance)
 
 
 @pytest.mark.parametrize("flag", ["avx2", "avx512f"])

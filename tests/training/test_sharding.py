@@ -46,6 +46,7 @@ def test_the_model_axis_splits_heads_and_hidden_units(colours):
 
 def test_fsdp_is_derived_from_the_memory(colours, monkeypatch):
     whole = stepper_for(colours).state_bytes
+    assert stepper_for(colours, **{"mesh.fsdp": 2}).state_bytes < whole
     for memory, expected in ((8 * whole, 1), (7 * whole, 2), (1, 2)):
         monkeypatch.setattr(hardware, "device_memory", lambda memory=memory: memory)
         assert stepper_for(colours, **{"mesh.fsdp": None}).mesh.shape["fsdp"] == expected

@@ -59,7 +59,11 @@ def mentions_masks(name: str) -> bool:
 
 
 def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return [word for word in words_and_numbers(name) if not word.isdecimal()]
+
+
+def words_and_numbers(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def class_name(text: str) -> str:

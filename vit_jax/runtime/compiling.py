@@ -15,6 +15,8 @@ from vit_jax.runtime import hardware, internals
 from vit_jax.runtime.precision import true_float32
 
 _MOST_BYTES = 2**30
+# Trying out Triton's kernels takes a third of the time to compile, and cuBLAS's are as fast.
+_FOR_GPU = {"xla_gpu_enable_triton_gemm": False}
 
 
 def keep_compiled() -> None:
@@ -66,9 +68,14 @@ def jit_forward(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def device_options() -> dict[str, Any]:
+    """For any program that is not within another."""
+    return _FOR_GPU if hardware.platform() == "gpu" else {}
+
+
 def _forward_options() -> dict[str, Any]:
     if jax.__version_info__ < (0, 12) or hardware.platform() != "cpu":
-        return {}
+        return device_options()
     if "avx512f" in cpu_flags():
         return {"xla_cpu_prefer_vector_width": 512}  # XLA's own loops would use half of it.
     return _large_matrix_options()
@@ -77,7 +84,7 @@ def _forward_options() -> dict[str, Any]:
 def large_step_options() -> dict[str, Any]:
     """For the training step of a large model, whose every product keeps all cores busy."""
     if jax.__version_info__ < (0, 12) or hardware.platform() != "cpu":
-        return {}
+        return device_options()
     # The default order runs operations side by side, and needs a third more memory for that.
     order = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
     return order | _large_matrix_options()

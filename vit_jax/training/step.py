@@ -18,7 +18,7 @@ from vit_jax.data.loader import Batch
 from vit_jax.layers import low_rank
 from vit_jax.layers.intermediates import SOWN
 from vit_jax.runtime import meshes
-from vit_jax.runtime.compiling import large_step_options
+from vit_jax.runtime.compiling import device_options, large_step_options
 from vit_jax.runtime.precision import true_float32
 from vit_jax.training import lora, sharding, stacking
 from vit_jax.training.learner import Learner
@@ -83,7 +83,7 @@ class Stepper:
             in_shardings=(self.shardings, meshes.batch_sharding(mesh)),
             out_shardings=(self.shardings, meshes.replicated(mesh)),
             donate_argnums=0,
-            compiler_options=large_step_options() if is_large else None,
+            compiler_options=large_step_options() if is_large else device_options(),
         )
 
     @property

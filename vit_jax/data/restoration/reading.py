@@ -16,7 +16,7 @@ from vit_jax.data.columns import Columns
 from vit_jax.data.dataset import Dataset
 from vit_jax.data.image.decoding import upright_size
 from vit_jax.data.media import IMAGES, VIDEOS
-from vit_jax.data.names import mentions_masks
+from vit_jax.data.names import mentions_masks, words_and_numbers
 from vit_jax.data.sources.layouts import open_dataset
 from vit_jax.data.sources.listing import list_examples
 from vit_jax.data.strings import Strings
@@ -154,5 +154,4 @@ def _paired(
 
 
 def _words(text: str) -> list[str]:
-    text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text)
-    return [x.lstrip("0") or x[:1] for x in re.findall(r"[^\W\d_]+|\d+", text.lower())]
+    return [x.lstrip("0") or "0" for x in words_and_numbers(text)]

@@ -13,6 +13,7 @@ from vit_jax.core.errors import first_line
 from vit_jax.layers.dropout import Noise
 from vit_jax.layers.kernels import arranging
 from vit_jax.layers.kernels.plain import Inputs, Kernel, Limits, plain
+from vit_jax.runtime.compiling import device_options
 
 # Shares of the result's norm. Rounding to bfloat16 gives about 0.005, and a wrong key 0.1 or more.
 _TOLERANCES = dict(bfloat16=0.03, float32=1e-4)
@@ -77,7 +78,7 @@ def largest_gap(kernel: Kernel, trial: Trial) -> float:
     slope = np.random.default_rng(1).standard_normal(inputs.query.shape, np.float32)
 
     def results(function: Kernel, inputs: Inputs) -> list[np.ndarray]:
-        @jax.jit
+        @functools.partial(jax.jit, compiler_options=device_options())
         def measure(inputs: Inputs, limits: Limits, slope: Any) -> Any:
             output, backward = jax.vjp(lambda x: function(x, limits), inputs)
             # Inference is another kernel, which keeps nothing for a gradient.

@@ -12,6 +12,7 @@ from jax import Array
 from vit_jax.core.errors import UserError
 from vit_jax.core.fields import Count, Counts
 from vit_jax.layers.convolution import plain_conv, residual_convs
+from vit_jax.layers.directions import unit
 from vit_jax.layers.embeddings import as_tokens
 from vit_jax.layers.kernels.convolving import shifts
 from vit_jax.layers.resize import bicubic_maps, to_depth, to_space
@@ -96,7 +97,7 @@ def most_alike(queries: Array, keys: Array) -> tuple[Array, Array]:
 
     def patches(maps: Array) -> Array:
         x = as_tokens(jnp.float32(jnp.concatenate(shifts(maps, 3, 1, ((1, 1), (1, 1))), -1)))
-        return x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-12)
+        return unit(x)
 
     own, other = patches(queries), patches(keys)
     best = jnp.einsum("nqc,nkc->nqk", own, other).argmax(-1)

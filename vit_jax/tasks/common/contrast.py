@@ -17,12 +17,6 @@ from vit_jax.training.optim.gradients import as_parts
 ROWS_AT_ONCE = 512  # On each device.
 
 
-def unit(x: Array) -> Array:
-    """[..., D] in float32, at length 1. The floor keeps the gradient of a collapse finite."""
-    x = jnp.float32(x)
-    return x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-8)
-
-
 def softmax_sums(queries: Array, keys: Array) -> tuple[Array, Array]:
     """Of [N, D] each: the sum of the cross-entropies, and how many score their partner highest."""
     return _by_rows(optax.softmax_cross_entropy_with_integer_labels, queries, keys)

@@ -8,12 +8,12 @@ from jax import Array
 from vit_jax.core.errors import UserError
 from vit_jax.core.trees import Variables
 from vit_jax.data.image.preprocessing import Preprocessing
+from vit_jax.layers.directions import unit
 from vit_jax.models.common.backbone import Backbone
 from vit_jax.models.common.inheriting import backbone_alone, backbone_in
 from vit_jax.models.common.registry import find_model
 from vit_jax.models.formats.sources import read_source
 from vit_jax.tasks.common.consulted import Consulted
-from vit_jax.tasks.common.contrast import unit
 from vit_jax.tasks.common.predictor import Predictor
 from vit_jax.weights.description import Arrays
 

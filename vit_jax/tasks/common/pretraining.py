@@ -15,11 +15,11 @@ from vit_jax.core.log import log
 from vit_jax.core.machine import usable_cores
 from vit_jax.data.dataset import Examples
 from vit_jax.data.loader import Batch
+from vit_jax.layers.directions import unit
 from vit_jax.models.common.inheriting import backbone_in
 from vit_jax.models.common.registry import split_name
 from vit_jax.runtime import hardware
 from vit_jax.tasks.common.budget import CPU_MACS_PER_CORE
-from vit_jax.tasks.common.contrast import unit
 from vit_jax.tasks.common.images import PASSES_PER_STEP, ImageTask
 from vit_jax.training.config import set_unset
 from vit_jax.training.metrics import Mean

@@ -15,7 +15,7 @@ from vit_jax.core.trees import Variables, named_leaves, whole_modules
 from vit_jax.data.dataset import can_choose_by
 from vit_jax.data.image.preprocessing import Preprocessing
 from vit_jax.data.sources.tfds import for_any_directory
-from vit_jax.layers.intermediates import SOWN
+from vit_jax.layers.intermediates import LOSSES, SOWN
 from vit_jax.layers.roles import Roles
 from vit_jax.models.common import shapes
 from vit_jax.models.common.inheriting import backbone_in, inherit_arrays, inherit_options
@@ -199,7 +199,7 @@ class ModelTask(Task):
         *inputs: Any,
         key: Array,
         method: Any = None,
-        sown: str | Sequence[str] = (),
+        sown: str | Sequence[str] = LOSSES,
     ) -> tuple[Any, Variables]:
         """A training pass: the output, and the collections to hand to `Loss`.
 

@@ -23,11 +23,11 @@ from vit_jax.data.sources.class_lists import given_names
 from vit_jax.data.sources.lazy import NoCaptions
 from vit_jax.data.text.tokenizer import Tokenizer
 from vit_jax.io.files import PathLike
+from vit_jax.layers.directions import unit
 from vit_jax.runtime import hosts
 from vit_jax.runtime.compiling import jit_forward
 from vit_jax.tasks.common import evaluating, losses
 from vit_jax.tasks.common.chances import answer_lines, likeliest, sigmoid, softmax
-from vit_jax.tasks.common.contrast import unit
 from vit_jax.tasks.common.features import unit_length
 from vit_jax.tasks.common.predictor import Program, Result
 from vit_jax.tasks.common.pretrained import Pretrained

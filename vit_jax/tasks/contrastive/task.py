@@ -19,9 +19,10 @@ from vit_jax.data.columns import Columns
 from vit_jax.data.dataset import Dataset
 from vit_jax.data.loader import Batch
 from vit_jax.data.text.tokenizer import Tokenizer
+from vit_jax.layers.directions import unit
 from vit_jax.models.formats.sources import is_at_hand
 from vit_jax.runtime import hosts
-from vit_jax.tasks.common.contrast import sigmoid_sums, softmax_sums, unit
+from vit_jax.tasks.common.contrast import sigmoid_sums, softmax_sums
 from vit_jax.tasks.common.pretraining import PretrainingTask, spread_of
 from vit_jax.tasks.contrastive import aligning
 from vit_jax.tasks.contrastive.predictor import ImageText

@@ -20,8 +20,8 @@ from vit_jax.data.loader import Batch
 from vit_jax.data.restoration import reading, tiles
 from vit_jax.data.restoration.damage import Job, bicubic
 from vit_jax.data.restoration.references import Reference
+from vit_jax.layers.directions import unit
 from vit_jax.tasks.common.adversarial import AdversarialTask, Made, mean_error
-from vit_jax.tasks.common.contrast import unit
 from vit_jax.tasks.common.pictures import in_a_grid
 from vit_jax.tasks.common.synthesis import SynthesisTask
 from vit_jax.tasks.common.terms import as_loss

@@ -14,7 +14,8 @@ from vit_jax.core.errors import UserError
 from vit_jax.core.fields import Fields, Number, Rate
 from vit_jax.core.trees import Variables, named_leaves
 from vit_jax.data.loader import Batch
-from vit_jax.tasks.common.contrast import softmax_sums, unit
+from vit_jax.layers.directions import unit
+from vit_jax.tasks.common.contrast import softmax_sums
 from vit_jax.tasks.common.pretraining import spread_of
 from vit_jax.tasks.selfsupervised.task import SelfSupervisedTask
 from vit_jax.tasks.selfsupervised.views import TwoViews

@@ -68,7 +68,7 @@ class Finder:
 
     @functools.cached_property
     def _by_ending(self) -> dict[tuple[str, ...], list[str]]:
-        """By the stem, and by that with its folder, since all videos may name their frames alike."""
+        """By the stem, and by that with its folder, since videos may name their frames alike."""
         found: dict[tuple[str, ...], list[str]] = {}
         for path in self._media.find(self._root):
             parts = tuple(self._bare(path).split("/"))

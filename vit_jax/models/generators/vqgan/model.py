@@ -11,6 +11,7 @@ from vit_jax.core.errors import UserError
 from vit_jax.core.fields import Count, Counts, Several, Whole
 from vit_jax.layers.attention import Attention
 from vit_jax.layers.convolution import plain_conv
+from vit_jax.layers.directions import unit
 from vit_jax.layers.embeddings import as_tokens, check_patches
 from vit_jax.models.common.criticised import CRITIC, Criticised
 from vit_jax.models.common.model import Options
@@ -107,11 +108,7 @@ class Vqgan(Criticised):
         return latents, (likeness - jnp.square(book).sum(1) / 2).argmax(-1)
 
     def _on_sphere(self, x: Array) -> Array:
-        return (
-            x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-12)
-            if self.spherical
-            else jnp.asarray(x)
-        )
+        return unit(x) if self.spherical else jnp.asarray(x)
 
     @staticmethod
     def options_for(input_format: Any) -> Options:

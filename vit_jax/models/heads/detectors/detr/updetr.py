@@ -11,6 +11,7 @@ from jax import Array
 from vit_jax.core.errors import UserError
 from vit_jax.core.fields import Count
 from vit_jax.layers.boxes.geometry import clip, extent
+from vit_jax.layers.directions import unit
 from vit_jax.models.common.registry import register_head
 from vit_jax.models.heads.detectors.base import Found, Losses, Targets, whole
 from vit_jax.models.heads.detectors.detr.body import DetrBody
@@ -63,7 +64,7 @@ class UpDetr(DetrBody):
         tokens = self.answer(self.query_table() + asked, seen, train)
         hidden = nn.relu(dense(tokens, self.detector_width, "crop_hidden"))
         rebuilt = dense(hidden, wanted.shape[-1], "crop_features")
-        return self.guess(tokens)._replace(more=(_unit(rebuilt), _unit(wanted)))
+        return self.guess(tokens)._replace(more=(unit(rebuilt), unit(wanted)))
 
     def losses(
         self,
@@ -98,11 +99,6 @@ class UpDetr(DetrBody):
         super().check()
         if self.queries % self.crops:
             raise UserError(f"crops ({self.crops}) must divide queries ({self.queries}).")
-
-
-def _unit(x: Array) -> Array:
-    x = x.astype(jnp.float32)
-    return x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-12)
 
 
 register_head("updetr", UpDetr, "resnet50")

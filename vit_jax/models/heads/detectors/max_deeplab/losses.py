@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from vit_jax.layers.boxes.matching import one_to_one
+from vit_jax.layers.directions import unit
 from vit_jax.models.heads.detectors.base import Losses
 from vit_jax.models.heads.detectors.detr.masks import finders
 
@@ -46,15 +47,11 @@ def image_losses(slots: Slots, truth: Array, labels: Array) -> Losses:
         """Of the cross-entropy, from the chance [P, G] that each pixel gives each segment."""
         return -(truth * log_chances).sum() / jnp.maximum(counted.sum(), 1)
 
-    features = _unit(slots.features)
-    likeness = features @ _unit(truth.T @ features).T / _TEMPERATURE
+    features = unit(slots.features)
+    likeness = features @ unit(truth.T @ features).T / _TEMPERATURE
     return dict(
         quality_loss=3 * (_POSITIVES * found + (1 - _POSITIVES) * empty) / len(owners),
         mask_id_loss=0.3 * pixel_mean(log_masks[:, chosen]),
         semantic_loss=pixel_mean(jax.nn.log_softmax(slots.semantic)[:, labels]),
         instance_loss=pixel_mean(jax.nn.log_softmax(jnp.where(real, likeness, -1e4))),
     )
-
-
-def _unit(x: Array) -> Array:
-    return x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-12)
