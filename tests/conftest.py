@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 import sys
@@ -16,7 +17,7 @@ os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The workers share one G
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 # Compiling takes far longer than running these small models.
 _ON_CPU = os.environ["JAX_PLATFORMS"] == "cpu"
-_FOR_GPU = "" if _ON_CPU else " --xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false"
+_FOR_GPU = "" if _ON_CPU else " --xla_gpu_deterministic_ops --xla_gpu_enable_triton_gemm=false"
 os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0{_FOR_GPU}")
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -31,6 +32,7 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.3"
 
+gc.set_threshold(50_000)  # As the commands do. Tracing makes many objects, and little garbage.
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 

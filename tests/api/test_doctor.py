@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import pytest
+from helpers import needs_two_devices
 
 from vit_jax.api import doctor
 from vit_jax.api.doctor import computing, training
@@ -42,7 +43,7 @@ def test_a_failed_check_stops_no_other_and_names_no_home(monkeypatch, capsys):
 
 
 def test_products_in_fewer_bits_are_found(monkeypatch):
-    monkeypatch.setattr(jnp, "matmul", lambda a, b: a.astype("bfloat16").astype("float32") @ b)
+    monkeypatch.setattr(jnp, "matmul", lambda a, b: jax.lax.reduce_precision(a, 8, 7) @ b)
     with pytest.raises(computing.Failed, match="fewer bits"):
         computing.precision()
 
@@ -60,6 +61,7 @@ def test_a_kernel_that_ignores_its_mask_is_found(monkeypatch):
 
 
 @pytest.mark.long
+@needs_two_devices
 def test_a_step_that_loses_a_part_of_its_batch_is_found(monkeypatch):
     real = training.Stepper._learn
 

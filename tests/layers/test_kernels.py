@@ -176,7 +176,7 @@ def test_the_memory_of_a_gradient_is_linear_in_the_tokens():
         compiled = jax.jit(jax.grad(energy, (0, 1, 2))).lower(*shapes).compile()
         return compiled.memory_analysis().temp_size_in_bytes
 
-    assert scratch(8192) < 2.2 * scratch(4096) < 4096**2 * 4
+    assert scratch(8192) < 2.2 * scratch(4096) < 2 * 4096**2 * 4  # Both heads' scores.
 
 
 @pytest.mark.parametrize(

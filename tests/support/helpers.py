@@ -239,3 +239,6 @@ def photos(root, *names):
     """No two are alike."""
     paths = [root / name for name in names]
     return [write_image(path, seed=zlib.crc32(os.fsencode(path))) for path in paths]
+
+
+needs_two_devices = pytest.mark.skipif("jax.device_count() < 2", reason="needs two devices")

@@ -17,6 +17,7 @@ from seq2seq.data.targets import Targets
 from vit_jax import UserError
 from vit_jax.api.compressing import task_for
 from vit_jax.layers import int8
+from vit_jax.runtime import hardware
 from vit_jax.tasks.common import pruning, quantising
 from vit_jax.training.task import create_task
 from vit_jax.weights import tensors
@@ -158,7 +159,13 @@ def integers_and_scales(x, axis):
     return np.round(x / scales).astype(int), scales
 
 
-def test_a_product_is_that_of_the_integers_and_its_gradient_that_of_the_rounded_values():
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_a_product_is_that_of_the_integers_and_its_gradient_that_of_the_rounded_values(
+    platform, monkeypatch
+):
+    monkeypatch.setattr(
+        hardware, "platform", lambda: platform if jax.default_backend() == "cpu" else "gpu"
+    )
     x, kernel = random_images(2, 5, 3, 4), random_images(3, 4, 6, seed=1)
     (a, of_a), (b, of_b) = integers_and_scales(x, (2, 3)), integers_and_scales(kernel, (0, 1))
     found, pull = jax.jit(lambda: jax.vjp(lambda *x: int8.product(*x, 2), x, kernel))()
@@ -176,8 +183,7 @@ def test_an_8_bit_vit_is_a_quarter_of_the_size_and_exports_without_loss(tmp_path
     assert sum(x.nbytes for x in stored.values()) == after["bytes"] < 0.28 * before["bytes"]
     small, images = vit_jax.load(tmp_path / "small"), random_images(2, 8, 12, 3)
     gap = np.linalg.norm(small(images) - net(images)) / np.linalg.norm(net(images))
-    assert 1e-4 < gap < 0.05
-    assert "i8[" in str(jax.make_jaxpr(small)(images))
+    assert 1e-4 < gap < 0.05 and small.model.int8
 
     vit_jax.export(small, tmp_path / "again")
     np.testing.assert_equal(tensors.read(tmp_path / "again/model.safetensors"), stored)

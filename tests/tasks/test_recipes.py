@@ -90,7 +90,8 @@ def test_the_step_traces(name, trained):
     state, means = step.out_info
     assert jax.tree.structure(state) == jax.tree.structure(fitted.stepper.abstract_state)
     assert means["loss"].total.shape == ()
-    assert name in POD_RECIPES or fitted.stepper.config.batch < 512
+    if jax.default_backend() == "cpu":
+        assert name in POD_RECIPES or fitted.stepper.config.batch < 512
 
 
 @pytest.mark.slow

@@ -7,7 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import ROOT, SMALL, SMALL_FAMILIES, assert_trees_close, run_python, slow_but
+from helpers import (
+    ROOT,
+    SMALL,
+    SMALL_FAMILIES,
+    assert_trees_close,
+    needs_two_devices,
+    run_python,
+    slow_but,
+)
 from step_helpers import classifier, configure, one_step
 
 import vit_jax
@@ -70,6 +78,7 @@ def test_it_agrees_with_optaxs_opaque_mode():
 
 
 @pytest.mark.parametrize(("axis_name", "expected"), [("i", 1.5), (None, 2.0)])
+@needs_two_devices
 def test_under_pmap_each_device_perturbs_alone_or_all_as_one(axis_name, expected):
     tx = vit_jax.sam(optax.sgd(1.0), 0.5, axis_name=axis_name)
 

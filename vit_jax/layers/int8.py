@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from vit_jax.runtime import internals
+from vit_jax.runtime import hardware, internals
 
 # The largest value becomes 127, and a scale has 16 bits, so that its multiples are exact in
 # float32. So rounding a second time changes nothing.
@@ -40,6 +40,9 @@ rounded.defjvp(lambda shared, inputs, slopes: (rounded(*inputs, shared), *slopes
 def product(x: Array, kernel: Array, axes: int) -> Array:
     """In float32, of the last `axes` of `x` and the first of `kernel`."""
     inner = _inner(x, axes)
+    # cuBLAS refuses integers of some shapes. An export has symbolic sizes, and may run on a GPU.
+    if hardware.platform() == "gpu" or not all(isinstance(size, int) for size in x.shape):
+        return jnp.tensordot(*map(rounded, (jnp.float32(x), kernel), inner), axes)
     return _qwix().dot_general(*map(quantised, (x, kernel), inner), (inner, ((), ())))
 
 

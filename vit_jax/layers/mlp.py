@@ -33,9 +33,11 @@ Activation = Annotated[str, one_of(ACTIVATIONS)]
 
 
 def activate(name: str, x: Array) -> Array:
-    """In float32 on a CPU, which would round each step to 16 bits and keep it for the gradient."""
-    if hardware.platform() != "cpu" or name.startswith("relu"):
+    """A CPU and a GPU would keep its inner steps for the gradient, and a CPU would round each."""
+    if hardware.platform() == "tpu" or name.startswith("relu"):
         return ACTIVATIONS[name](x)
+    if hardware.platform() != "cpu":
+        return jax.checkpoint(ACTIVATIONS[name])(x)
 
     def in_float32(x: Array) -> Array:
         return ACTIVATIONS[name](x.astype(jnp.float32)).astype(x.dtype)
