@@ -135,14 +135,13 @@ def vit_int8(scratch: Path, data: Path) -> Iterator[Figure]:
 
 
 def translator_int8(scratch: Path, data: Path, source: str = "") -> Iterator[Figure]:
-    """Rounded as it is, and after 200 more steps: in 8 bits, and for comparison in float32."""
+    """Rounded as it is, and after 100 more steps in 8 bits."""
     recipe = "translate:transformer_small"
     if not source:
         seq2seq.train(recipe, source := f"{scratch}/first", dataset=data)
 
-    def bleu(name: str, source: Any) -> float:
+    def bleu(source: Any) -> float:
         (result,), _ = command("seq2seq", "evaluate", source, f"--dataset={data}", "--json")
-        print(name, result["bleu"], file=sys.stderr)
         return result["bleu"]
 
     seq2seq.export(source, scratch / "whole")
@@ -150,12 +149,12 @@ def translator_int8(scratch: Path, data: Path, source: str = "") -> Iterator[Fig
     share = after["bytes"] / before["bytes"]
     yield Figure("size of the weights", f"{share:.3f}", "at most 0.28", share <= 0.28)
     yield _size(scratch / "small", scratch / "whole")._replace(target="", met=True)
-    yield Figure("float32", f"{(whole := bleu('float32', source)):.2f}")
-    yield at_least("8 bits", bleu("8 bits", scratch / "small"), whole - 0.5)
-    more = dict(init=source, dataset=data, total_steps=200, base_lr=3e-4)
+    yield Figure("float32", f"{(whole := bleu(source)):.2f}")
+    yield at_least("8 bits", bleu(scratch / "small"), whole - 0.5)
+    more = dict(init=source, dataset=data, total_steps=100, base_lr=3e-4)
     seq2seq.train(recipe, scratch / "trained", model=dict(int8=True), **more)
     seq2seq.compress(scratch / "trained", scratch / "both", int8=True)
-    yield at_least("trained in 8 bits", bleu("trained", scratch / "both"), whole - 0.5)
+    yield at_least("trained in 8 bits", bleu(scratch / "both"), whole - 0.5)
 
 
 def student(scratch: Path, data: Path, source: str = "") -> Iterator[Figure]:

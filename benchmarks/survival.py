@@ -61,7 +61,7 @@ def _both(scratch: Path, recipe: list[str]) -> Iterator[Figure]:
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     recipe = [
         *recipe,
-        *flags(total_steps=24, checkpoint_every=2, keep_checkpoints=3, eval_every=15, log_every=1),
+        *flags(total_steps=12, checkpoint_every=2, keep_checkpoints=3, eval_every=7, log_every=1),
     ]
     train(recipe, scratch / "warm-up")  # Fills the compilation cache.
     yield from _kills(scratch / "kills", recipe)
@@ -117,8 +117,8 @@ def _damage(scratch: Path, recipe: list[str], whole: Path) -> Iterator[Figure]:
     rng, equal, set_aside = random.Random(0), 0, 0
     for trial in range(TIMES):
         workdir = Path(shutil.copytree(whole, scratch / str(trial)))
-        shutil.rmtree(workdir / "checkpoints/24")
-        files = [f for f in sorted((workdir / "checkpoints/22").rglob("*")) if f.is_file()]
+        shutil.rmtree(workdir / "checkpoints/12")
+        files = [f for f in sorted((workdir / "checkpoints/10").rglob("*")) if f.is_file()]
         # By the root of the size, so that both the arrays and the small files beside them are hit.
         (file,) = rng.choices(files, [each.stat().st_size ** 0.5 for each in files])
         data = bytearray(file.read_bytes())
@@ -131,7 +131,7 @@ def _damage(scratch: Path, recipe: list[str], whole: Path) -> Iterator[Figure]:
             file.unlink()
         train(recipe, workdir)
         equal += same_run(workdir, whole)
-        set_aside += (workdir / "damaged/22").exists()
+        set_aside += (workdir / "damaged/10").exists()
     yield Figure("equal after damage", f"{equal} of {TIMES}", f"{TIMES}", equal == TIMES)
     yield Figure("set aside (the rest is unread)", f"{set_aside}")
 
