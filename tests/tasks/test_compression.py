@@ -79,19 +79,18 @@ def test_the_least_important_go_first_and_each_attention_keeps_one():
 @pytest.mark.slow
 def test_importance_is_the_mean_absolute_slope_of_each_examples_loss(bert, table):
     task, heads = task_for(bert, table), pruning.heads_of(bert)
-    batch, name = task.batches()[0], "encoder/block_1/attention"
+    batch = task.batches()[0]
 
     @jax.jit
-    def losses(gate):
-        with pruning.gated({name: gate}):
+    def losses(gates):
+        with pruning.gated(dict(zip(heads, gates, strict=True))):
             logits = bert.model.apply(bert.variables, batch["ids"], batch["segments"])
         return -jax.nn.log_softmax(logits)[np.arange(len(logits)), batch["label"]]
 
-    slopes = np.abs([losses(1 + x) - losses(1 - x) for x in 0.02 * np.eye(4)]).mean(1)
+    slopes = np.abs([losses(1 + x) - losses(1 - x) for x in 0.02 * np.eye(8).reshape(8, 2, 4)])
+    found = pruning.importance(task, bert.variables, 1)(heads)
     assert_close(
-        pruning.importance(task, bert.variables, 1)(heads)[name],
-        slopes / np.linalg.norm(slopes),
-        5e-3,
+        np.ravel([*found.values()]), (slopes / np.linalg.norm(slopes, axis=0)).sum(1), 5e-3
     )
 
 

@@ -65,7 +65,8 @@ def gated(gates: Mapping[str, Any]) -> Any:
 def importance(task: Task, variables: Variables, steps: int) -> Callable[[Heads], Heads]:
     """For the heads that are kept: how steeply each example's loss depends on each, on average.
 
-    It reads the task's first training batches. Each attention's scores have a length of 1.
+    It reads the task's first training batches. Each example's slopes have a length of 1, or the
+    few that the model gets wrong would decide alone.
     """
 
     @jax.jit
@@ -76,13 +77,14 @@ def importance(task: Task, variables: Variables, steps: int) -> Callable[[Heads]
 
         key, rows = jax.random.key(0), len(jax.tree.leaves(batch)[0])
         gates = {name: jnp.tile(jnp.float32(x), (rows, 1)) for name, x in kept.items()}
-        return {name: abs(x).sum(0) for name, x in jax.grad(loss)(gates).items()}
+        found = {name: abs(x) * kept[name] for name, x in jax.grad(loss)(gates).items()}
+        lengths = jnp.sqrt(sum(jnp.square(x).sum(1, keepdims=True) for x in found.values()))
+        return {name: (x / jnp.maximum(lengths, 1e-20)).sum(0) for name, x in found.items()}
 
     def score(kept: Heads) -> Heads:
         batches = hosts.progress(task.batches()[:steps], "Scoring the heads", steps)
         each = [jax.device_get(slopes(variables, batch, kept)) for batch in batches]
-        sums = {name: kept[name] * sum(x[name] for x in each) for name in kept}
-        return {name: x / max(np.linalg.norm(x), 1e-20) for name, x in sums.items()}
+        return {name: np.sum([x[name] for x in each], 0) for name in kept}
 
     return score
 
