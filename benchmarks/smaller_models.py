@@ -169,10 +169,10 @@ def student(scratch: Path, data: Path, source: str = "") -> Iterator[Figure]:
     alone = dict(alpha=0.0, layers_share=0.0)
     ways = {"alone at 5e-4": (alone, 5e-4), "alone at 2e-3": (alone, 2e-3), "taught": ({}, 2e-3)}
     scores: dict[str, list[float]] = {name: [] for name in ways}
-    for seed, (name, (how, rate)) in itertools.product(SEEDS, ways.items()):
-        fields = dict(model=STUDENT, teacher=dict(source=source, **how), epochs=3, base_lr=rate)
+    for seed, (name, (own, rate)) in itertools.product(SEEDS, ways.items()):
+        how = dict(model=STUDENT, teacher=dict(source=source, **own), epochs=3, base_lr=rate)
         run = scratch / f"{name}, seed {seed}"
-        last = seq2seq.train("bert:distil", run, dataset=data, seed=seed, **fields)
+        last = seq2seq.train("bert:distil", run, dataset=data, seed=seed, **how)
         scores[name].append(last["eval/accuracy"])
     for name, each in scores.items():
         yield Figure(name, ", ".join(f"{x:.3f}" for x in each))

@@ -33,7 +33,7 @@ def rounded(x: Array, shared: tuple[int, ...]) -> Array:
     return _qwix().dequantize(quantised(x, shared)).astype(x.dtype)
 
 
-rounded.defjvp(lambda shared, inputs, slopes: (rounded(*inputs, shared), *slopes))
+rounded.defjvp(lambda shared, inputs, slopes: (rounded(*inputs, shared), slopes[0]))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
@@ -42,7 +42,7 @@ def product(x: Array, kernel: Array, axes: int) -> Array:
     inner = _inner(x, axes)
     # cuBLAS refuses integers of some shapes. An export has symbolic sizes, and may run on a GPU.
     if hardware.platform() == "gpu" or not all(isinstance(size, int) for size in x.shape):
-        return jnp.tensordot(*map(rounded, (jnp.float32(x), kernel), inner), axes)
+        return jnp.tensordot(rounded(jnp.float32(x), inner[0]), rounded(kernel, inner[1]), axes)
     return _qwix().dot_general(*map(quantised, (x, kernel), inner), (inner, ((), ())))
 
 

@@ -54,7 +54,9 @@ class Teacher(Consulted):
                 f"The teacher {source} is a {stored.description.model}, not a classifier."
             )
         size = config.teacher.resolution
-        changes = {} if size is None else {"resolution": parse_size(size, "teacher.resolution")}
+        changes: Any = (
+            {} if size is None else {"resolution": parse_size(size, "teacher.resolution")}
+        )
         net = Classifier.from_stored(stored, **changes)
         if net.preprocess.kind != student.kind:
             raise UserError(

@@ -37,7 +37,7 @@ def check_model(net: Predictor) -> None:
             f"Heads can be removed from a ViT, a BERT or a Transformer, but not from this "
             f"{description.model}."
         )
-    net.model.clone(**{OPTION: counts})  # A model's own check may refuse the option.
+    net.model.clone(kept_heads=counts)  # A model's own check may refuse the option.
 
 
 def heads_of(net: Predictor) -> Heads:

@@ -33,7 +33,9 @@ class NoisyStudent(SemiSupervised):
     def read_teacher(self) -> Teacher:
         return super().read_teacher() or self.teacher_like_student()  # The latter, in a plan.
 
-    def loss(self, variables: Variables, batch: Batch, key: Array) -> Loss:
+    def loss(
+        self, variables: Variables, batch: Batch, key: Array, step: Array | None = None
+    ) -> Loss:
         config, labels, count = self.config, batch["label"], len(batch["label"])
         assert self.teacher
         taught = self.teacher.logits(variables[TEACHER], flat(batch["clean"]))
