@@ -170,6 +170,10 @@ def backbones():
 @pytest.mark.slow
 @pytest.mark.parametrize("backbone", backbones())
 def test_any_backbone_fits_any_detector(backbone):
+    if backbone in ("ipt", "ttsr", "vqgan"):  # They read images, but make no feature maps.
+        with pytest.raises(vit_jax.UserError, match="is no Backbone"):
+            vit_jax.create_model(f"detr_{backbone}", 3)
+        return
     for head in HEADS:
         known = registry.find_model(head).own_options
         options = {name: x for name, x in TINY_HEAD.items() if name in known}

@@ -197,7 +197,7 @@ def test_in_bfloat16_it_changes_the_gradient_as_in_float32():
 
 ON_EIGHT = f"""
 import sys
-sys.path.insert(0, {str(ROOT / "tests")!r})
+sys.path.insert(0, {str(ROOT / "tests/support")!r})
 import jax, numpy as np
 from helpers import SMALL, assert_trees_close
 from step_helpers import classifier, one_step
