@@ -4,6 +4,7 @@ import ast
 import glob
 import importlib.metadata
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
@@ -99,7 +100,8 @@ def test_the_install_cell_suits_the_machine(name, machine, needs, monkeypatch, t
 @pytest.mark.slow
 def test_the_install_cell_works_as_on_colab(tmp_path):
     """In a new Python 3.13, with NumPy 2.1 imported first. It installs from the package index."""
-    subprocess.run(["python3.13", "-m", "venv", tmp_path], check=True)
+    chosen = os.environ | {"PYENV_VERSION": "3.13"}  # Matters only where pyenv is installed.
+    subprocess.run(["python3.13", "-m", "venv", tmp_path], check=True, env=chosen)
     python = tmp_path / "bin/python"
     subprocess.run([python, "-m", "pip", "install", "-q", "numpy==2.1.*"], check=True)
     use = f"import vit_jax; vit_jax.train('pretrain:digits', {str(tmp_path / 'run')!r}, epochs=1)"
