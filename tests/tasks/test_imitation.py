@@ -73,6 +73,21 @@ def test_the_losses_are_the_papers_and_come_in_two_phases(teacher, table):
     assert task.text.targets.classes == ("1", "0")
 
 
+def test_a_new_student_starts_from_the_teachers_tables_along_their_main_directions(teacher, table):
+    def first_arrays(**changes):
+        fields = fields_for(teacher, table, width=8) | changes
+        return create_task(vit_jax.load_config("bert:distil", **fields)).pretrained()
+
+    names = [f"params/embedding/{x}/embedding" for x in ("tokens", "positions", "segments")]
+    own, whole = (np.concatenate([*map(x.get, names)]) for x in (first_arrays(), teacher.arrays()))
+    left, sizes, _ = np.linalg.svd(whole, full_matrices=False)
+    assert own.shape[1] == 8 < whole.shape[1]
+    assert_close(own @ own.T, left[:, :8] * sizes[:8] ** 2 @ left[:, :8].T, 1e-4)
+    assert not first_arrays(teacher=dict(source=teacher, layers_share=0.0)).keys() & names
+    start = random_bert(None)
+    assert np.array_equal(first_arrays(init=start)[names[0]], start.arrays()[names[0]])
+
+
 def test_an_unfit_teacher_is_refused_before_anything_is_written(teacher, table, tmp_path):
     for fields, message in (
         (fields_for(teacher, table, heads=4), "have 4 and 2 heads"),
@@ -113,6 +128,10 @@ def test_a_translator_student_keeps_the_contract(tmp_path):
     fields, config = dict(dataset=data, vocab_size=80, batch=4), "translate:transformer_small"
     seq2seq.train(config, tmp_path / "teacher", **fields, model=model, total_steps=2)
     fields["model"] = model | dict(width=8, encoder_depth=1)
+    planned = vit_jax.plan(
+        config, "v3-8", **fields | dict(batch=8), teacher=dict(source=tmp_path / "teacher")
+    )
+    assert planned["devices"] == 8
     check_student(config, fields, ["dog"], tmp_path)
 
 

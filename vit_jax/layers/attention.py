@@ -13,7 +13,7 @@ from vit_jax.layers.dropout import Noise
 from vit_jax.layers.int8 import rounded
 from vit_jax.layers.intermediates import expose, is_inspected, show_to_imitate
 from vit_jax.layers.kernels.choosing import compute, plain_only
-from vit_jax.layers.kernels.plain import Inputs, Limits, masked_softmax, weigh
+from vit_jax.layers.kernels.plain import Inputs, Limits, compare, masked_softmax, weigh
 from vit_jax.layers.linear import linear_layers
 
 
@@ -169,7 +169,7 @@ class Attention(nn.Module):
 
 def _visible_scores(query: Array, key: Array, mask: Array | None) -> tuple[Array, Array]:
     """QK^T / sqrt(d) as float32 [..., heads, Q, K], and where a query may see a key."""
-    scores = jnp.float32(jnp.einsum("...qhd,...khd->...hqk", query * query.shape[-1] ** -0.5, key))
+    scores = jnp.float32(compare(query * query.shape[-1] ** -0.5, key))
     return scores, jnp.broadcast_to(True if mask is None else mask, scores.shape)
 
 

@@ -39,7 +39,7 @@ rounded.defjvp(lambda shared, inputs, slopes: (rounded(*inputs, shared), slopes[
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
 def product(x: Array, kernel: Array, axes: int) -> Array:
     """In float32, of the last `axes` of `x` and the first of `kernel`."""
-    inner = _inner(x, axes)
+    inner = inner_axes(x, axes)
     # cuBLAS refuses integers of some shapes. An export has symbolic sizes, and may run on a GPU.
     if hardware.platform() == "gpu" or not all(isinstance(size, int) for size in x.shape):
         return jnp.tensordot(rounded(jnp.float32(x), inner[0]), rounded(kernel, inner[1]), axes)
@@ -48,12 +48,13 @@ def product(x: Array, kernel: Array, axes: int) -> Array:
 
 @product.defjvp
 def _(axes: int, inputs: tuple[Array, Array], slopes: tuple[Array, Array]) -> tuple[Array, Array]:
-    x, kernel = map(rounded, inputs, _inner(inputs[0], axes))
+    x, kernel = map(rounded, inputs, inner_axes(inputs[0], axes))
     slope = jnp.tensordot(slopes[0], kernel, axes) + jnp.tensordot(x, slopes[1], axes)
     return product(*inputs, axes), jnp.float32(slope)
 
 
-def _inner(x: Array, axes: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def inner_axes(x: Array, axes: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Those of `x` and of a kernel that their product sums over."""
     return tuple(range(x.ndim - axes, x.ndim)), tuple(range(axes))
 
 

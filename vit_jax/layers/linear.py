@@ -53,8 +53,7 @@ class Linear(nn.DenseGeneral):
     @nn.nowrap
     def _by_parts(self, x: Array, parts: low_rank.Parts) -> Array:
         def times(x: Array, kernel: Array, axes: int) -> Array:
-            contracted = tuple(range(x.ndim - axes, x.ndim)), tuple(range(axes))
-            return product(x, kernel.astype(x.dtype), (contracted, ((), ())))
+            return product(x, kernel.astype(x.dtype), (int8.inner_axes(x, axes), ((), ())))
 
         axes, shape = np.size(self.axis), parts.frozen.shape
         narrow = times(x, parts.down.reshape(*shape[:axes], -1), axes)

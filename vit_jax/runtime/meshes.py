@@ -39,6 +39,11 @@ def batch_shards(mesh: Mesh) -> int:
     return mesh.shape["data"] * mesh.shape["fsdp"]
 
 
+def even_batch(rows: int, mesh: Mesh) -> int:
+    """At least `rows`, and as many on each device."""
+    return -(-rows // batch_shards(mesh)) * batch_shards(mesh)
+
+
 def batch_sharding(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(BATCH_AXES))
 

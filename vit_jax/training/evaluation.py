@@ -64,8 +64,7 @@ class Evaluator:
     def _run(self, function: Callable[..., Any], variables: Variables, mesh: Mesh) -> Iterator[Any]:
         """What `function` gives for each batch, on the host."""
         hosts.check_same({"the evaluation data": self.identity})
-        shards = meshes.batch_shards(mesh)
-        size = -(-self._batch // shards) * shards
+        size = meshes.even_batch(self._batch, mesh)
         with jax.set_mesh(mesh):
             batches = evaluation_batches(self._source, self._transform, batch=size)
         waiting: list[Any] = []

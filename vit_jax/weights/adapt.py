@@ -10,9 +10,8 @@ import numpy as np
 from vit_jax.core.errors import UserError, a_few
 from vit_jax.core.trees import Variables, is_within, named_leaves, select, whole_modules
 from vit_jax.layers.resize import resize_grid
-from vit_jax.weights.description import HEAD, Arrays, Stored
+from vit_jax.weights.description import HEAD, TEACHER, Arrays, Stored
 
-TEACHER = "teacher"  # A collection that a run keeps, or a module that it trains beside the model.
 _MODEL_COLLECTIONS = ("params", "batch_stats")
 
 

@@ -20,6 +20,7 @@ from vit_jax.weights import checksums
 Arrays = dict[str, np.ndarray]  # By names such as "params/head/kernel".
 
 HEAD = "params/head/"
+TEACHER = "teacher"  # A collection that a run keeps, or a module that it trains beside the model.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +68,10 @@ class Description:
         """Of the classes; their indices as text where the source has none."""
         return self.labels or tuple(map(str, range(self.num_classes)))
 
+    @property
+    def input_shape(self) -> Any:
+        return getattr(self.preprocessing, "shape", None)
+
     def replace(self, **changes: Any) -> "Description":
         return dataclasses.replace(self, **changes)
 
@@ -78,7 +83,8 @@ class Description:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Description":
-        extras = {name: value for name, value in data.items() if value is not None}
+        """A checkpoint also describes its run's teacher, which is no part of the model."""
+        extras = {name: x for name, x in data.items() if x is not None and name != TEACHER}
         own = {x.name: extras.pop(x.name) for x in dataclasses.fields(cls) if x.name in extras}
         if fields := dict(own.get("preprocessing", {})):
             input_format = InputFormat.kinds[fields.pop("kind", Preprocessing.kind)]

@@ -32,7 +32,7 @@ class BertExtras:
 
     @classmethod
     def of(cls, description: Description) -> "BertExtras":
-        data = {k: v for k, v in description.extras.items() if k in cls.__dataclass_fields__}
+        data = description.extras
         targets = Targets(**data["targets"]) if data.get("targets") else None
         vocabulary = WordPiece(data["vocabulary"].encode())
         return cls(**{**data, "targets": targets, "vocabulary": vocabulary})

@@ -18,7 +18,7 @@ from seq2seq.data.targets import Targets
 from seq2seq.models.bert.extras import BertExtras
 from seq2seq.tasks.bert import scoring
 from seq2seq.tasks.bert.task import BertTask
-from seq2seq.tasks.common.student import Student, TeacherFields
+from seq2seq.tasks.common.student import TeacherFields, TextStudent
 from vit_jax.core.errors import UserError, a_few, check_choice
 from vit_jax.core.fields import Count, Several
 from vit_jax.core.log import log
@@ -46,7 +46,7 @@ _CPU_MACS_PER_CORE = 12e12  # Forward. A constant, so that the same command give
 
 
 @register_task("text_classification")
-class Finetuning(Student, BertTask):
+class Finetuning(TextStudent, BertTask):
     class Config(BertTask.Config):
         tfds_data_dir: str | None = None  # Where TFDS keeps its data sets.
         columns: LabelColumns = LabelColumns()
@@ -183,29 +183,21 @@ class Finetuning(Student, BertTask):
     def loss(
         self, variables: Variables, batch: Batch, key: Array, step: Array | None = None
     ) -> Loss:
-        labels, is_real = batch["label"], batch["ids"] != self.model.pad_id
+        labels, inputs = batch["label"], (batch["ids"], batch["segments"])
+        logits, collections = self.own_pass(variables, *inputs, key=key)
+        is_number = logits.shape[1] == 1
+        right = Mean((logits.argmax(-1) == labels).sum(), len(labels))
+        means = {} if is_number else {"accuracy": right}
+        alone = Loss(scoring.label_losses(logits, labels).sum(), len(labels), means, collections)
 
-        def from_labels(logits: Array) -> Loss:
-            right = Mean((logits.argmax(-1) == labels).sum(), len(labels))
-            means = {"accuracy": right} if logits.shape[1] > 1 else {}
-            return Loss(scoring.label_losses(logits, labels).sum(), len(labels), means)
-
-        def from_teacher(logits: Array, taught: Array) -> Array:
-            if logits.shape[1] == 1:
+        def distance(taught: Array) -> Array:
+            if is_number:
                 return scoring.label_losses(logits, taught[:, 0]).sum()
             return divergences(logits, taught, self.config.teacher.temperature).sum()
 
+        is_real = batch["ids"] != self.model.pad_id
         weights = {"encoder": is_real / is_real.sum(1, keepdims=True)}
-        inputs = batch["ids"], batch["segments"]
-        return self.learn(
-            variables,
-            inputs,
-            key,
-            step,
-            from_labels=from_labels,
-            from_teacher=from_teacher,
-            weights=weights,
-        )
+        return self.taught(alone, variables, *inputs, step=step, distance=distance, weights=weights)
 
     def evaluators(self) -> list[Any]:
         if not len(self.held_out):

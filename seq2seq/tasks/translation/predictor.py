@@ -10,7 +10,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
+from jax.sharding import AbstractMesh, Mesh
 
 from seq2seq.data import splits
 from seq2seq.data.corpus import Corpus
@@ -64,6 +64,8 @@ class Translator(Predictor):
     @classmethod
     def from_stored(cls, stored: Stored, *others: Any, **changes: Any) -> Self:
         net = super().from_stored(stored, *others, **changes)
+        if isinstance(net.mesh, AbstractMesh):  # Of a plan, whose devices are not there.
+            return net
         on_all = meshes.place(jax.device_get(net.variables), meshes.replicated(net.mesh))
         return dataclasses.replace(net, variables=on_all)
 
@@ -217,11 +219,10 @@ class Translator(Predictor):
         checked("beam", beam, Count)
         checked("alpha", alpha, Amount)
         hosts.check_same({"the sentences": hash(tuple(map(tuple, sources)))})
-        shards = meshes.batch_shards(self.mesh)
         if batch is None:
-            batch = min(power_of_two(len(sources)), 32 * shards)
+            batch = min(power_of_two(len(sources)), 32 * meshes.batch_shards(self.mesh))
         checked("batch", batch, Count)
-        rows = -(-batch // shards) * shards
+        rows = meshes.even_batch(batch, self.mesh)
         order = sorted(range(len(sources)), key=lambda index: len(sources[index]))
         found: list[list[int]] = [[] for _ in sources]
         for start in hosts.progress(range(0, len(order), rows), "Translating"):

@@ -19,7 +19,7 @@ from seq2seq.data.corpus import Corpus
 from seq2seq.data.encoded import EncodedPairs
 from seq2seq.data.pairs import Pairs
 from seq2seq.data.vectors import read_vectors
-from seq2seq.tasks.common.student import Student, TeacherFields
+from seq2seq.tasks.common.student import TeacherFields, TextStudent
 from seq2seq.tasks.translation import scoring
 from seq2seq.tasks.translation.predictor import Translator, vocabulary_of
 from vit_jax.core.errors import UserError
@@ -49,8 +49,8 @@ class PairColumns(ColumnFields):
 
 
 @register_task("translation")
-class Translation(Student):
-    class Config(Student.Config):
+class Translation(TextStudent):
+    class Config(TextStudent.Config):
         tfds_data_dir: str | None = None  # Where TFDS keeps its data sets.
         columns: PairColumns = PairColumns()
         source_lang: str = "en"  # The language to translate from.
@@ -161,29 +161,16 @@ class Translation(Student):
     def loss(
         self, variables: Variables, batch: Batch, key: Array, step: Array | None = None
     ) -> Loss:
-        config, weights = (
-            self.config,
-            dict(encoder=batch["source"] != PAD, decoder=batch["target"] != PAD),
-        )
+        config, inputs, is_real = self.config, _inputs(batch), batch["target"] != PAD
+        logits, collections = self.own_pass(variables, *inputs, key=key)
+        losses = token_losses(logits, batch["target"], config.label_smoothing)
+        alone = Loss(losses.sum(), is_real.sum(), {}, collections)
 
-        def from_labels(logits: Array) -> Loss:
-            losses = token_losses(logits, batch["target"], config.label_smoothing)
-            return Loss(losses.sum(), weights["decoder"].sum())
+        def distance(taught: Array) -> Array:
+            return divergences(logits, taught, config.teacher.temperature).sum(where=is_real)
 
-        def from_teacher(logits: Array, taught: Array) -> Array:
-            return divergences(logits, taught, config.teacher.temperature).sum(
-                where=weights["decoder"]
-            )
-
-        return self.learn(
-            variables,
-            _inputs(batch),
-            key,
-            step,
-            from_labels=from_labels,
-            from_teacher=from_teacher,
-            weights=weights,
-        )
+        weights = dict(encoder=batch["source"] != PAD, decoder=is_real)
+        return self.taught(alone, variables, *inputs, step=step, distance=distance, weights=weights)
 
     def evaluators(self) -> list[Any]:
         pairs = EncodedPairs.encode(self.held_out, self.vocabulary)

@@ -43,9 +43,14 @@ def masked_softmax(scores: Array, mask: Array | None) -> Array:
     return jnp.where(mask, jax.nn.softmax(jnp.where(mask, scores, jnp.finfo(scores.dtype).min)), 0)
 
 
+def compare(query: Array, key: Array) -> Array:
+    """The scores [..., heads, Q, K]."""
+    return jnp.einsum("...qhd,...khd->...hqk", query, key)
+
+
 def weigh(query: Array, key: Array, mask: Array | None, bias: Array | None) -> Array:
     """[..., heads, Q, K]."""
-    scores = jnp.einsum("...qhd,...khd->...hqk", query, key)
+    scores = compare(query, key)
     return masked_softmax(scores if bias is None else scores + bias, mask).astype(query.dtype)
 
 

@@ -75,20 +75,20 @@ class Teacher(Consulted):
         return cls(net.description, config.dtype, tuple(columns.tolist())), cls.arrays_of(net)
 
     def to_json(self) -> dict[str, Any]:
-        return {**self.description.to_json(), "columns": self.columns}
+        return {**super().to_json(), "columns": self.columns}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any], dtype: str) -> "Teacher":
         own = {name: value for name, value in data.items() if name != "columns"}
         return cls(Description.from_json(own), dtype, tuple(data["columns"]))
 
-    def logits(self, variables: Variables, pixels: Array) -> Array:
+    def answer(self, variables: Variables, *inputs: Array, layers: bool) -> tuple[Array, Variables]:
         """For the student's uint8 [N, H, W, C], in the teacher's own size and normalisation."""
-        return self._columns_of(self.model.apply(variables, self.seen(pixels), train=False))
+        logits, shown = super().answer(variables, *map(self.seen, inputs), layers=layers)
+        return self._columns_of(logits), shown
 
-    def logits_and_layers(self, variables: Variables, pixels: Array) -> tuple[Array, Variables]:
-        logits, layers = self.with_layers(variables, self.seen(pixels))
-        return self._columns_of(logits), layers
+    def logits(self, variables: Variables, pixels: Array) -> Array:
+        return self.answer(variables, pixels, layers=False)[0]
 
     def training_pass(
         self, variables: Variables, pixels: Array, key: Array

@@ -16,7 +16,6 @@ from vit_jax.core.trees import Variables, named_leaves
 from vit_jax.data.image import mixing
 from vit_jax.data.image.augment import Augmentation
 from vit_jax.data.loader import Batch
-from vit_jax.layers.intermediates import IMITATED
 from vit_jax.layers.roles import Roles
 from vit_jax.models.common.backbone import BOTH_HEADS
 from vit_jax.tasks.classification import (
@@ -30,13 +29,13 @@ from vit_jax.tasks.classification import (
 )
 from vit_jax.tasks.classification.distillation import Teacher, TeacherFields
 from vit_jax.tasks.classification.predictor import Classifier
-from vit_jax.tasks.common import imitation, losses
+from vit_jax.tasks.common import losses
 from vit_jax.tasks.common.images import ImageTask
+from vit_jax.tasks.common.student import Student
 from vit_jax.training.config import set_unset
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Loss, register_task
-from vit_jax.weights.adapt import TEACHER
-from vit_jax.weights.description import Arrays
+from vit_jax.weights.description import TEACHER, Arrays
 
 
 class FewShotFields(Fields):
@@ -45,7 +44,7 @@ class FewShotFields(Fields):
 
 
 @register_task("classification")
-class Classification(ImageTask):
+class Classification(Student, ImageTask):
     """A subclass that overrides `example_losses` or `random_view` keeps all else."""
 
     class Config(ImageTask.Config):
@@ -61,6 +60,7 @@ class Classification(ImageTask):
         fewshot: FewShotFields = FewShotFields()
 
     Predictor = Classifier
+    teacher: Teacher | None
     recipe: ClassVar[str | None] = "finetune"
     may_change = (*ImageTask.may_change, "fewshot.datasets", "fewshot.shots", "views")
 
@@ -111,16 +111,6 @@ class Classification(ImageTask):
             log.warning("A distilled model has no teacher.source, so it learns the labels alone.")
         return None
 
-    def init(self, key: jax.Array) -> Variables:
-        variables = super().init(key)
-        if self.teacher and self._imitates:
-            variables = imitation.with_projection(variables, self.model, self.teacher.model, key)
-        return variables | ({TEACHER: self.teacher.placeholders()} if self.teacher else {})
-
-    @property
-    def _imitates(self) -> bool:
-        return bool(self.teacher and self.config.get("teacher.layers_share"))
-
     def warm_start(self) -> Callable[[Variables, Mesh], Arrays] | None:
         return self._fit_probe if self.config.probe else None
 
@@ -147,11 +137,8 @@ class Classification(ImageTask):
         self, variables: Variables, batch: Batch, key: jax.Array, step: jax.Array | None = None
     ) -> Loss:
         config, labels, multi_label = self.config, batch["label"], self.description.multi_label
-        student = {name: value for name, value in variables.items() if name != TEACHER}
         inputs = self.preprocessing.normalize(batch["input"])
-        sown = [BOTH_HEADS, *[IMITATED] * self._imitates]
-        logits, collections = self.apply(student, inputs, key=key, sown=sown)
-        own_layers = collections.pop(IMITATED, {})
+        logits, collections = self.own_pass(variables, inputs, key=key, sown=[BOTH_HEADS])
         logits, both = jnp.float32(logits), jax.tree.leaves(collections.pop(BOTH_HEADS, ()))
         for_labels, for_teacher = both if both and self.teacher else (logits, logits)
 
@@ -164,24 +151,14 @@ class Classification(ImageTask):
 
         targets = mixed(lambda y: losses.as_targets(y, logits.shape[-1], config.label_smoothing))
         right = mixed(lambda y: losses.top_is_right(logits, y)[:, None])
-        sums = {losses.top_metric(multi_label): right.sum()}
         total = self.example_losses(for_labels, targets).sum()
-        if self.teacher:
-            asked = variables[TEACHER], batch["input"]
-            taught, layers = (
-                self.teacher.logits_and_layers(*asked)
-                if self._imitates
-                else (self.teacher.logits(*asked), {})
-            )
-            apart = distillation.losses(for_teacher, taught, config, multi_label=multi_label).sum()
-            sums |= dict(label_loss=total, teacher_loss=apart)
-            total = (1 - config.teacher.alpha) * total + config.teacher.alpha * apart
-        means = {name: Mean(value, len(labels)) for name, value in sums.items()}
-        loss = Loss(total, len(labels), means, collections)
-        if not self._imitates:
-            return loss
-        terms = imitation.layer_terms(own_layers, layers, variables["params"], {})
-        return imitation.layers_first(loss, terms, config, step)
+        means = {losses.top_metric(multi_label): Mean(right.sum(), len(labels))}
+
+        def distance(taught: jax.Array) -> jax.Array:
+            return distillation.losses(for_teacher, taught, config, multi_label=multi_label).sum()
+
+        alone = Loss(total, len(labels), means, collections)
+        return self.taught(alone, variables, batch["input"], step=step, distance=distance)
 
     def example_losses(self, logits: jax.Array, targets: jax.Array) -> jax.Array:
         """[N], from two arrays [N, classes]. The targets are already smoothed and mixed."""
@@ -194,10 +171,6 @@ class Classification(ImageTask):
             return few
         own = scoring.evaluator(model, self.description, self.held_out, batch, self.config.loss)
         return [own, *few]
-
-    def metadata(self) -> dict[str, Any]:
-        teacher = {TEACHER: self.teacher.to_json()} if self.teacher else {}
-        return super().metadata() | teacher
 
 
 def _resolve_loss(config: ConfigDict, multi_label: bool) -> None:

@@ -20,8 +20,7 @@ from vit_jax.tasks.common.perceptual import Perception
 from vit_jax.tasks.common.synthesis import SynthesisTask
 from vit_jax.tasks.common.terms import as_loss
 from vit_jax.training.task import Loss, Objective
-from vit_jax.weights.adapt import TEACHER
-from vit_jax.weights.description import Description
+from vit_jax.weights.description import TEACHER, Description
 
 Terms = dict[str, Array]  # [N] each, with their weights.
 

@@ -16,8 +16,7 @@ from vit_jax.core.trees import Variables, named_leaves
 from vit_jax.layers.intermediates import IMITATED
 from vit_jax.models.common import shapes
 from vit_jax.tasks.common.predictor import Predictor, find_predictor
-from vit_jax.weights.adapt import TEACHER
-from vit_jax.weights.description import Arrays, Description
+from vit_jax.weights.description import TEACHER, Arrays, Description
 
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)  # As the decoder turns colour to grey.
 
@@ -35,21 +34,22 @@ class Consulted:
         """By their names in the run."""
         return {f"{TEACHER}/{k}": x for k, x in named_leaves(jax.device_get(net.variables)).items()}
 
+    def to_json(self) -> dict[str, Any]:
+        return self.description.to_json()
+
     def fresh(self, key: Array) -> Variables:
-        return shapes.initializer(self.model, self._shape)(key)
+        return shapes.initializer(self.model, self.description.input_shape)(key)
 
     def placeholders(self) -> Variables:
-        abstract = shapes.abstract_variables(self.model, self._shape)
+        abstract = shapes.abstract_variables(self.model, self.description.input_shape)
         return jax.tree.map(jnp.zeros_like, abstract)
 
-    def with_layers(self, variables: Variables, *inputs: Array) -> tuple[Any, Variables]:
-        """Its output, and the collection `IMITATED`."""
-        output, shown = self.model.apply(variables, *inputs, train=False, mutable=IMITATED)
+    def answer(self, variables: Variables, *inputs: Array, layers: bool) -> tuple[Any, Variables]:
+        """Its output, and with `layers` the collection `IMITATED`, which rules out shortcuts."""
+        output, shown = self.model.apply(
+            variables, *inputs, train=False, mutable=[IMITATED] * layers
+        )
         return output, shown.get(IMITATED, {})
-
-    @property
-    def _shape(self) -> Any:
-        return getattr(self.description.preprocessing, "shape", None)
 
     def seen(self, pixels: Array, shape: tuple[int, ...] | None = None) -> Array:
         """[N, H, W, C] from 0 to 255, in its normalisation, and in its own shape or that one."""

@@ -19,7 +19,7 @@ from vit_jax.core.fields import Fields, Rate
 from vit_jax.core.trees import Variables
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Loss
-from vit_jax.weights.adapt import TEACHER
+from vit_jax.weights.description import TEACHER
 
 
 class ImitationFields(Fields):

@@ -23,7 +23,6 @@ from vit_jax.runtime.compiling import jit_forward
 from vit_jax.runtime.precision import rounding_once
 from vit_jax.tasks.common.changing import changed
 from vit_jax.training.task import TASKS
-from vit_jax.weights.adapt import TEACHER
 from vit_jax.weights.description import Arrays, Description, Stored, hold
 
 Result = dict[str, Any]  # JSON data.
@@ -63,7 +62,7 @@ class Predictor:
 
     reads: ClassVar[tuple[str | None, ...]] = ()
     metrics: ClassVar[tuple[str, ...]] = ()
-    may_differ: ClassVar[tuple[str, ...]] = (TEACHER,)
+    may_differ: ClassVar[tuple[str, ...]] = ()
     zeroes_head: ClassVar[bool] = False
 
     model: nn.Module
@@ -83,10 +82,9 @@ class Predictor:
         cls, stored: Stored, dtype: Any = "float32", new_params: Sequence[str] = (), **changes: Any
     ) -> Self:
         """`changes` are the other arguments of `load`."""
-        extras = {k: v for k, v in stored.description.extras.items() if k != TEACHER}
-        description = changed(stored.description.replace(extras=extras), **changes)
+        description = changed(stored.description, **changes)
         model = cls.create_model(description, dtype)
-        init = initializer(model, getattr(description.preprocessing, "shape", None))
+        init = initializer(model, description.input_shape)
         abstract = jax.eval_shape(init, jax.random.key(0))
         keep_head = description.num_classes == stored.description.num_classes
         how = dict[str, Any](keep_head=keep_head, zero_head=cls.zeroes_head, new_params=new_params)

@@ -121,8 +121,7 @@ class Restorer(Pretrained, abc.ABC):
 
     def runner(self, variables: Variables, mesh: Mesh, batch: int | None = None) -> Run:
         """It takes any number of rows. All hosts must call it alike."""
-        shards = meshes.batch_shards(mesh)
-        size = -(-self.usual_batch(batch) // shards) * shards
+        size = meshes.even_batch(self.usual_batch(batch), mesh)
 
         def run(job: Any, *inputs: np.ndarray) -> np.ndarray:
             parts = []

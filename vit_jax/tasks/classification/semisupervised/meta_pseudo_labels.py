@@ -27,7 +27,7 @@ from vit_jax.tasks.common import losses
 from vit_jax.tasks.common.images import ImageTask
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Loss, Objective, register_task
-from vit_jax.weights.adapt import TEACHER
+from vit_jax.weights.description import TEACHER
 
 FEEDBACK = (
     "feedback"  # The collection of the student's loss `before` its step, and the `usual` gain.

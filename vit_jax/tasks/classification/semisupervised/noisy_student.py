@@ -13,7 +13,7 @@ from vit_jax.tasks.classification.semisupervised.task import SemiSupervised, fla
 from vit_jax.tasks.common import losses
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Loss, register_task
-from vit_jax.weights.adapt import TEACHER
+from vit_jax.weights.description import TEACHER
 
 
 @register_task("noisy_student")
@@ -40,9 +40,8 @@ class NoisyStudent(SemiSupervised):
         assert self.teacher
         taught = self.teacher.logits(variables[TEACHER], flat(batch["clean"]))
         is_sure = jax.nn.softmax(taught).max(-1) >= config.confidence
-        student = {name: tree for name, tree in variables.items() if name != TEACHER}
         images = self.preprocessing.normalize(side_by_side(batch))
-        logits, collections = self.apply(student, images, key=key)
+        logits, collections = self.own_pass(variables, images, key=key)
         logits = jnp.float32(logits).reshape(count, -1, logits.shape[-1])
         targets = losses.as_targets(labels, logits.shape[-1], config.label_smoothing)
         own = self.example_losses(logits[:, 0], targets).sum()
