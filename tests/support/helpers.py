@@ -45,7 +45,7 @@ SMALL_FAMILIES = dict(
     twins=REDUCING | dict(window=3),
     cmt=REDUCING | dict(stem_width=4, pool_width=16),
     shuffle=STAGED | dict(window=3, stem_width=4),
-    volo=STAGED | dict(patch_size=4, stem_width=4),
+    volo=STAGED | dict(patch_size=4, stem_width=8),  # Of 4, one random layer passes nothing.
     coatnet=dict(widths=(8, 12), depths=(1, 2), stem_width=4, conv_stages=1, head_width=4),
     cpvt=SMALL,
     ceit=SMALL | dict(patch_size=1, stem_width=4),

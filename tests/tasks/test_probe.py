@@ -111,6 +111,16 @@ def test_a_kept_head_gives_way_only_to_a_better_probe(trained, colours, tmp_path
     assert vit_jax.evaluate(vit_jax.load(tmp_path / "b"), colours)["accuracy"] == 1
 
 
+@pytest.mark.slow
+def test_a_probe_silences_a_second_layer_for_the_classes_that_was_kept(colours, tmp_path):
+    start = random_net("volo", (16, 24), **SMALL_FAMILIES["volo"])
+    start.variables["params"]["patch_head"]["bias"] = np.float32([1e3, 0, 0])
+    vit_jax.export(start, tmp_path / "init")
+    init = vit_jax.load(tmp_path / "init", labels="blue,green,red")
+    vit_jax.train("finetune", tmp_path / "run", init=init, dataset=colours, total_steps=0)
+    assert vit_jax.evaluate(tmp_path / "run", colours)["accuracy"] > 0.5  # It has no blue ones.
+
+
 def test_a_frozen_head_gets_no_probe(colours, tmp_path):
     vit_jax.export(random_net("vit", **SMALL), init := tmp_path / "init")
     fields = dict(init=init, dataset=colours, frozen="head/bias")

@@ -14,18 +14,17 @@ from jax.sharding import Mesh
 
 from vit_jax.core.errors import UserError
 from vit_jax.core.log import log
-from vit_jax.core.trees import Variables, named_leaves
+from vit_jax.core.trees import Variables, is_within, named_leaves
 from vit_jax.data.dataset import Examples
 from vit_jax.data.loader import Batch
 from vit_jax.layers.roles import Roles
 from vit_jax.runtime import hosts
 from vit_jax.tasks.classification import logistic
 from vit_jax.tasks.common import losses
-from vit_jax.tasks.common.features import features
+from vit_jax.tasks.common.features import features_and_output
 from vit_jax.training.evaluation import Collector
 from vit_jax.training.optim.freezing import trainable_names
-from vit_jax.weights.adapt import TEACHER
-from vit_jax.weights.description import HEAD, Arrays, Description
+from vit_jax.weights.description import HEAD, TEACHER, Arrays, Description
 
 _LAYERS = (HEAD, HEAD + "distillation/")  # A distilled model averages these two.
 _MARGIN = 0.01  # Of accuracy, by which the probe must beat a head that was kept.
@@ -60,10 +59,12 @@ class Probe:
 
         def measure(variables: Variables, batch: Batch) -> dict[str, jax.Array]:
             own = {name: value for name, value in variables.items() if name != TEACHER}
-            found = features(model, own, view.normalize(batch["input"]))
-            return {"features": found, "label": batch["label"]}
+            found, logits = features_and_output(model, own, view.normalize(batch["input"]))
+            right = losses.top_is_right(logits, batch["label"])
+            return {"features": found, "label": batch["label"], "right": right}
 
         self._description, self._count, self._criterion = description, len(examples), criterion
+        self._class_layers = [f"params/{x}" for x in getattr(model, "class_layers", ())]
         self._collector = Collector(examples, transform, measure, batch=batch)
 
     def __call__(self, variables: Variables, mesh: Mesh) -> tuple[Arrays, float]:
@@ -76,12 +77,9 @@ class Probe:
             raise UserError("The model's features are not finite, so its weights are of no use.")
         leaves = named_leaves(variables)
         layers = [layer for layer in _LAYERS if layer + "kernel" in leaves]
-        each = [[hosts.whole(leaves[x + part]) for x in layers] for part in logistic.Linear._fields]
-        old = logistic.Linear(*(np.mean(arrays, 0) for arrays in each))
         fitted = logistic.fit(x, labels, self._description.num_classes, self._criterion)
-        old_accuracy = logistic.count_right(old, x, labels) / len(x)
-        head, accuracy, old_accuracy = hosts.from_leader((*fitted, old_accuracy))
-        if old.kernel.any():
+        head, accuracy, old_accuracy = hosts.from_leader((*fitted, rows["right"].mean()))
+        if hosts.whole(leaves[HEAD + "kernel"]).any():
             is_better = accuracy > old_accuracy + _MARGIN
             log.info(
                 f"On those the checkpoint's own head gets {old_accuracy:.1%} right, and the probe "
@@ -90,5 +88,8 @@ class Probe:
             )
             if not is_better:
                 return {}, float(old_accuracy)
-        arrays = {layer + part: x for layer in layers for part, x in head._asdict().items()}
+        # Any other layer that adds to the logits, as VOLO has, must not disturb the probe's.
+        others = [name for name in leaves if is_within(name, self._class_layers)]
+        arrays = {name: np.zeros(leaves[name].shape, leaves[name].dtype) for name in others}
+        arrays |= {layer + part: x for layer in layers for part, x in head._asdict().items()}
         return arrays, float(accuracy)

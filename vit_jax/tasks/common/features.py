@@ -16,6 +16,12 @@ _QUERIES_AT_ONCE = 256
 
 def features(model: nn.Module, variables: Variables, images: jax.Array) -> jax.Array:
     """[N, D]: what goes into the module `head`; the output, if the model has no classes."""
+    return features_and_output(model, variables, images)[0]
+
+
+def features_and_output(
+    model: nn.Module, variables: Variables, images: jax.Array
+) -> tuple[jax.Array, Any]:
     inputs = []
 
     def note(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
@@ -28,7 +34,7 @@ def features(model: nn.Module, variables: Variables, images: jax.Array) -> jax.A
     if not inputs and getattr(model, "num_classes", None):
         raise UserError("Features are taken before the last layer, which must be named `head`.")
     x = jnp.float32(inputs[0] if inputs else output)
-    return x.reshape(len(x), -1, x.shape[-1]).mean(1)  # A distilled model has two tokens.
+    return x.reshape(len(x), -1, x.shape[-1]).mean(1), output  # A distilled model has two tokens.
 
 
 def unit_length(vectors: np.ndarray) -> np.ndarray:
