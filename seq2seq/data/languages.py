@@ -15,6 +15,7 @@ def base_code(language: str) -> str:
     return babel.core.get_global("language_aliases").get(code, code).partition("_")[0]
 
 
+@functools.lru_cache(256)  # A TMX file names the language of every sentence.
 def language_of(cell: str, languages: tuple[str, str]) -> str | None:
     """The code of the language that a header's cell names, such as "German" or "de_text"."""
     cell = cell.strip(' "').lower()

@@ -78,11 +78,17 @@ def workbook():
     return saved(book.save)
 
 
-def archive():
-    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as opened:
+def archive(method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", method) as opened:
         for name in ("a/0.png", "b/0.png"):
             opened.writestr(name, picture("png"))
     return file.getvalue()
+
+
+def heic():
+    import pillow_heif
+
+    return saved(pillow_heif.from_pillow(Image.fromarray(random_pixels(9, 7, 3))).save)
 
 
 def cloud(file):
@@ -99,6 +105,7 @@ READERS = {
         f"a.{format}": (functools.partial(picture, format), decode)
         for format in ("jpeg", "png", "webp", "tiff", "bmp", "gif", "ppm")
     },
+    "a.heic": (heic, decode),
     "mask.png": (lambda: picture("png", "P"), lambda file: read_mask(str(file), None).values),
     "a.wav": (lambda: recording("wav", "pcm_s16le"), Sound(8000, 0.05, 4)),
     "a.mp4": (lambda: recording("mp4", "mpeg4"), Clips((8, 8), frames=2)),
@@ -170,6 +177,23 @@ def test_a_damaged_file_is_read_or_clearly_refused(name, folder):
 
     check()
     assert False in outcomes
+
+
+@pytest.mark.parametrize(
+    ("name", "sound", "mark", "offset"),
+    [
+        ("lzma.zip", lambda: archive(zipfile.ZIP_LZMA), b"a/0.png", 20),
+        ("bzip2.zip", lambda: archive(zipfile.ZIP_BZIP2), b"a/0.png", 20),
+        ("method.zip", archive, b"PK\1\2", 10),
+        ("version.xlsx", workbook, b"PK\1\2", 6),
+    ],
+)
+def test_a_zip_file_that_python_cannot_unpack_is_named(name, sound, mark, offset, tmp_path):
+    data = bytearray(sound())
+    data[data.index(mark) + offset] ^= 0xF0
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(UserError, match=f"Cannot (unpack|read the workbook) .*{name}"):
+        open_dataset(tmp_path / name)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ import hashlib
 import json
 import os
 import tempfile
-import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 from vit_jax.core.errors import UserError, a_few
 from vit_jax.io import cloud
 from vit_jax.io.files import read_json, replace_bytes, writing_to
+from vit_jax.io.zips import open_zip
 
 # A folder's files by name, or one file's content. In a bucket the last one marks it as whole.
 Content = Mapping[str, bytes] | bytes
@@ -71,8 +71,8 @@ def publish(out: Path, content: Content, *, overwrite: bool | None = None) -> No
 def _not_ours(out: Path, held: list[str] | None) -> list[str]:
     """What cannot be shown to be just as it was exported."""
     if held is None:
-        with contextlib.suppress(zipfile.BadZipFile), out.open("rb") as file:
-            return [] if zipfile.ZipFile(file).comment.startswith(NPZ_MARK) else [out.name]
+        with contextlib.suppress(UserError), open_zip(out, "No archive") as opened:
+            return [] if opened.comment.startswith(NPZ_MARK) else [out.name]
         return [out.name]
     if RECORD_FILE not in held and set(held) - set(_LITTER) == set(_NATIVE):  # As 0.1.0 wrote it.
         return [] if {"checksum", "arrays"} <= read_json(out / _NATIVE[0]).keys() else [_NATIVE[0]]

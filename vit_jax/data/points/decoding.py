@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,9 @@ from vit_jax.data.dataset import Dataset, Entries
 from vit_jax.data.names import class_name, split_name
 from vit_jax.data.sources.arrays import open_npz, read_npy
 from vit_jax.io.cells import Row
-from vit_jax.io.files import any_path, files_in, open_bytes
+from vit_jax.io.files import any_path, files_in
 from vit_jax.io.text_files import read_text
+from vit_jax.io.zips import open_zip
 
 FEWEST_POINTS = 4
 
@@ -51,10 +51,9 @@ def read_dataset(path: Path) -> Dataset | None:
 
 
 def has_points(file: Path) -> bool:
-    with contextlib.suppress(zipfile.BadZipFile, OSError):
-        if file.suffix.lower() == ".npz":
-            with open_bytes(file) as stream:
-                return "points.npy" in zipfile.ZipFile(stream).namelist()
+    if file.suffix.lower() == ".npz":
+        with contextlib.suppress(UserError), open_zip(file, "No archive") as opened:
+            return "points.npy" in opened.namelist()
     return False
 
 

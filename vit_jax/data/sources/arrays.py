@@ -4,20 +4,16 @@ import contextlib
 import io
 import math
 import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
-from vit_jax.core.errors import UserError, first_line
+from vit_jax.core.errors import UserError
 from vit_jax.io import limits
 from vit_jax.io.files import read_part, size_of
-
-# What zipfile raises for a password, an unknown method, and a false name or offset.
-_BAD_ENTRY = (RuntimeError, ValueError, OverflowError)
-_DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, *_BAD_ENTRY)
+from vit_jax.io.zips import open_zip, unpacked_size
 
 
 class Archive:
@@ -27,7 +23,7 @@ class Archive:
         self._path, self._opened, self.comment = path, opened, opened.comment
         self._members = {each.filename.removesuffix(".npy"): each for each in opened.infolist()}
         self.names = list(self._members)
-        limits.check_unpacked(path, sum(x.file_size for x in opened.infolist()), size_of(path))
+        limits.check_unpacked(path, unpacked_size(opened), size_of(path))
 
     def read(self, name: str) -> np.ndarray:
         member, where = self._members[name], f"{name} in {self._path}"
@@ -39,16 +35,9 @@ class Archive:
 
 @contextlib.contextmanager
 def open_npz(path: Path, what: str) -> Iterator[Archive]:
-    try:
-        with path.open("rb") as stream, zipfile.ZipFile(stream) as opened:
-            yield Archive(path, opened)
-    except UserError:
-        raise
-    except _DAMAGE as error:
-        raise UserError(
-            f"{path} is not {what}: it is no whole .npz file ({first_line(error)}). If it was "
-            "downloaded, it may be an error page or cut short; download it again."
-        ) from error
+    advice = "If it was downloaded, it may be an error page or cut short; download it again."
+    with open_zip(path, f"{path} is not {what}: it is no whole .npz file", advice) as opened:
+        yield Archive(path, opened)
 
 
 def read_npy(path: Path) -> np.ndarray:

@@ -2,18 +2,17 @@
 
 import re
 import shutil
-import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
 
-from vit_jax.core.errors import UserError, a_few, first_line
+from vit_jax.core.errors import UserError, a_few
 from vit_jax.data import cache, identities
 from vit_jax.data.dataset import Dataset
 from vit_jax.data.names import split_within
 from vit_jax.data.sources import lazy
 from vit_jax.io import files, limits
+from vit_jax.io.zips import open_zip, unpacked_size
 
 _ROLES = dict(
     images={"x", "image", "images", "img", "imgs", "data"},
@@ -50,15 +49,11 @@ def _mapped(file: Path, source: Path) -> np.ndarray:
 
 
 def _unpack(path: Path, folder: Path, labelled: bool) -> None:
-    try:
-        with files.open_bytes(path) as stream, zipfile.ZipFile(stream) as opened:
-            size = sum(entry.file_size for entry in opened.infolist())
-            limits.check_shrinking(path, size, files.size_of(path))
-            for name, member in _members(opened.namelist(), path, labelled).items():
-                with files.writing_to(folder), (folder / name).open("wb") as copy:
-                    shutil.copyfileobj(opened.open(member), copy)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise UserError(f"{path} is no whole .npz file ({first_line(error)}).") from error
+    with open_zip(path, f"{path} is no whole .npz file") as opened:
+        limits.check_shrinking(path, unpacked_size(opened), files.size_of(path))
+        for name, member in _members(opened.namelist(), path, labelled).items():
+            with files.writing_to(folder), (folder / name).open("wb") as copy:
+                shutil.copyfileobj(opened.open(member), copy)
 
 
 def _members(names: list[str], path: Path, labelled: bool) -> dict[str, str]:

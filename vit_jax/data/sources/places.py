@@ -1,11 +1,8 @@
 """From the name of a data set to the file or folder that holds it."""
 
 import contextlib
-import zlib
 from pathlib import Path
-from zipfile import BadZipFile, ZipFile
 
-from vit_jax.core.errors import UserError, first_line
 from vit_jax.core.log import log
 from vit_jax.data import cache
 from vit_jax.data.media import is_hidden
@@ -14,6 +11,7 @@ from vit_jax.data.sources.listing import subfolders
 from vit_jax.io import files, limits
 from vit_jax.io.cells import SUFFIXES
 from vit_jax.io.text_files import suffix_of
+from vit_jax.io.zips import open_zip, unpacked_size
 
 _UTF_8_NAME = 0x800  # A flag of a zip file's entry.
 
@@ -59,16 +57,13 @@ def _unpacked(archive: Path) -> Path:
 
 
 def _extract(archive: Path, folder: Path) -> None:
-    try:
-        with files.writing_to(folder), files.open_bytes(archive) as file, ZipFile(file) as opened:
-            unpacked_size = sum(entry.file_size for entry in opened.infolist())
-            limits.check_shrinking(archive, unpacked_size, files.size_of(archive))
-            folder.mkdir()
-            for entry in opened.infolist():
-                if not entry.flag_bits & _UTF_8_NAME:  # macOS writes UTF-8 without saying so.
-                    with contextlib.suppress(UnicodeError):
-                        entry.filename = entry.filename.encode("cp437").decode()
-                entry.filename = entry.filename.replace("\\", "/")
-                opened.extract(entry, folder)  # It drops any `..` and leading slash.
-    except (BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise UserError(f"Cannot unpack {archive}: {first_line(error)}.") from error
+    advice = "If another program can, name the folder that it gives."
+    with open_zip(archive, f"Cannot unpack {archive} into the cache", advice) as opened:
+        limits.check_shrinking(archive, unpacked_size(opened), files.size_of(archive))
+        folder.mkdir()
+        for entry in opened.infolist():
+            if not entry.flag_bits & _UTF_8_NAME:  # macOS writes UTF-8 without saying so.
+                with contextlib.suppress(UnicodeError):
+                    entry.filename = entry.filename.encode("cp437").decode()
+            entry.filename = entry.filename.replace("\\", "/")
+            opened.extract(entry, folder)  # It drops any `..` and leading slash.
