@@ -64,6 +64,7 @@ def test_each_task_keeps_its_batch_and_shares_the_decoder(tasks):
         ({"tasks.more.dataset": "x"}, "The task more needs a recipe"),
         ({"tasks.boxes.datset": "x"}, "datset"),
         ({"batch": 4}, "tasks.boxes.batch must be a multiple"),
+        ({"lora.rank": 2}, "several tasks cannot use LoRA"),
     ],
 )
 def test_a_mistake_is_named(fields, message, tasks):

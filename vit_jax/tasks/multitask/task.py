@@ -188,10 +188,10 @@ class Multitask(Task):
         for name, own in tasks.items():
             if name.startswith(SHARED):
                 raise UserError(f"A task's name must not start with {SHARED!r}, as {name!r} does.")
-            if own.lora.rank or own.sam.rho or own.ema_decay:
-                raise UserError(
-                    f"The task {name} sets lora, sam or ema_decay. Only the whole run can."
-                )
+            if own.lora.rank or self.config.lora.rank:
+                raise UserError("A run on several tasks cannot use LoRA. Leave lora.rank unset.")
+            if own.sam.rho or own.ema_decay:
+                raise UserError(f"The task {name} sets sam or ema_decay. Only the whole run can.")
 
     def _derive_batch(self) -> None:
         sizes = {name: task.config.batch for name, task in self.tasks.items()}
