@@ -4,6 +4,7 @@ python benchmarks/bert.py parity            # google-bert/bert-base-uncased agai
 python benchmarks/bert.py sst2 FOLDER       # The recipe `bert:classify` from that model.
 python benchmarks/bert.py lora FOLDER       # The same for 200 steps, with LoRA and without.
 python benchmarks/bert.py wikitext FOLDER   # `bert:pretrain` on valid.txt, scored on test.txt.
+python benchmarks/bert.py convbert FOLDER   # The same for a ConvBERT, for a third of the steps.
 python benchmarks/bert.py speed             # Inference against transformers.
 
 TORCH_PYTHON names another Python for transformers in `speed`.
@@ -12,6 +13,7 @@ TORCH_PYTHON names another Python for transformers in `speed`.
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from adapters import footprint, lora_against_whole
@@ -50,13 +52,13 @@ def parity(_: Path) -> Iterator[Figure]:
         yield Figure(f"largest gap, {name}", f"{gap:.1e}", "1e-4", gap < 1e-4)
 
 
-def sst2(scratch: Path, data: Path) -> Iterator[Figure]:
-    run = scratch / "sst2"
-    result, duration = timed_training("seq2seq", "bert:classify", run, 30, init=BERT, dataset=data)
+def sst2(scratch: Path, data: Path, source: str = "") -> Iterator[Figure]:
+    """The target is for BERT-base, and so not for a `source`."""
+    run, init = scratch / "sst2", source or BERT
+    result, duration = timed_training("seq2seq", "bert:classify", run, 30, init=init, dataset=data)
     accuracy, count = result["eval/accuracy"], result["eval/count"]
-    yield Figure(
-        f"after {result['step']} steps", f"{accuracy:.1%} of {count}", "90%", accuracy >= 0.9
-    )
+    target = () if source else ("90%", accuracy >= 0.9)
+    yield Figure(f"after {result['step']} steps", f"{accuracy:.1%} of {count}", *target)
     yield duration
 
 
@@ -72,10 +74,10 @@ def lora(scratch: Path, data: Path) -> Iterator[Figure]:
     yield from lora_against_whole("SST-2", *runs)
 
 
-def wikitext(scratch: Path, data: Path) -> Iterator[Figure]:
+def wikitext(scratch: Path, data: Path, **fields: Any) -> Iterator[Figure]:
     """The unigram model counts the tokens of the same file, plus one, and meets the same masks."""
     run, train, test = scratch / "wikitext", data / "valid.txt", data / "test.txt"
-    yield timed_training("seq2seq", "bert:pretrain", run, 15, dataset=train)[1]
+    yield timed_training("seq2seq", "bert:pretrain", run, 15, dataset=train, **fields)[1]
     net = seq2seq.load(run)
     text = BertExtras.of(net.description)
     vocabulary, length = text.vocabulary, text.max_length
@@ -100,6 +102,12 @@ def wikitext(scratch: Path, data: Path) -> Iterator[Figure]:
     yield Figure("next sentence", f"{result['next_accuracy']:.1%} of {result['count']:,}")
 
 
+def convbert(scratch: Path, data: Path) -> Iterator[Figure]:
+    """Of `bert_tiny`'s size. With --keep=DIR, `sst2 --source=DIR/wikitext` fine-tunes it."""
+    model = dict(name="convbert_mini", depth=2, width=128, mlp_dim=512)
+    return wikitext(scratch, data, total_steps=1000, **{f"model.{k}": x for k, x in model.items()})
+
+
 def speed(_: Path) -> Iterator[Figure]:
     """BERT-base with a classifier's head, on rows of 128 tokens whose last quarter is padding."""
     for batch, dtype in ((8, "float32"), (1, "float32"), (8, "bfloat16")):
@@ -107,4 +115,4 @@ def speed(_: Path) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    sys.exit(run_named(__doc__, parity, sst2, lora, wikitext, speed))
+    sys.exit(run_named(__doc__, parity, sst2, lora, wikitext, convbert, speed))
