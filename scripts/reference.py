@@ -87,9 +87,8 @@ def fields_page() -> Iterator[str]:
             lacks = sorted({x if (y := x.partition(".")[0]) in kept else y for x in gone})
             but = f", except {', '.join(f'`{name}`' for name in lacks)}" if lacks else ""
             yield from (f"These come with the fields of {titles[base]}{but}.", "")
-        yield from ("| Field | Default | Meaning |", "|---|---|---|")
-        yield from (row for name, row in ours.items() if inherited.get(name) != row)
-        yield ""
+        if new := [row for name, row in ours.items() if inherited.get(name) != row]:
+            yield from ("| Field | Default | Meaning |", "|---|---|---|", *new, "")
 
 
 def call(name: str, function: Any) -> str:

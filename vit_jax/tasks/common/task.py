@@ -52,7 +52,9 @@ class ModelTask(Task):
     class Config(TrainerConfig):
         dataset: str | None = None  # A folder, a file, `tfds:NAME`, `digits`, or a Python object.
         train_split: str | None = None  # The split to train on. None: `train`.
-        eval_split: str | None = None  # The split to evaluate on. None: `val`, or a part set aside.
+        # The split to evaluate on. None: `val`, or a part set aside. Without `use_best`, a task on
+        # labelled files takes `test` before it sets a part aside.
+        eval_split: str | None = None
         model: ModelFields = ModelFields()
         init: str | None = None  # The weights to start from: a path, a hub name or a loaded model.
         new_params: Several[str] = ()  # Globs of the parameters that `init` need not have.
