@@ -213,6 +213,8 @@ def test_it_keeps_the_contract_with_lora(task, model, tmp_path):
     config, fields, inputs = tiny_run(task, model, tmp_path / "data")
     vit_jax.train(config, tmp_path / "first", **SHORT | fields)
     fields |= dict(init=tmp_path / "first", lora=dict(rank=2))
+    if task == "crop_finding":  # It freezes the backbone, which would leave nothing to adapt.
+        fields["frozen"] = ()
     if TASKS[task].after_step is not vit_jax.Task.after_step:
         with pytest.raises(vit_jax.UserError, match="LoRA keeps the weights frozen"):
             vit_jax.train(config, tmp_path / "run", **SHORT | fields)
