@@ -61,7 +61,8 @@ def _encode(
 
         for number, frame in enumerate(frames):
             if not number:
-                stream.height, stream.width, stream.pix_fmt = *frame.shape[:2], "bgr0"
+                encoder = stream.codec_context
+                encoder.height, encoder.width, encoder.pix_fmt = *frame.shape[:2], "bgr0"
             out.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
             copy_sound(number / rate)
         out.mux(stream.encode())
