@@ -39,13 +39,16 @@ class Masking(Fields):
     def _choose(
         self, ids: np.ndarray, vocabulary: WordPiece, rng: np.random.Generator
     ) -> np.ndarray:
-        places = np.flatnonzero((ids[:, None] != vocabulary.specials).all(1))
+        is_ordinary = (ids[:, None] != vocabulary.specials).all(1)
+        places = np.flatnonzero(is_ordinary)
         # Rounded at random, so that the share holds for short rows too.
         count = int(self.share * len(places) + rng.random())
         if not self.whole_words:
             return rng.permutation(places)[:count]
-        goes_on = vocabulary.goes_on[ids[places[1:]]] & (np.diff(places) == 1)
-        words, chosen = np.split(places, 1 + np.flatnonzero(~goes_on)), list[int]()
+        later, is_adjacent = ids.take(places[1:]), np.diff(places) == 1
+        goes_on = vocabulary.goes_on[later] & is_adjacent
+        starts = 1 + np.flatnonzero(~goes_on)
+        words, chosen = np.split(places, starts), list[int]()
         for index in rng.permutation(len(words)):
             if len(chosen) + len(words[index]) <= count:
                 chosen += words[index].tolist()

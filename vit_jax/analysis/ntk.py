@@ -77,7 +77,7 @@ def ntk_spectrum(
         return ravel_pytree(jax.grad(logit)(variables["params"]))[0]
 
     size = sum(leaf.size for leaf in jax.tree.leaves(net.variables["params"]))
-    most = int(np.clip(_MEMORY_SHARE * usable_memory() / (4 * size), 1, len(views)))
+    most = min(int(_MEMORY_SHARE * usable_memory() / (4 * size)) or 1, len(views))
     held, kernel = np.empty((most, size), np.float32), np.zeros((len(views),) * 2)
     starts = range(0, len(views), most)
     turns = [(a, b) for a in starts for b in range(a, len(views))]
@@ -94,7 +94,8 @@ def ntk_spectrum(
 def _products(rows: np.ndarray, vector: np.ndarray) -> Any:
     """In parts, since a float32 sum of millions loses the digits that small eigenvalues need."""
     parts = (slice(start, start + _CHUNK) for start in range(0, len(vector), _CHUNK))
-    return np.sum([np.einsum("np,p->n", rows[:, x], vector[x]) for x in parts], 0, np.float64)
+    each = [np.einsum("np,p->n", rows[:, x], vector[x]) for x in parts]
+    return np.sum(each, 0, np.float64)
 
 
 def _spectrum(model: str, kernel: np.ndarray) -> NtkSpectrum:

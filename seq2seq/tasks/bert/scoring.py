@@ -73,7 +73,7 @@ def label_evaluator(
         labels = batch["label"]
         return dict(logits=logits, label=labels, loss=label_losses(logits, labels))
 
-    octaves = np.ceil(np.log2(np.maximum(rows.lengths[:, 0], 32)))
+    octaves = np.ceil(np.log2(rows.lengths[:, 0].clip(32)))
     groups = [rows.take(octaves == octave) for octave in np.unique(octaves)]
     collectors = [Collector(group, dict, measure, batch=batch) for group in groups]
 
@@ -81,7 +81,7 @@ def label_evaluator(
         parts = [collector.rows(variables, mesh) for collector in collectors]
         found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         if each:
-            each(found["logits"][np.argsort(np.argsort(octaves, kind="stable"))])
+            each(found["logits"][octaves.argsort(kind="stable").argsort()])
         counts = dict(count=len(rows), truncated=rows.truncated)
         loss = float(found["loss"].mean(dtype=np.float64))
         return {**scores(found["logits"], found["label"]), "loss": loss, **counts}

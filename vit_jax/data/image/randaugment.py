@@ -82,7 +82,8 @@ def draw(
     names, drawn = list(policy.amounts), []
     for _ in range(count):
         name, sign = names[rng.integers(len(names))], 1 if rng.random() < 0.5 else -1
-        level = min(max(rng.normal(magnitude, policy.spread), 0), policy.most) / 10
+        strength = rng.normal(magnitude, policy.spread)
+        level = min(max(strength, 0), policy.most) / 10
         if rng.random() < policy.chance:
             drawn.append((name, policy.amounts[name](level, sign)))
     return drawn
@@ -132,8 +133,8 @@ def apply(
 
 
 # (every pixel value, the amount) -> what each becomes.
-_TABLES: dict[str, Callable[[np.ndarray, int], Any]] = dict(
+_TABLES: dict[str, Callable[[Any, int], Any]] = dict(
     posterize=lambda x, bits: x >> 8 - bits << 8 - bits,
     solarize=lambda x, threshold: np.where(x < threshold, x, 255 - x),
-    solarize_add=lambda x, more: np.where(x < 128, np.minimum(x + more, 255), x),
+    solarize_add=lambda x, more: np.where(x < 128, (x + more).clip(max=255), x),
 )

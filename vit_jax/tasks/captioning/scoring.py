@@ -3,6 +3,7 @@
 import collections
 import math
 import re
+import statistics
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -49,9 +50,8 @@ def cider(captions: Sequence[str], references: Sequence[Sequence[str]]) -> np.nd
         return shared / (norms or 1) * math.exp(-(apart**2) / (2 * _SIGMA**2))
 
     pairs = zip(map(words, captions), truth, strict=True)
-    return np.array(
-        [10 * np.mean([likeness(x, y, n) for y in own for n in _ORDERS]) for x, own in pairs]
-    )
+    each = [[likeness(x, y, n) for y in own for n in _ORDERS] for x, own in pairs]
+    return 10 * np.array([*map(statistics.fmean, each)])
 
 
 def bleu(captions: Sequence[str], references: Sequence[Sequence[str]]) -> float:
@@ -95,14 +95,16 @@ def of_events(
                 references += own
         shares = dict(recall=float(np.mean(recalls)), precision=float(np.mean(precisions)))
         each.append(of_captions(captions, references) | shares)
-    means = {name: float(np.mean([x[name] for x in each])) for name in each[0]}
+    means = {name: statistics.fmean(x[name] for x in each) for name in each[0]}
     return means | {"recall50": each[_OVERLAPS.index(0.5)]["recall"]}
 
 
 def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The IoUs [n, m] of spans [n, 2] and [m, 2]."""
-    low, high = np.minimum(first[:, None], second), np.maximum(first[:, None], second)
-    return (low[..., 1] - high[..., 0]).clip(0) / np.maximum(high[..., 1] - low[..., 0], 1e-8)
+    rows = first[:, None]
+    low, high = np.minimum(rows, second), np.maximum(rows, second)
+    shared, whole = low[..., 1] - high[..., 0], high[..., 1] - low[..., 0]
+    return shared.clip(0) / whole.clip(1e-8)
 
 
 def _grams(text: list[str], n: int) -> Iterator[tuple[str, ...]]:

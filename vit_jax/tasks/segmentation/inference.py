@@ -71,7 +71,8 @@ class Labeller:
         size = picture.height, picture.width
         if len(self._views) == 1:
             strips = _resized(self._logits(variables, picture, *self._views[0]), size)
-            return np.concatenate([strip.argmax(-1).astype(np.int32) for _, strip in strips])
+            classes = [strip.argmax(-1).astype(np.int32) for _, strip in strips]
+            return np.concatenate(classes)
         votes = np.zeros((*size, self._classes), np.float32)
         for view in self._views:
             for rows, strip in _resized(self._logits(variables, picture, *view), size):
@@ -84,7 +85,8 @@ class Labeller:
     ) -> np.ndarray:
         """[h, w, classes] for the scaled image, seen mirrored if `direction` is -1."""
         size = scaled_size((picture.height, picture.width), self._short_side, scale)
-        pixels = np.atleast_3d(np.asarray(picture.resize(size[::-1], self._view.filter)))
+        resized = np.asarray(picture.resize(size[::-1], self._view.filter))
+        pixels = np.atleast_3d(resized)
         window = self._view.resolution
         if self._window == "whole":
             window = size[0] + -size[0] % _WHOLE_MULTIPLE, size[1] + -size[1] % _WHOLE_MULTIPLE
@@ -114,5 +116,6 @@ def _resized(logits: np.ndarray, size: tuple[int, int]) -> Iterator[tuple[slice,
         if logits.shape[:2] == size:
             yield own, logits[own]
             continue
-        strip = np.einsum("ytwc,yt->ywc", logits[rows[own]], down[own])
+        near, shares = logits.take(rows[own], 0), down[own]
+        strip = np.einsum("ytwc,yt->ywc", near, shares)
         yield own, np.einsum("yxtc,xt->yxc", strip[:, columns], across)
