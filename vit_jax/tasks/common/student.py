@@ -55,10 +55,8 @@ class Student(ModelTask):
         if not (self.teacher and (self.config.teacher.alpha or self._imitates)):
             return alone
         logits, layers = self.teacher.answer(variables[TEACHER], *inputs, layers=self._imitates)
-        sums, alpha = (
-            dict(label_loss=alone.total, teacher_loss=distance(logits)),
-            self.config.teacher.alpha,
-        )
+        sums = dict(label_loss=alone.total, teacher_loss=distance(logits))
+        alpha = self.config.teacher.alpha
         total = (1 - alpha) * alone.total + alpha * sums["teacher_loss"]
         means = {name: Mean(value, alone.weight) for name, value in sums.items()}
         collections = dict(alone.collections)
