@@ -5,6 +5,7 @@ import functools
 import gzip
 import io
 import json
+import struct
 import tempfile
 import zipfile
 from pathlib import Path
@@ -194,6 +195,13 @@ def test_a_zip_file_that_python_cannot_unpack_is_named(name, sound, mark, offset
     (tmp_path / name).write_bytes(data)
     with pytest.raises(UserError, match=f"Cannot (unpack|read the workbook) .*{name}"):
         open_dataset(tmp_path / name)
+
+
+def test_a_workbook_that_claims_several_disks_is_named(tmp_path):
+    locator = b"PK\6\7" + struct.pack("<LQL", 1, 0, 2)
+    (tmp_path / "a.xlsx").write_bytes(bytes(60) + locator + b"PK\5\6" + bytes(18))
+    with pytest.raises(UserError, match=r"Cannot read the workbook .*a\.xlsx"):
+        open_dataset(tmp_path / "a.xlsx")
 
 
 @pytest.mark.parametrize(

@@ -116,13 +116,13 @@ def _from_workbook(file: Path) -> Iterator[Row]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     data = read_bytes(file)
-    if zipfile.is_zipfile(io.BytesIO(data)):
-        with open_zip(file, f"Cannot read the workbook {file}", content=data) as opened:
-            limits.check_unpacked(file, unpacked_size(opened), len(data))
     try:
+        if zipfile.is_zipfile(io.BytesIO(data)):
+            with open_zip(file, f"Cannot read the workbook {file}", content=data) as opened:
+                limits.check_unpacked(file, unpacked_size(opened), len(data))
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         sheets = {x: book.get_sheet_by_name(x).to_python(False) for x in book.sheet_names}
-    except (CalamineError, OSError) as error:
+    except (CalamineError, zipfile.BadZipFile, OSError) as error:
         raise UserError(f"Cannot read the workbook {file}: {first_line(error)}.") from error
     tables = {name: rows for name, rows in sheets.items() if len(rows) > 1 and len(rows[0]) > 1}
     if len(tables) > 1:
