@@ -59,6 +59,8 @@ def test_each_head_learns_from_its_own_side_and_the_teacher_from_none(trained, a
     moved = {"labels": head["bias"].any(), "teacher": head["distillation"]["bias"].any()}
     assert [side for side in moved if moved[side]] == [learns]
     assert not any(x.any() for x in jax.tree.leaves(grads["teacher"]))
+    logged = jax.eval_shape(lambda v: task.loss(v, batch, jax.random.key(0)).metrics, variables)
+    assert {"label_loss", "teacher_loss"} <= logged.keys()
 
 
 @pytest.mark.parametrize(("given", "own"), [(1, 3), (3, 1), (3, 3)])

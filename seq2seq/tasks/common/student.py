@@ -46,6 +46,12 @@ class TextStudent(Student, TextTask):
         self._teachers_arrays = Consulted.arrays_of(net)
         return Consulted(net.description.replace(memory=None), self.config.dtype)
 
+    @property
+    def asks_teacher(self) -> bool:
+        """With no share in the loss, it only lends its vocabulary."""
+        settings = self.config.teacher
+        return bool(self.teacher and (settings.alpha or settings.layers_share))
+
     def unfit_teacher(self, why: str) -> UserError:
         return UserError(f"The teacher {self.config.teacher.source} {why}.")
 

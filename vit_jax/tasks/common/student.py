@@ -52,7 +52,7 @@ class Student(ModelTask):
           distance: the teacher's logits -> the student's total loss for them.
           weights: see `imitation.layer_terms`.
         """
-        if not (self.teacher and (self.config.teacher.alpha or self._imitates)):
+        if not self.asks_teacher:
             return alone
         logits, layers = self.teacher.answer(variables[TEACHER], *inputs, layers=self._imitates)
         sums = dict(label_loss=alone.total, teacher_loss=distance(logits))
@@ -66,6 +66,11 @@ class Student(ModelTask):
             return loss
         terms = imitation.layer_terms(own_layers, layers, variables["params"], weights)
         return imitation.layers_first(loss, terms, self.config, step)
+
+    @property
+    def asks_teacher(self) -> bool:
+        """Also where its share is 0, since the loss for its logits is still logged."""
+        return bool(self.teacher)
 
     @property
     def _imitates(self) -> bool:
