@@ -58,7 +58,7 @@ class TextStudent(Student, TextTask):
     def pretrained(self) -> Arrays:
         taught, self._teachers_arrays = self._teachers_arrays or {}, None
         own = super().pretrained()
-        if self.config.teacher.layers_share:
+        if self.config.teacher.layers_share and not self.config.init:
             own = _narrowed_tables(taught, named_leaves(self.abstract_variables)) | own
         return own | taught
 

@@ -21,10 +21,11 @@ from vit_jax.layers.roles import Roles
 from vit_jax.runtime import hosts
 from vit_jax.tasks.classification import logistic
 from vit_jax.tasks.common import losses
+from vit_jax.tasks.common.consulted import without_teacher
 from vit_jax.tasks.common.features import features_and_output
 from vit_jax.training.evaluation import Collector
 from vit_jax.training.optim.freezing import trainable_names
-from vit_jax.weights.description import HEAD, TEACHER, Arrays, Description
+from vit_jax.weights.description import HEAD, Arrays, Description
 
 _LAYERS = (HEAD, HEAD + "distillation/")  # A distilled model averages these two.
 _MARGIN = 0.01  # Of accuracy, by which the probe must beat a head that was kept.
@@ -58,7 +59,7 @@ class Probe:
             return {"input": view.view(example[0]), "label": losses.as_row(example[1], description)}
 
         def measure(variables: Variables, batch: Batch) -> dict[str, jax.Array]:
-            own = {name: value for name, value in variables.items() if name != TEACHER}
+            own = without_teacher(variables)
             found, logits = features_and_output(model, own, view.normalize(batch["input"]))
             right = losses.top_is_right(logits, batch["label"])
             return {"features": found, "label": batch["label"], "right": right}

@@ -16,6 +16,7 @@ from vit_jax.core.trees import Variables
 from vit_jax.data.image.preprocessing import to_pixel_range
 from vit_jax.data.loader import Batch
 from vit_jax.models.common.criticised import CRITIC
+from vit_jax.tasks.common.consulted import without_teacher
 from vit_jax.tasks.common.perceptual import Perception
 from vit_jax.tasks.common.synthesis import SynthesisTask
 from vit_jax.tasks.common.terms import as_loss
@@ -101,7 +102,7 @@ class AdversarialTask(SynthesisTask):
 
     def own_loss(self, variables: Variables, batch: Batch, key: Array, step: Array) -> Loss:
         making, judging = jax.random.split(key)
-        made = self.make(_of_model(variables), batch, making)
+        made = self.make(without_teacher(variables), batch, making)
         terms = made.terms | self.likeness(variables, made.real, made.fake)
         if self.config.adversarial:
             weight = self.config.adversarial * self.balance(variables, made, judging)
@@ -111,7 +112,7 @@ class AdversarialTask(SynthesisTask):
 
     def critic_loss(self, variables: Variables, batch: Batch, key: Array) -> Loss:
         making, first, second, mixing = jax.random.split(key, 4)
-        real, fake = jax.lax.stop_gradient(self.make(_of_model(variables), batch, making)[:2])
+        real, fake = jax.lax.stop_gradient(self.make(without_teacher(variables), batch, making)[:2])
         on_real, on_fake = (
             self.verdict(variables, real, first),
             self.verdict(variables, fake, second),
@@ -138,7 +139,7 @@ class AdversarialTask(SynthesisTask):
 
     def verdict(self, variables: Variables, pictures: Array, key: Array) -> Any:
         """[N, patches]."""
-        return self.model.apply(_of_model(variables), pictures, method="criticise")
+        return self.model.apply(without_teacher(variables), pictures, method="criticise")
 
     def balance(self, variables: Variables, made: Made, key: Array) -> Array | float:
         """A further factor on the critic's verdict."""
@@ -163,7 +164,3 @@ def wasserstein_terms(on_real: Array, on_fake: Array, slopes: Array) -> Terms:
 def mean_error(first: Array, second: Array) -> Array:
     """[N]: the mean absolute difference."""
     return jnp.abs(first - second).reshape(len(first), -1).mean(1)
-
-
-def _of_model(variables: Variables) -> Variables:
-    return {name: tree for name, tree in variables.items() if name != TEACHER}

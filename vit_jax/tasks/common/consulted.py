@@ -58,3 +58,7 @@ class Consulted:
             images = (images[..., None] * _LUMA).sum(-2)
         images = jax.image.resize(images, (len(images), *(shape or view.shape)), view.interpolation)
         return view.normalize(images.clip(0, 255))
+
+
+def without_teacher(variables: Variables) -> Variables:
+    return {name: tree for name, tree in variables.items() if name != TEACHER}

@@ -8,6 +8,7 @@ from jax import Array
 from vit_jax.core.trees import Variables
 from vit_jax.layers.intermediates import IMITATED
 from vit_jax.tasks.common import imitation
+from vit_jax.tasks.common.consulted import without_teacher
 from vit_jax.tasks.common.task import ModelTask
 from vit_jax.training.metrics import Mean
 from vit_jax.training.task import Loss
@@ -32,7 +33,7 @@ class Student(ModelTask):
         self, variables: Variables, *inputs: Array, key: Array, sown: Sequence[str] = ()
     ) -> tuple[Any, Variables]:
         """As `apply`. The collections also have the layers that `taught` compares."""
-        own = {name: tree for name, tree in variables.items() if name != TEACHER}
+        own = without_teacher(variables)
         return self.apply(own, *inputs, key=key, sown=[*sown, *[IMITATED] * self._imitates])
 
     def taught(
